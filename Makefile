@@ -12,7 +12,7 @@ test: .venv/.extras
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 install: .venv/.extras
 
@@ -24,5 +24,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.extras: pyproject.toml constraints.txt | $(BIN)/pip
-	$(PIP) --editable '.[dev,tensorboard]'
+	$(PIP) --editable '.[dev,flower,hf,tensorboard]'
 	@touch $@ .venv/.base

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from fedvox.privacy.mechanism import Contributions, Mechanism
+from fedvox.privacy.collector import Contributions
+from fedvox.privacy.mechanism import Mechanism
 
 
 class TimedMechanism(Mechanism):

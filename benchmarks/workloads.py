@@ -6,7 +6,7 @@ from math import ceil
 import numpy as np
 import torch
 
-from fedvox.speech.ctc import encode
+from fedvox.speech.ctc import Symbols
 from fedvox.speech.features import BINS, FRAMES_PER_SECOND
 from fedvox.speech.front import KERNEL, STRIDE
 from fedvox.speech.settings import ModelSettings
@@ -53,7 +53,7 @@ class Workload:
         alphabet = self.model.alphabet
         texts = [rng.choice(list(alphabet), n * LETTERS_PER_SECOND // FRAMES_PER_SECOND) for n in lengths]
         features = rng.standard_normal((sum(lengths), BINS), np.float32)
-        return Batch(features, lengths, [encode("".join(text), alphabet) for text in texts])
+        return Batch(features, lengths, [Symbols(alphabet).encode("".join(text)) for text in texts])
 
     def audio_seconds(self, kept: Kept) -> float:
         """Audio counts once for each step that trains on it."""

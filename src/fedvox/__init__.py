@@ -10,7 +10,7 @@ from fedvox import privacy
 from fedvox.errors import FedvoxError
 
 if TYPE_CHECKING:
-    from fedvox.api import audit, evaluate, report, sweep, train, transcribe
+    from fedvox.api import audit, deploy, dry_run, evaluate, export, report, sweep, train, transcribe, tryout
     from fedvox.data.download import download
     from fedvox.data.prepare import prepare
     from fedvox.data.split import split
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from fedvox.showcase import demo
     from fedvox.speech.model import SpeechModel
 else:
-    from fedvox import report  # the subpackage, which is callable as the function of its name
+    from fedvox import deploy, report  # subpackages, each callable as the function of its name
 
 _HOMES = {
     "demo": "showcase",
@@ -31,9 +31,11 @@ _HOMES = {
     "audit": "api",
     "eval": "api",
     "evaluate": "api",
+    "export": "api",
     "sweep": "api",
     "train": "api",
     "transcribe": "api",
+    "tryout": "api",
     "recipes": "runs.recipe_files",
     "SpeechModel": "speech.model",
 }
@@ -43,10 +45,12 @@ __all__ = [
     "SpeechModel",
     "audit",
     "demo",
+    "deploy",
     "download",
     "dry_run",
     "eval",
     "evaluate",
+    "export",
     "plan",
     "prepare",
     "privacy",
@@ -56,6 +60,7 @@ __all__ = [
     "sweep",
     "train",
     "transcribe",
+    "tryout",
 ]
 
 

@@ -9,24 +9,28 @@ from typing import Any
 from fedvox.data.audio import read_audio
 from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import manifest_path
+from fedvox.deploy import deployment
+from fedvox.deploy import tryout as trying
+from fedvox.deploy.credentials import LOOPBACK
+from fedvox.errors import FedvoxError
 from fedvox.federated.workers import Workers
 from fedvox.report.pages import TUNING, report, write_run_reports
 from fedvox.report.tensorboard import require_tensorboard, write_events
 from fedvox.runs import audit as auditing
+from fedvox.runs import pretrained
 from fedvox.runs.estimate import Estimate, estimate
 from fedvox.runs.evaluation import count_manifest
 from fedvox.runs.folder import RunFolder
 from fedvox.runs.loop import Progress
 from fedvox.runs.machine import choose_device
-from fedvox.runs.models import ModelFolder
-from fedvox.runs.recipe import Recipe
-from fedvox.runs.recipe_files import load_recipe
+from fedvox.runs.recipe import NODES, Recipe
+from fedvox.runs.recipe_files import flatten, load_recipe
 from fedvox.runs.results import Run
+from fedvox.runs.seeds import find_model, starting_model
 from fedvox.runs.sweep import REPORT, Sweep, run_sweep
 from fedvox.runs.sweep_grid import cells_of
 from fedvox.runs.training import run
 from fedvox.speech.cache import FeatureCache
-from fedvox.speech.features import log_mel
 from fedvox.speech.recognition import recognise
 from fedvox.speech.scoring import Score
 from fedvox.speech.settings import CacheSettings
@@ -97,20 +101,57 @@ def audit(
     )
 
 
+def deploy(
+    recipe: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: str | Path,
+    nodes: int,
+    host: str = LOOPBACK,
+    port: int = deployment.PORT,
+    link_port: int = deployment.LINK_PORT,
+    timeout: float = deployment.TIMEOUT,
+    node_speakers: int | None = None,
+) -> dict[str, list[str]]:
+    """Write the Flower app for a recipe in `out`. Returns the commands to run, under where they are run."""
+    changes = dict(overrides or {})
+    if flatten(changes, "The overrides").get("data.train") not in (None, NODES):
+        raise FedvoxError("Each node names its own manifest, so leave data.train out.")
+    target = deployment.Deployment(Path(out).expanduser().absolute(), host, port, link_port)
+    loaded = load_recipe(recipe, changes | {"data.train": NODES})
+    target.write(loaded, target.path / "run", nodes, timeout, node_speakers)
+    return target.commands()
+
+
+def tryout(
+    recipe: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: str | Path,
+    nodes: int = 3,
+    timeout: float = deployment.TIMEOUT,
+) -> Run:
+    """Train with a SuperLink and `nodes` SuperNodes on loopback, which share the speakers of data.train."""
+    trying.tryout(load_recipe(recipe, overrides), RunFolder(out), nodes, timeout)
+    return Run.open(out)
+
+
 def dry_run(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Estimate:
     """Make the checks that `train` makes, and estimate its time, memory and epsilon."""
     return estimate(load_recipe(recipe, overrides))
 
 
 def evaluate(model: str | Path, manifest: str | Path, *, cache: bool = False) -> Score:
-    """Score the model in a run folder or a model folder on every utterance of a manifest.
+    """Score a run folder's, a model folder's or a Hugging Face model on every utterance of a manifest.
 
     `cache` uses training's feature cache, which pays when several models are scored on one manifest.
     """
-    folder, utterances = ModelFolder.find(model), Manifest(manifest_path(manifest))
+    folder, utterances = find_model(model), Manifest(manifest_path(manifest))
+    # Frozen as it was in training, a pretrained model finds the features that its run has cached.
+    loaded = starting_model(folder.settings(), folder) if cache else folder.load()
     workers = Workers(device=choose_device())
-    with closing(FeatureCache(CacheSettings().gigabytes if cache else 0)) as features:
-        return Score.of(count_manifest(folder.load().to(workers.device), utterances, features, workers))
+    with closing(FeatureCache(CacheSettings().gigabytes if cache else 0, loaded.extractor)) as features:
+        return Score.of(count_manifest(loaded.to(workers.device), utterances, features, workers))
 
 
 eval = evaluate  # The command's name. `evaluate` can be imported without hiding Python's own eval.
@@ -118,6 +159,13 @@ eval = evaluate  # The command's name. `evaluate` can be imported without hiding
 
 def transcribe(model: str | Path, audio: str | Path | Iterable[str | Path]) -> list[str]:
     """The transcript of each audio file."""
-    loaded = ModelFolder.find(model).load().to(choose_device())
+    loaded = find_model(model).load().to(choose_device())
     paths = [audio] if isinstance(audio, str | Path) else audio
-    return [recognise(loaded, [log_mel(read_audio(path))])[0] for path in paths]
+    return [recognise(loaded, read_audio(path)) for path in paths]
+
+
+def export(model: str | Path, *, out: str | Path) -> Path:
+    """Write a model trained from a pretrained seed as a folder that `transformers.pipeline` loads."""
+    path = Path(out).expanduser()
+    pretrained.export(find_model(model), path.absolute())
+    return path

@@ -1,8 +1,12 @@
-"""Finding a component by its built-in name, or a user's own by `module:name`."""
+"""Finding a component: by its built-in name, a user's own by `module:name`, or an optional library."""
 
 import difflib
 import pkgutil
+import sys
 from collections.abc import Iterable, Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import TypeVar
 
 from fedvox.errors import FedvoxError
@@ -24,6 +28,28 @@ def resolve(kind: str, name: str, built_in: Mapping[str, T]) -> T:
             f"Choose from {', '.join(built_in)}, or name your own as module:name."
         )
     return built_in[name]
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    if not find_spec(module):
+        raise FedvoxError(
+            f"{purpose} needs {module}, which is not installed. In fedvox's folder, run "
+            f"`make install` or `pip install '.[{extra}]'`."
+        )
+    return import_module(module)
+
+
+def make_callable(package: str, function: str) -> None:
+    """Let a subpackage stand in for the API's function of the same name, given as module:name.
+
+    Python binds a package to its name whenever one of its modules is imported, which would hide the function.
+    """
+
+    class Callable(ModuleType):
+        def __call__(self, *arguments: object, **options: object) -> object:
+            return pkgutil.resolve_name(function)(*arguments, **options)
+
+    sys.modules[package].__class__ = Callable
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from fedvox.api import train
 from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import manifest_path
 from fedvox.runs.loop import Progress
-from fedvox.runs.models import ModelFolder
+from fedvox.runs.seeds import find_model
 from fedvox.speech.cache import FeatureCache
 from fedvox.speech.recognition import recognise_rows
 from fedvox.speech.scoring import Score, count_errors
@@ -57,5 +57,5 @@ def demo(out: str | Path, *, quick: bool = False, progress: Callable[[Progress],
 
 
 def _transcripts(run: Path, manifest: Manifest, cache: FeatureCache) -> list[str]:
-    found = recognise_rows(ModelFolder.find(run).load(), manifest, np.arange(len(manifest)), cache)
+    found = recognise_rows(find_model(run).load(), manifest, np.arange(len(manifest)), cache)
     return [text for _, text in sorted(found)]

@@ -19,6 +19,7 @@ KEY = Key.from_seed(0)
 class Given:
     def __init__(self, deltas, size):
         self.deltas, self.total, self.cohort = deltas, torch.full((size,), torch.nan), None
+        self.votes = torch.full((1,), torch.nan)
 
     def share(self, cohort):
         self.cohort = cohort

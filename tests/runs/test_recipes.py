@@ -121,4 +121,5 @@ def test_the_manual_lists_every_key_with_its_default():
     assert list(listed) == list(FIELDS)
     for key, field in FIELDS.items():
         if not field.is_required():
-            assert yaml.safe_load(listed[key].strip("`")) == field.default, key
+            default = list(field.default) if isinstance(field.default, tuple) else field.default
+            assert yaml.safe_load(listed[key].strip("`")) == default, key

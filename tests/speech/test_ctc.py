@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from fedvox.data.text import PAPER_ALPHABET
-from fedvox.speech.ctc import ctc_loss, decode, encode
+from fedvox.speech.ctc import Symbols, ctc_loss, decode
 from fedvox.speech.scoring import Score, count_errors
 
 
@@ -41,12 +41,12 @@ def test_more_labels_than_frames_counts_as_zero_and_spares_the_batch():
     ],
 )
 def test_targets_have_a_space_at_each_end_and_no_special_symbols(text, alphabet, target):
-    assert "".join(alphabet[number] for number in encode(text, alphabet)) == target
+    assert "".join(alphabet[number] for number in Symbols(alphabet).encode(text)) == target
 
 
 def test_decoding_merges_repeats_except_across_a_blank():
     path = [[*PAPER_ALPHABET, "_"].index(symbol) for symbol in " ccar_ry _ on" + "n___"]
-    assert decode(torch.eye(30)[path], [13, 1, 3], PAPER_ALPHABET) == ["carry on", "n", ""]
+    assert decode(torch.eye(30)[path], [13, 1, 3], Symbols(PAPER_ALPHABET)) == ["carry on", "n", ""]
 
 
 def test_references_are_never_collapsed():

@@ -5,6 +5,7 @@ import torch
 from fedvox.data.manifest import Manifest, Utterance, write_manifest
 from fedvox.data.text import PAPER_ALPHABET
 from fedvox.speech.cache import FeatureCache
+from fedvox.speech.ctc import Symbols
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.recognition import recognise
 from fedvox.speech.settings import AugmentSettings, ModelSettings
@@ -16,7 +17,7 @@ def task(folder, durations, **augment):
     rows = [Utterance(str(folder / "a.wav"), "go", seconds, "ann", 0.0) for seconds in durations]
     write_manifest(folder / "m.jsonl", rows)
     return SpeechTask(
-        Manifest(folder / "m.jsonl"), FeatureCache(0), PAPER_ALPHABET, AugmentSettings(**augment), 4
+        Manifest(folder / "m.jsonl"), FeatureCache(0), Symbols(PAPER_ALPHABET), AugmentSettings(**augment), 4
     )
 
 
@@ -47,11 +48,12 @@ class LoudnessModel(SpeechModel):
 
     def forward(self, features, lengths, rng):
         self.longest = max(self.longest, *lengths)
-        return torch.eye(3)[(features[:, 0] > 0).long()], list(lengths)
+        return torch.eye(3)[(features.mean(1) > -1).long()], list(lengths)
 
 
 def test_a_long_clip_is_cut_in_its_pauses_and_transcribed_whole():
-    word = np.r_[np.ones((100, 80)), np.zeros((30, 80))].astype(np.float32)
+    word = np.r_[np.random.default_rng(0).uniform(-0.5, 0.5, 16000), np.zeros(4800)].astype(np.float32)
     model = LoudnessModel()
-    assert recognise(model, [np.tile(word, (150, 1)), word]) == [" ".join("a" * 150), "a"]
+    assert recognise(model, np.tile(word, 150)) == " ".join("a" * 150)
+    assert recognise(model, word) == "a"
     assert model.longest <= 6000

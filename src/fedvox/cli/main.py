@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from fedvox.cli import audit, data, privacy, studies, training
+from fedvox.cli import audit, data, deploy, privacy, studies, training
 from fedvox.cli.output import stderr
 from fedvox.errors import FedvoxError
 
@@ -20,6 +20,7 @@ app.add_typer(data.app)
 app.add_typer(training.app)
 app.add_typer(studies.app)
 app.add_typer(audit.app)
+app.add_typer(deploy.app)
 app.add_typer(privacy.app, name="privacy")
 
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from rich import progress as bars
 
 from fedvox.cli.output import stderr
-from fedvox.privacy.accounting import rounded_up
 
 if TYPE_CHECKING:
     from fedvox.runs.loop import Progress
@@ -21,21 +19,9 @@ def training_progress() -> Iterator[Callable[["Progress"], None]]:
         bar = display.add_task("getting ready", total=None)
 
         def show(progress: "Progress") -> None:
-            line = describe(progress)
+            line = str(progress)
             display.update(bar, description=line, completed=progress.round, total=progress.rounds)
             if progress.round == progress.scored:
                 stderr.print(line)
 
         yield show
-
-
-def describe(progress: "Progress") -> str:
-    parts = [f"round {progress.round}/{progress.rounds}"]
-    if progress.wer is not None:
-        parts.append(f"dev WER {progress.wer:.1f}")
-    parts.append(
-        "no privacy guarantee" if progress.epsilon is None else f"epsilon {rounded_up(progress.epsilon)}"
-    )
-    if progress.seconds_left:
-        parts.append(f"{timedelta(seconds=round(progress.seconds_left))} left")
-    return "  ".join(parts)

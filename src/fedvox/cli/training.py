@@ -16,6 +16,7 @@ from fedvox.privacy.accounting import rounded_up
 
 if TYPE_CHECKING:
     from fedvox.runs.estimate import Estimate
+    from fedvox.runs.results import Run
 
 app = typer.Typer()
 
@@ -23,7 +24,7 @@ RecipeName = Annotated[
     str, typer.Argument(metavar="RECIPE", help="A built-in recipe's name, or a YAML file.")
 ]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Changes to the recipe.")]
-Model = Annotated[str, typer.Argument(help="A run folder or a model folder.")]
+Model = Annotated[str, typer.Argument(help="A run folder, a model folder or a Hugging Face name.")]
 
 
 @app.command()
@@ -89,6 +90,10 @@ def train(
         raise FedvoxError("Name the run's folder with --out, or add --dry-run.")
     with training_progress() as progress:
         run = fedvox.train(recipe, changes, out=out, progress=progress)
+    show_run(run, as_json)
+
+
+def show_run(run: "Run", as_json: bool) -> None:
     result = {"run": str(run.path), "wer": run.wer} | {
         key: run.privacy[key] for key in ("epsilon", "delta", "rounds", "secure")
     }
@@ -107,7 +112,7 @@ def _describe(estimate: "Estimate") -> str:
         f"The recipe and its data are in order: {estimate.utterances:,} utterances, "
         f"{estimate.speakers:,} speakers, {estimate.parameters:,} parameters.\n"
         f"Time:    about {timedelta(seconds=round(estimate.seconds))} with workers={estimate.workers}, "
-        "plus decoding each clip once\n"
+        f"plus {timedelta(seconds=round(estimate.caching_seconds))} if the cache is empty\n"
         f"Memory:  about {estimate.memory_bytes / 1e9:.1f} GB a worker\n"
         f"Privacy: {privacy}"
     )
@@ -127,6 +132,17 @@ def evaluate(
         f"{score.substitutions:,} substituted, {score.deletions:,} deleted, {score.insertions:,} inserted)"
     )
     show(asdict(score), text, as_json)
+
+
+@app.command()
+def export(
+    model: Annotated[str, typer.Argument(help="A finished run from a pretrained seed, or its model folder.")],
+    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    as_json: Json = False,
+) -> None:
+    """Write a merged folder that transformers.pipeline loads, with the privacy statement in its card."""
+    path = fedvox.export(model, out=out)
+    show({"model": str(path)}, f"The model is in {path}. Its README.md states its privacy.", as_json)
 
 
 @app.command()

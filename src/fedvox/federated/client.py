@@ -1,5 +1,6 @@
 """The client update: local SGD from the server's weights."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -48,7 +49,9 @@ class Client:
     def cost(self, user: str) -> float:
         """The work of the user's update, in full batches."""
         size, steps = self._task.size(user), self._settings.steps
-        return min(size, 1) * steps if steps else size * (self._settings.epochs or 1)
+        if steps:
+            return min(size, 1) * steps
+        return min(size * (self._settings.epochs or 1), self._settings.step_limit or math.inf)
 
     def update(
         self, user: str, server: Tensor, round_number: int, *, correction: Tensor | None = None, draw: int = 0
@@ -82,7 +85,7 @@ class Client:
                 if batch is None:
                     return
 
-        return islice(passes(), self._settings.steps)
+        return islice(passes(), self._settings.steps or self._settings.step_limit)
 
     def _descend(self, server: Tensor) -> tuple[list[int], Tensor]:
         """One step along the clipped gradient. Dropped layers have none, and cost nothing."""

@@ -11,7 +11,8 @@ from fedvox.federated.diagnostics import Tally
 from fedvox.federated.scaffold import Scaffold
 from fedvox.federated.workers import Workers
 from fedvox.optim.optimizers import Optimizer
-from fedvox.privacy.mechanism import Mechanism, layer_norms
+from fedvox.privacy.collector import layer_norms
+from fedvox.privacy.mechanism import Mechanism
 
 REPEATS = 8  # users whom a diagnosed round trains twice, to measure the variance within a user
 
@@ -51,9 +52,9 @@ class _Contributions:
         self._tally = Tally(len(self._sizes))
         self._failure = ""
         size = len(federation.server)
-        parts = [size, size if federation.scaffold else 0, len(self._tally.vector)]
+        parts = [size, 1, size if federation.scaffold else 0, len(self._tally.vector)]
         self._message = federation.server.new_zeros(sum(parts))
-        self.total, self._control_change, self._tallies = self._message.split(parts)
+        self.total, self.votes, self._control_change, self._tallies = self._message.split(parts)
 
     def share(self, cohort: list[str]) -> list[str]:
         self._cohort = cohort
@@ -74,7 +75,7 @@ class _Contributions:
     def observe(self, norms: np.ndarray, factors: np.ndarray) -> None:
         self._tally.add(failed=-1)
         if self._diagnose:
-            bounds = np.nan_to_num(self._federation.mechanism.clipper.bounds(norms), posinf=0)
+            bounds = np.nan_to_num(self._federation.mechanism.collector.clipper.bounds(norms), posinf=0)
             self._tally.add(deltas=1, norm=norms, norm_squared=norms**2, clipped=factors < 1, bound=bounds)
             self._tally.add_steps(self._update)
             if self._other_norms is not None and np.isfinite(self._other_norms).all():
@@ -93,7 +94,7 @@ class _Contributions:
     def diagnostics(self, trust: Tensor) -> dict[str, Any]:
         summary, mechanism = self._tally.summary(), self._federation.mechanism
         if not self._diagnose:
-            return {"cohort": summary["cohort"], "failed": summary["failed"], "failure": self._failure}
+            return {"failed": summary["failed"], "failure": self._failure}
         summary["layers"] |= {
             "signal_norm": self._signal / mechanism.plan.cohort,
             "noise_norm": mechanism.deviations * np.sqrt(self._sizes) / mechanism.plan.cohort,

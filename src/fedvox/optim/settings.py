@@ -40,6 +40,12 @@ class ServerSettings(BaseModel):
     trust_coefficient: float = Field(
         default=0.001, gt=0, le=1e3, description="Factor on the trust ratio of lars."
     )
+    average: float = Field(
+        default=0.0,
+        ge=0,
+        lt=1,
+        description="Score and save a moving average of weights with this decay.",
+    )
     schedule: Literal["constant", "step", "exponential"] = Field(
         default="constant", description="How the rate decays: constant, step or exponential."
     )

@@ -27,7 +27,7 @@ _FLOAT32 = np.finfo(np.float32)
 
 class Clipper:
     def __init__(self, settings: PrivacySettings, layers: Mapping[str, int]) -> None:
-        self._clip, self._rescale = settings.clip, settings.rescale
+        self.clip, self._rescale = settings.clip, settings.rescale
         self._rule = resolve("clipping rule", settings.clipping, RULES)
         self._sizes = np.array(list(layers.values()))
         self._weights = np.ones(len(layers))
@@ -36,18 +36,18 @@ class Clipper:
 
     def bounds(self, norms: np.ndarray) -> np.ndarray:
         """Each layer's bound for a delta with these layer norms. Their L2 norm is C, or all are 0."""
-        if self._clip is None:
+        if self.clip is None:
             return np.full(len(norms), np.inf)
         shares = np.abs(self._rule(norms.copy(), self._sizes.copy())) * np.sqrt(self._weights)
         length = np.linalg.norm(shares)
-        return shares * (self._clip * _MARGIN / length) if 0 < length < np.inf else np.zeros(len(norms))
+        return shares * (self.clip * _MARGIN / length) if 0 < length < np.inf else np.zeros(len(norms))
 
     def factors(self, norms: np.ndarray) -> np.ndarray:
         """What to multiply each layer by, given finite norms."""
         factors = np.divide(self.bounds(norms), norms, out=np.ones(len(norms)), where=norms > 0)
-        if not self._rescale or self._clip is None:
+        if not self._rescale or self.clip is None:
             factors = np.minimum(factors, 1)
-        elif np.linalg.norm(norms) <= self._clip * _MARGIN:
+        elif np.linalg.norm(norms) <= self.clip * _MARGIN:
             factors = np.ones(len(norms))
         # Below its normal range float32 could round a factor up by far more than the margin.
         return np.where(factors < _FLOAT32.tiny, 0, np.minimum(factors, _FLOAT32.max))

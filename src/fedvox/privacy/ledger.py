@@ -17,6 +17,9 @@ class Spend:
 
     `noise_multiplier` is z = sigma·cohort, the noise on the sum in units of the clipping bound, under
     either sampling. Under Poisson sampling `cohort` is the expected size.
+
+    An adaptive bound releases votes beside the deltas, and takes `quantile_share` of 1/z² for them. The two
+    releases together are one Gaussian mechanism with multiplier z (Andrew et al., arXiv 1905.03871).
     """
 
     sampling: Sampling
@@ -24,6 +27,17 @@ class Spend:
     population: int
     noise_multiplier: float
     rounds: int
+    quantile_share: float = 0.0
+
+    @property
+    def delta_multiplier(self) -> float:
+        """The noise on the sum of deltas, in units of the clipping bound."""
+        return self.noise_multiplier / (1 - self.quantile_share) ** 0.5
+
+    @property
+    def vote_deviation(self) -> float:
+        """The noise on the sum of votes, each of which is at most 1/2."""
+        return self.noise_multiplier / (2 * self.quantile_share**0.5)
 
     def __post_init__(self) -> None:
         if self.sampling not in ("poisson", "fixed"):

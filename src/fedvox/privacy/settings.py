@@ -4,6 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+SMALLEST_CLIP, LARGEST_CLIP = 1e-12, 1e12
+
 
 class PrivacySettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -18,7 +20,14 @@ class PrivacySettings(BaseModel):
         default=None, gt=0, lt=1, description="Needed with noise; below 1 / population."
     )
     clip: float | None = Field(
-        default=None, ge=1e-12, le=1e12, description="C, the bound on a delta's L2 norm."
+        default=None, ge=SMALLEST_CLIP, le=LARGEST_CLIP, description="C, the bound on a delta's L2 norm."
+    )
+    quantile: float | None = Field(
+        default=None, gt=0, lt=1, description="Adapt C, from `clip`, to this private quantile of the norms."
+    )
+    quantile_rate: float = Field(default=0.2, gt=0, le=10, description="How fast log C adapts.")
+    quantile_share: float = Field(
+        default=0.05, gt=0, lt=1, description="The part of each round's budget, 1 / z², that it costs."
     )
     clipping: str = Field(
         default="global", description="`global`, `uniform`, `dim`, or your own as module:name."
@@ -56,9 +65,10 @@ class PrivacySettings(BaseModel):
             raise ValueError("set privacy.epsilon or privacy.sigma, and the other to null")
         if self.noisy and (self.clip is None or self.delta is None):
             raise ValueError("noise needs both privacy.clip (such as 0.01) and privacy.delta (such as 1e-6)")
-        if self.clip is None and (self.clipping != "global" or self.rescale):
+        if self.clip is None and (self.clipping != "global" or self.rescale or self.quantile):
             raise ValueError(
-                "privacy.clipping and privacy.rescale do nothing without a bound: set privacy.clip"
+                "privacy.clipping, privacy.rescale and privacy.quantile do nothing without a bound: "
+                "set privacy.clip"
             )
         if self.layer_weights and self.clipping == "global":
             raise ValueError("privacy.layer_weights needs a per-layer rule: set privacy.clipping=dim")

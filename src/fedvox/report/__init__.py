@@ -1,20 +1,5 @@
-"""Plots and HTML reports.
+"""Plots and HTML reports. Calling this package calls `fedvox.report.pages.report`."""
 
-This package and the API's `report` function have one name, and Python binds a package to its name whenever
-one of its modules is imported. So the package itself is callable: see `fedvox.report.pages.report`.
-"""
+from fedvox.plugins import make_callable
 
-import sys
-from collections.abc import Iterable
-from pathlib import Path
-from types import ModuleType
-
-
-class _CallablePackage(ModuleType):
-    def __call__(self, runs: str | Path | Iterable[str | Path], *, out: str | Path) -> Path:
-        from fedvox.report.pages import report
-
-        return report(runs, out=out)
-
-
-sys.modules[__name__].__class__ = _CallablePackage
+make_callable(__name__, "fedvox.report.pages:report")

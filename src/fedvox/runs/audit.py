@@ -19,8 +19,9 @@ from fedvox.federated.client import Client, Update
 from fedvox.federated.randomness import keyed_rng
 from fedvox.files import read_json, write_json
 from fedvox.privacy.audit import epsilon_lower_bound
+from fedvox.privacy.collector import Contributions
 from fedvox.privacy.key import Key
-from fedvox.privacy.mechanism import Contributions, Mechanism
+from fedvox.privacy.mechanism import Mechanism
 from fedvox.runs.beginning import read_key
 from fedvox.runs.federated import FederatedTrainer
 from fedvox.runs.folder import FORMAT, RunFolder

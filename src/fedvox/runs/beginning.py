@@ -7,17 +7,18 @@ import torch
 
 from fedvox.errors import FedvoxError
 from fedvox.files import replacing, write_json
-from fedvox.privacy.accounting import calibrate, epsilon_of
+from fedvox.privacy.accounting import calibrate, epsilon_of, rounded_up
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Ledger, Spend
 from fedvox.runs.folder import RunFolder
 from fedvox.runs.inputs import Inputs
 from fedvox.runs.lineage import trace, voided
-from fedvox.runs.models import build_model
+from fedvox.runs.models import ModelFolder
 from fedvox.runs.recipe import PATHS, WITHOUT_EFFECT, Recipe
 from fedvox.runs.recipe_files import flatten
-from fedvox.runs.state import RunState, load_checkpoint, prefixed, save_checkpoint
-from fedvox.runs.tensor_files import digest
+from fedvox.runs.seeds import starting_model
+from fedvox.runs.state import RunState, changing, load_checkpoint, prefixed, save_checkpoint
+from fedvox.speech.model import SpeechModel
 
 _FREE = {*WITHOUT_EFFECT, *PATHS, "rounds"}  # What lies behind the paths is fingerprinted.
 
@@ -29,14 +30,11 @@ def begin(inputs: Inputs, folder: RunFolder) -> None:
             f"{folder.checkpoint} is missing, and the run has published rounds that must not be run "
             "again. Restore it, or train in a new folder."
         )
-    recipe, privacy = inputs.recipe, inputs.recipe.privacy
+    recipe = inputs.recipe
     if inputs.canaries:
         _check_auditable(inputs)
     lineage, exposure = trace(inputs)
-    if privacy.noise_seed is not None:
-        key = Key.from_seed(privacy.noise_seed)
-    else:  # Without noise there is nothing to keep secret, and `seed` alone repeats the run.
-        key = Key.generate() if privacy.noisy else Key.from_seed(recipe.seed)
+    key = new_key(recipe)
     state = RunState(
         recipe=recipe,
         fingerprints=_fingerprints(inputs),
@@ -48,21 +46,41 @@ def begin(inputs: Inputs, folder: RunFolder) -> None:
         ledger=Ledger(lineage.inherited),
         canaries=inputs.canaries,
     )
-    torch.manual_seed(recipe.seed % 2**64)
-    model = inputs.seed.load(recipe.model) if inputs.seed else build_model(recipe.model)
+    model = first_model(recipe, inputs.seed)
     with replacing(folder.key, private=True) as scratch:
         scratch.write_bytes(key.secret)
     write_json(folder.speakers, exposure.to_json(), private=True)
-    save_checkpoint(folder, state, prefixed("model", model.state_dict()))
+    save_checkpoint(folder, state, prefixed("model", changing(model, recipe)))
+
+
+def new_key(recipe: Recipe) -> Key:
+    if recipe.privacy.noise_seed is not None:
+        return Key.from_seed(recipe.privacy.noise_seed)
+    # Without noise there is nothing to keep secret, and `seed` alone repeats the run.
+    return Key.generate() if recipe.privacy.noisy else Key.from_seed(recipe.seed)
+
+
+def first_model(recipe: Recipe, seed: ModelFolder | None) -> SpeechModel:
+    """The model of round 0, the same wherever it is built."""
+    torch.manual_seed(recipe.seed % 2**64)
+    return starting_model(recipe.model, seed)
+
+
+def uncalibrated(recipe: Recipe) -> Spend:
+    """A federated recipe's rounds, with no noise unless it states a sigma."""
+    privacy = recipe.privacy
+    assert privacy.population  # Resolving a recipe sets it.
+    noise, share = (privacy.sigma or 0) * recipe.cohort, privacy.quantile_share if privacy.quantile else 0.0
+    return Spend(privacy.sampling, recipe.cohort, privacy.population, noise, recipe.rounds, share)
 
 
 def plan(recipe: Recipe, inherited: tuple[Spend, ...]) -> Spend | None:
     """The rounds that a resolved recipe will spend; None if it is central."""
     privacy = recipe.privacy
-    if recipe.mode == "central" or privacy.population is None:
+    if recipe.mode == "central":
         return None
-    noise = (privacy.sigma or 0) * recipe.cohort
-    planned = Spend(privacy.sampling, recipe.cohort, privacy.population, noise, recipe.rounds)
+    planned = uncalibrated(recipe)
+    noise = planned.noise_multiplier
     if privacy.epsilon and privacy.delta:
         noise = calibrate(
             privacy.epsilon,
@@ -146,7 +164,7 @@ def _check_auditable(inputs: Inputs) -> None:
 
 
 def _fingerprints(inputs: Inputs) -> dict[str, str]:
-    found = {"the weights of init": digest(inputs.seed.tensors())} if inputs.seed else {}
+    found = {"the weights of init": inputs.seed.fingerprint()} if inputs.seed else {}
     for key, manifest in (("data.train", inputs.data.train), ("data.dev", inputs.data.dev)):
         if manifest:
             found |= {f"the {part} of {key}": value for part, value in manifest.fingerprint().items()}
@@ -162,8 +180,8 @@ def _over_budget(state: RunState, recipe: Recipe) -> str:
     )
     return (
         f"This run's noise was calibrated to spend epsilon {privacy.epsilon:g} in {state.plan.rounds} "
-        f"rounds, and {recipe.rounds} rounds would spend {spent:.3g}. To stay within {privacy.epsilon:g} "
-        f"they would have needed a noise multiplier of {needed.noise_multiplier:.4g}, not "
-        f"{state.plan.noise_multiplier:.4g}, from the start. To go on, start a new run with this one as "
+        f"rounds, and {recipe.rounds} rounds would spend {rounded_up(spent)}. To stay within "
+        f"{privacy.epsilon:g} they would have needed a noise multiplier of {needed.noise_multiplier:.4g}, "
+        f"not {state.plan.noise_multiplier:.4g}, from the start. To go on, start a new run with this one as "
         "init and a larger privacy.epsilon, which counts both."
     )

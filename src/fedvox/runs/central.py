@@ -10,14 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from fedvox.data.manifest import Manifest
 from fedvox.errors import FedvoxError
 from fedvox.federated.randomness import keyed_rng, seed_torch
 from fedvox.federated.workers import Workers
-from fedvox.privacy.mechanism import layer_norms
+from fedvox.privacy.collector import layer_norms
 from fedvox.runs.folder import RunFolder
 from fedvox.runs.state import RunState
-from fedvox.runs.trainer import Trainer
-from fedvox.speech.task import SpeechTask, fill
+from fedvox.runs.trainer import Trainer, speech_task
+from fedvox.speech.task import fill
 
 
 class _WithSpare(nn.Module):
@@ -40,11 +41,11 @@ class CentralTrainer(Trainer):
         folder: RunFolder,
         state: RunState,
         tensors: Mapping[str, Tensor],
-        task: SpeechTask,
         workers: Workers,
+        train: Manifest,
     ) -> None:
-        super().__init__(folder, state, tensors, task, workers)
-        self._parameters = [each for each in self.model.parameters() if each.requires_grad]
+        super().__init__(folder, state, tensors, workers)
+        self.task = speech_task(state.recipe, train, self.model, self.cache)
         self._batches = self._stream(*state.trainer.get("next_batch", (0, 0)))
         self._parallel: DistributedDataParallel | None = None
         if workers.count > 1:
@@ -54,7 +55,7 @@ class CentralTrainer(Trainer):
     def run_round(self, diagnose: bool) -> dict[str, Any]:
         recipe = self.state.recipe
         loss = self._backward(list(islice(self._batches, recipe.cohort)))
-        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in self._parameters]
+        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in self.parameters]
         norms = layer_norms(gradients)
         length = float(np.linalg.norm(norms))
         if not np.isfinite(length):
@@ -63,7 +64,7 @@ class CentralTrainer(Trainer):
             )
         if recipe.client.gradient_clip and length > recipe.client.gradient_clip:
             torch._foreach_mul_(gradients, recipe.client.gradient_clip / length)
-        trust = self.optimizer.step(self._parameters, gradients, self.state.round)
+        trust = self.optimizer.step(self.parameters, gradients, self.state.round)
         if not diagnose:
             return {}
         self.workers.sum(loss)

@@ -5,13 +5,15 @@ import resource
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import nn
 
+from fedvox.data.manifest import Manifest
+from fedvox.errors import FedvoxError
 from fedvox.federated.client import Client
 from fedvox.federated.settings import ClientSettings
 from fedvox.optim.optimizers import Optimizer
@@ -22,12 +24,13 @@ from fedvox.runs.beginning import plan
 from fedvox.runs.inputs import Inputs, open_inputs
 from fedvox.runs.lineage import trace, voided
 from fedvox.runs.machine import choose_device, worker_count, working
-from fedvox.runs.models import build_model
 from fedvox.runs.recipe import Recipe
+from fedvox.runs.seeds import starting_model
+from fedvox.runs.trainer import speech_task
 from fedvox.speech.cache import FeatureCache
 from fedvox.speech.model import SpeechModel
-from fedvox.speech.recognition import recognise_rows
-from fedvox.speech.task import Batch, SpeechTask, fill
+from fedvox.speech.recognition import WHOLE_SECONDS, recognise_rows
+from fedvox.speech.task import LONGEST_SECONDS, Batch, SpeechTask, fill
 
 SAMPLES = 40  # batches to time,
 SAMPLE_SECONDS = 5  # or fewer if they take this long
@@ -38,6 +41,7 @@ class Estimate:
     """Time and memory are rough, and for this machine. Epsilon is that of the finished run."""
 
     seconds: float
+    caching_seconds: float  # more, if no clip's features are cached yet
     memory_bytes: int  # for each worker
     workers: int
     epsilon: float | None  # None without a guarantee
@@ -51,6 +55,8 @@ class Estimate:
 def estimate(recipe: Recipe) -> Estimate:
     inputs = open_inputs(recipe)
     recipe, privacy, train = inputs.recipe, inputs.recipe.privacy, inputs.data.train
+    if train is None:
+        raise FedvoxError("A dry run times a simulation. Name a manifest as data.train.")
     lineage, _ = trace(inputs)
     for manifest in filter(None, (train, inputs.data.dev)):
         manifest.fingerprint()  # finds missing audio
@@ -58,11 +64,13 @@ def estimate(recipe: Recipe) -> Estimate:
     if planned and privacy.delta and not voided(inputs):
         epsilon = epsilon_of([*lineage.inherited, planned], privacy.delta, privacy.accountant)
     parameters = sum(inputs.layers.values())
-    workers, device = worker_count(recipe, parameters), choose_device(recipe.device)
+    workers, device = worker_count(recipe, parameters, inputs.frozen), choose_device(recipe.device)
     threads = torch.get_num_threads()
-    with working(device, max(1, threads // workers)), closing(FeatureCache(recipe.cache.gigabytes)) as cache:
-        model = (inputs.seed.load(recipe.model) if inputs.seed else build_model(recipe.model)).to(device)
-        task = SpeechTask(train, cache, recipe.model.alphabet, recipe.augment, recipe.client.batch_seconds)
+    with working(device, max(1, threads // workers)), ExitStack() as stack:
+        model = starting_model(recipe.model, inputs.seed).to(device)
+        cache = stack.enter_context(closing(FeatureCache(recipe.cache.gigabytes, model.extractor)))
+        task = speech_task(recipe, train, model, cache)
+        caching_seconds = _caching_seconds(model, train, inputs.data.dev)
         server_seconds, held = _server_step(model, recipe)
         shared_seconds = recipe.rounds * recipe.cohort * _member_seconds(model, task, recipe)
         shared_seconds += (1 + math.ceil(recipe.rounds / recipe.evaluate_every)) * _dev_seconds(
@@ -72,6 +80,7 @@ def estimate(recipe: Recipe) -> Estimate:
     at_once = workers if device.type == "cuda" else min(workers, threads)
     return Estimate(
         seconds=shared_seconds / min(at_once, recipe.cohort) + recipe.rounds * server_seconds,
+        caching_seconds=caching_seconds / at_once,
         memory_bytes=_peak_bytes(device),
         workers=workers,
         epsilon=epsilon if math.isfinite(epsilon) else None,
@@ -134,13 +143,22 @@ def _server_step(model: nn.Module, recipe: Recipe) -> tuple[float, object]:
     return _timed(step), (sums, optimizer)
 
 
+def _caching_seconds(model: SpeechModel, train: Manifest, dev: Manifest | None) -> float:
+    """Extracting every clip once, as a run with an empty cache does."""
+    rows = np.flatnonzero(train.durations <= LONGEST_SECONDS)
+    rows = rows[next(fill(train.durations[rows], SAMPLE_SECONDS))]
+    assert model.extractor.key and model.extractor.shape  # These are worked out once, so they are not timed.
+    seconds = _timed(lambda: FeatureCache(0, model.extractor).features([train[row] for row in rows.tolist()]))
+    audio = sum(float(manifest.durations.sum()) for manifest in (train, dev) if manifest)
+    return seconds * audio / float(train.durations[rows].sum())
+
+
 def _dev_seconds(model: SpeechModel, inputs: Inputs, cache: FeatureCache) -> float:
     dev = inputs.data.dev
     if not dev:
         return 0.0
     rows = np.arange(len(dev))[:: max(1, len(dev) // 16)]
-    for row in rows.tolist():
-        cache.features(dev[row])
+    cache.features([dev[row] for row in rows.tolist() if dev[row].duration <= WHOLE_SECONDS])
     return _timed(lambda: list(recognise_rows(model, dev, rows, cache))) * len(dev) / len(rows)
 
 

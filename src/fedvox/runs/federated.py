@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from fedvox.data.manifest import Manifest
 from fedvox.errors import FedvoxError
 from fedvox.federated.client import Client
 from fedvox.federated.federation import Federation
@@ -16,8 +17,7 @@ from fedvox.runs.beginning import read_key
 from fedvox.runs.controls import ControlFiles
 from fedvox.runs.folder import RunFolder
 from fedvox.runs.state import RunState
-from fedvox.runs.trainer import Trainer
-from fedvox.speech.features import BINS
+from fedvox.runs.trainer import Trainer, speech_task
 from fedvox.speech.task import Batch, SpeechTask
 
 
@@ -31,14 +31,15 @@ class FederatedTrainer(Trainer):
         folder: RunFolder,
         state: RunState,
         tensors: Mapping[str, Tensor],
-        task: SpeechTask,
         workers: Workers,
+        train: Manifest,
     ) -> None:
-        super().__init__(folder, state, tensors, task, workers)
+        super().__init__(folder, state, tensors, workers)
+        self.task = speech_task(state.recipe, train, self.model, self.cache)
         recipe, client, users = state.recipe, self.client(), self.users()
         assert state.plan  # Only a central run has none.
         mechanism = self.mechanism_type(
-            recipe.privacy, state.plan, users, self.layers, read_key(folder, state), state.ledger
+            recipe.privacy, state.plan, users, self.layers, read_key(folder, state), state.ledger, state.clip
         )
         self._controls, scaffold = None, None
         if recipe.client.scaffold:
@@ -47,7 +48,7 @@ class FederatedTrainer(Trainer):
             scaffold.mean.copy_(tensors.get("scaffold", scaffold.mean))
         self.federation = Federation(client, mechanism, self.optimizer, workers, scaffold)
         if recipe.privacy.noisy:
-            self._rehearse()
+            rehearse(client, self.task)
 
     def client(self) -> Client:
         return Client(self.model, self.task, self.state.recipe.client, self.state.recipe.seed)
@@ -58,7 +59,8 @@ class FederatedTrainer(Trainer):
     def run_round(self, diagnose: bool) -> dict[str, Any]:
         diagnostics = self.federation.run_round(diagnose)
         self.task.manifest.check_unedited()  # before the round can be checkpointed
-        self.state.ledger = self.federation.mechanism.ledger
+        mechanism = self.federation.mechanism
+        self.state.ledger, self.state.clip = mechanism.ledger, mechanism.clip
         return diagnostics
 
     def tensors(self) -> dict[str, Tensor]:
@@ -69,22 +71,23 @@ class FederatedTrainer(Trainer):
         if self._controls:
             self._controls.prune(self.state.round)
 
-    def _rehearse(self) -> None:
-        """One step on made-up speech, with its errors raised.
 
-        In a private round a user's error counts as a zero delta, so a model that cannot train at all, or
-        that writes its input into a frozen parameter, would otherwise spend the budget unnoticed.
-        """
-        frozen = {
-            name: each.clone() for name, each in self.model.named_parameters() if not each.requires_grad
-        }
-        rng = np.random.default_rng(0)
-        batch = Batch(rng.standard_normal((200, BINS), np.float32), [100, 100], [[0], [0]])
-        self.task.loss(self.model.train(), batch, rng).backward()
-        self.federation.client.load(self.federation.server)
-        for name, before in frozen.items():
-            if not before.equal(self.model.get_parameter(name)):
-                raise FedvoxError(
-                    f"The model changes its frozen parameter {name} as it runs, which no noise would hide. "
-                    "Make it a buffer."
-                )
+def rehearse(client: Client, task: SpeechTask) -> None:
+    """One step on made-up speech, with its errors raised.
+
+    In a private round a user's error counts as a zero delta, so a model that cannot train at all, or
+    that writes its input into a frozen parameter, would otherwise spend the budget unnoticed.
+    """
+    model, server = client.model, client.weights.flat.clone()
+    frozen = {name: each.clone() for name, each in model.named_parameters() if not each.requires_grad}
+    rng, (frames, channels) = np.random.default_rng(0), task.cache.extractor.shape
+    target = [int(task.symbols.blank == 0)]  # any symbol but the blank
+    batch = Batch(rng.standard_normal((2 * frames, channels), np.float32), [frames] * 2, [target] * 2)
+    task.loss(model.train(), batch, rng).backward()
+    client.load(server)
+    for name, before in frozen.items():
+        if not before.equal(model.get_parameter(name)):
+            raise FedvoxError(
+                f"The model changes its frozen parameter {name} as it runs, which no noise would hide. "
+                "Make it a buffer."
+            )

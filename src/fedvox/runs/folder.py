@@ -31,6 +31,7 @@ class RunFolder:
         self.speakers = self.private / "speakers.json"
         self.diagnostics = self.private / "diagnostics.json"
         self.private_report = self.private / "diagnostics.html"
+        self.traffic = self.private / "traffic.jsonl"
         self.controls = self.private / "controls"
 
     def statement(self) -> dict[str, Any] | None:

@@ -1,11 +1,11 @@
 """Opening a recipe's data and seed, and refusing before any training what cannot be trained."""
 
 import logging
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import PREFIX, manifest_path
@@ -15,9 +15,10 @@ from fedvox.federated.settings import ClientSettings
 from fedvox.optim.optimizers import Optimizer
 from fedvox.privacy.accounting import check_delta
 from fedvox.privacy.clipping import Clipper, matching
-from fedvox.runs.models import ModelFolder, build_model
-from fedvox.runs.recipe import Recipe
-from fedvox.speech.settings import SHAPE_SETTINGS, ModelSettings
+from fedvox.runs.models import ModelFolder
+from fedvox.runs.recipe import NODES, Recipe
+from fedvox.runs.seeds import layer_sizes, on_hub, seed_of, with_seed
+from fedvox.speech.settings import PRETRAINED, ModelSettings
 from fedvox.speech.task import LONGEST_SECONDS
 
 log = logging.getLogger("fedvox")
@@ -25,13 +26,13 @@ log = logging.getLogger("fedvox")
 
 @dataclass(frozen=True)
 class Data:
-    train: Manifest
+    train: Manifest | None  # None on the server of a deployed run
     dev: Manifest | None
 
     @classmethod
     def open(cls, recipe: Recipe) -> "Data":
-        dev = recipe.data.dev
-        return cls(Manifest(manifest_path(recipe.data.train)), Manifest(manifest_path(dev)) if dev else None)
+        names = None if recipe.deployed else recipe.data.train, recipe.data.dev or None
+        return cls(*(None if name is None else Manifest(manifest_path(name)) for name in names))
 
 
 @dataclass(frozen=True)
@@ -40,18 +41,20 @@ class Inputs:
     data: Data
     seed: ModelFolder | None
     layers: dict[str, int]  # the trainable tensors' sizes
+    frozen: int  # the other parameters
     canaries: int = 0  # above 0 in an audit
 
 
 def open_inputs(recipe: Recipe, canaries: int = 0) -> Inputs:
-    seed = None if recipe.init is None else ModelFolder.find(recipe.init)
+    seed = seed_of(recipe)
     data = Data.open(recipe)
-    model = _from_seed(recipe.model, seed) if seed else _with_alphabet(recipe, data.train)
+    model = with_seed(recipe.model, seed) if seed else _with_alphabet(recipe, data.train)
     privacy = recipe.privacy
     if recipe.mode == "federated":
         privacy = privacy.model_copy(update={"population": _population(recipe, data.train)})
     paths = {key: _absolute(path) for key, path in recipe.data}
-    changes = {"data": recipe.data.model_copy(update=paths), "init": _absolute(recipe.init)}
+    init = recipe.init if recipe.init and on_hub(recipe.init) else _absolute(recipe.init)
+    changes = {"data": recipe.data.model_copy(update=paths), "init": init}
     recipe = recipe.model_copy(update=changes | {"model": model, "privacy": privacy})
     local = sorted(
         key
@@ -60,40 +63,43 @@ def open_inputs(recipe: Recipe, canaries: int = 0) -> Inputs:
     )
     if recipe.mode == "central" and local:
         log.warning(f"A central run ignores client.{', client.'.join(local)}. It has rounds and server.lr.")
-    _check_utterances(data.train, model.alphabet)
-    with torch.device("meta"):
-        layers = {
-            name: each.numel() for name, each in build_model(model).named_parameters() if each.requires_grad
-        }
+    _check_pretrained(recipe)
+    if data.train:
+        _check_utterances(data.train, model)
+    layers, frozen = layer_sizes(model, seed)
     # Building these finds a wrong name or pattern before a run folder is made.
     Optimizer(recipe.server)
     Clipper(privacy, layers)
     for pattern in privacy.noise_layers or []:
         matching(pattern, list(layers), "privacy.noise_layers")
-    return Inputs(recipe, data, seed, layers, canaries)
+    return Inputs(recipe, data, seed, layers, frozen, canaries)
 
 
 def _absolute(name: str | None) -> str | None:
-    return name if name is None or name.startswith(PREFIX) else str(Path(name).expanduser().absolute())
+    return (
+        name if name is None or name.startswith((PREFIX, NODES)) else str(Path(name).expanduser().absolute())
+    )
 
 
-def _from_seed(model: ModelSettings, seed: ModelFolder) -> ModelSettings:
-    """The seed's settings, with the training settings that the recipe states."""
-    stored, stated = seed.settings(), model.model_dump(exclude_unset=True)
-    for key in SHAPE_SETTINGS:
-        if key in stated and stated[key] != getattr(stored, key):
-            raise FedvoxError(
-                f"model.{key} is {stated[key]!r}, and the seed in {seed.path} has {getattr(stored, key)!r}. "
-                f"Set model.{key}=null to take the seed's, or choose another init."
-            )
-    return stored.model_copy(update=stated)
+def _check_pretrained(recipe: Recipe) -> None:
+    model, augment = recipe.model, recipe.augment
+    if model.architecture != PRETRAINED and (model.keep_blocks or model.vocabulary):
+        raise FedvoxError(
+            "model.keep_blocks and model.vocabulary reshape a pretrained Hugging Face seed, and init is "
+            "none. Set them to null, or name such a seed."
+        )
+    if model.architecture == PRETRAINED and (augment.voice or augment.room):
+        raise FedvoxError(
+            "augment.voice and augment.room change log-mel features, which a pretrained seed does not take. "
+            "Set both to 0, or start from words-pretrained or sentences-pretrained."
+        )
 
 
-def _with_alphabet(recipe: Recipe, train: Manifest) -> ModelSettings:
+def _with_alphabet(recipe: Recipe, train: Manifest | None) -> ModelSettings:
     # A language follows the paper's symbols if its normaliser transliterates.
     if (
         "alphabet" in recipe.model.model_fields_set
-        or not train.language
+        or not (train and train.language)
         or normalise("é", train.language) == "e"
     ):
         return recipe.model
@@ -108,7 +114,25 @@ def _with_alphabet(recipe: Recipe, train: Manifest) -> ModelSettings:
     return recipe.model.model_copy(update={"alphabet": alphabet})
 
 
-def _population(recipe: Recipe, train: Manifest) -> int:
+def _population(recipe: Recipe, train: Manifest | None) -> int:
+    privacy = recipe.privacy
+    population = _count_speakers(recipe, train) if train else privacy.population
+    if population is None:
+        raise FedvoxError(
+            "A deployed run cannot count its speakers. State their number, which is public, with "
+            "privacy.population=..."
+        )
+    if recipe.cohort > population:
+        raise FedvoxError(
+            f"cohort is {recipe.cohort:,}, above the population of {population:,}. Lower cohort."
+        )
+    if privacy.noisy and privacy.delta:
+        check_delta(privacy.delta, population)
+    return population
+
+
+def _count_speakers(recipe: Recipe, train: Manifest) -> int:
+    """The stated population if it can serve for this manifest, and by default the manifest's own."""
     if train.unattributed:
         raise FedvoxError(
             f"{train.path} has {train.unattributed:,} rows with no speaker, and federated training "
@@ -116,10 +140,6 @@ def _population(recipe: Recipe, train: Manifest) -> int:
         )
     privacy, speakers = recipe.privacy, len(train.speakers)
     population = privacy.population or speakers
-    if recipe.cohort > population:
-        raise FedvoxError(
-            f"cohort is {recipe.cohort:,}, above the population of {population:,}. Lower cohort."
-        )
     if privacy.sampling == "fixed" and population != speakers:
         raise FedvoxError(
             f"privacy.population is {population:,}, and fixed-size cohorts are drawn from the "
@@ -131,12 +151,10 @@ def _population(recipe: Recipe, train: Manifest) -> int:
             f"privacy.population is {population:,} and {train.path} has {speakers:,} speakers, so a round "
             f"will train about {recipe.cohort * speakers / population:.3g} users and not {recipe.cohort:,}."
         )
-    if privacy.noisy and privacy.delta:
-        check_delta(privacy.delta, population)
     return population
 
 
-def _check_utterances(train: Manifest, alphabet: str) -> None:
+def _check_utterances(train: Manifest, model: ModelSettings) -> None:
     long = int(np.count_nonzero(train.durations > LONGEST_SECONDS))
     if long == len(train):
         raise FedvoxError(
@@ -146,14 +164,23 @@ def _check_utterances(train: Manifest, alphabet: str) -> None:
         log.warning(
             f"{long:,} utterances in {train.path} are over {LONGEST_SECONDS} s and are left out of training."
         )
-    unknown = {symbol: count for symbol, count in train.characters.most_common() if symbol not in alphabet}
+    if model.vocabulary:  # An even sample tells whether it fits, and reading a million rows would be slow.
+        rows = range(0, len(train), max(1, len(train) // 20_000))
+        words = Counter(word for row in rows for word in train[row].text.split())
+        where = f"words in {len(rows):,} rows of {train.path} are outside the vocabulary"
+        _check_known(words, set(model.vocabulary), where, "State a model.vocabulary that fits.")
+    else:
+        where = f"characters in {train.path} are outside the alphabet"
+        cure = "State a model.alphabet that fits, or prepare the data with its --language."
+        _check_known(train.characters, set(model.alphabet), where, cure)
+
+
+def _check_known(counts: Counter[str], known: set[str], where: str, cure: str) -> None:
+    unknown = {symbol: count for symbol, count in counts.most_common() if symbol not in known}
     if not unknown:
         return
     listed = ", ".join(f"{symbol!r} {count:,}" for symbol, count in list(unknown.items())[:30])
-    found = f"{sum(unknown.values()):,} characters in {train.path} are outside the alphabet"
-    if 2 * sum(unknown.values()) > train.characters.total():
-        raise FedvoxError(
-            f"Most of the text cannot be learnt: {found} ({listed}). State a model.alphabet that fits, "
-            "or prepare the data with its --language."
-        )
+    found = f"{sum(unknown.values()):,} {where}"
+    if 2 * sum(unknown.values()) > counts.total():
+        raise FedvoxError(f"Most of the text cannot be learnt: {found} ({listed}). {cure}")
     log.warning(f"{found} and are left out of the targets: {listed}{', ...' * (len(unknown) > 30)}")

@@ -92,7 +92,7 @@ def fresh_store(store: distributed.Store, workers: Workers) -> distributed.Store
 
 @contextmanager
 def local_workers(
-    recipe: Recipe, folder: RunFolder, count: int, kind: type[Trainer] | None = None
+    recipe: Recipe, folder: RunFolder, count: int, kind: Callable[..., Trainer] | None = None
 ) -> Iterator[Callable[[], Workers]]:
     """Start the other workers, which load while this one prepares the run. Yields the call that joins them.
 
@@ -110,7 +110,7 @@ def local_workers(
         "count": count,
         "threads": threads,
         "rendezvous": str(rendezvous),
-        "kind": kind and f"{kind.__module__}:{kind.__qualname__}",
+        "kind": f"{kind.__module__}:{kind.__qualname__}" if kind and count > 1 else None,
     }
     processes: list[subprocess.Popen[str]] = []
 

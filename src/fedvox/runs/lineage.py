@@ -50,7 +50,7 @@ def voided(inputs: Inputs) -> str | None:
             return "its noise is too small to account for"
     if privacy.noise_layers:
         return "it added noise to chosen layers only"
-    if inputs.data.train.iid:
+    if inputs.data.train and inputs.data.train.iid:
         return "its users are an IID reshuffle and not speakers"
     return None
 
@@ -60,6 +60,14 @@ def trace(inputs: Inputs) -> tuple[Lineage, Exposure]:
     train, dev, seed = inputs.data.train, inputs.data.dev, inputs.seed
     private = voided(inputs) is None
     exposure = _exposure(seed) if seed else Exposure([], True, [])
+    if train is None:
+        if private:
+            log.warning(
+                "Speaker ids stay on the nodes. Make sure that no user is in the seed or the dev set."
+            )
+        lineage = _inherit(seed, inputs.recipe.privacy.disjoint) if seed else Lineage()
+        lineage.seed_overlap = "not checked" if seed else "no seed"
+        return lineage, replace(exposure, complete=exposure.complete and private)
     if dev:
         _check_overlap(train, dev.corpus, dev.true_speakers, f"the dev set {dev.path}", private)
         if private and dev.unattributed:
@@ -88,6 +96,8 @@ def trace(inputs: Inputs) -> tuple[Lineage, Exposure]:
 
 def _inherit(seed: ModelFolder, disjoint: bool) -> Lineage:
     statement = seed.statement()
+    if statement is None:  # a public pretrained model
+        return Lineage()
     if statement.get("canaries"):
         raise FedvoxError(f"{seed.path} comes from an audit, whose canaries spoil it. Choose another init.")
     try:

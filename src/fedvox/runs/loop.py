@@ -4,12 +4,14 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
 from fedvox.data.manifest import Manifest
 from fedvox.federated.workers import Workers
+from fedvox.privacy.accounting import rounded_up
 from fedvox.runs.central import CentralTrainer
 from fedvox.runs.evaluation import count_manifest, details
 from fedvox.runs.federated import FederatedTrainer
@@ -20,9 +22,7 @@ from fedvox.runs.recipe import Recipe
 from fedvox.runs.state import load_checkpoint, save_checkpoint
 from fedvox.runs.statement import spent
 from fedvox.runs.trainer import Trainer
-from fedvox.speech.cache import FeatureCache
 from fedvox.speech.scoring import Score
-from fedvox.speech.task import SpeechTask
 
 log = logging.getLogger("fedvox")
 
@@ -38,19 +38,32 @@ class Progress:
     epsilon: float | None
     seconds_left: float | None
 
+    def __str__(self) -> str:
+        parts = [f"round {self.round}/{self.rounds}"]
+        if self.wer is not None:
+            parts.append(f"dev WER {self.wer:.1f}")
+        parts.append(
+            "no privacy guarantee" if self.epsilon is None else f"epsilon {rounded_up(self.epsilon)}"
+        )
+        if self.seconds_left:
+            parts.append(f"{timedelta(seconds=round(self.seconds_left))} left")
+        return "  ".join(parts)
+
 
 def take_up(
-    recipe: Recipe, data: Data, folder: RunFolder, workers: Workers, kind: type[Trainer] | None = None
+    recipe: Recipe,
+    data: Data,
+    folder: RunFolder,
+    workers: Workers,
+    kind: Callable[..., Trainer] | None = None,
 ) -> Trainer:
     """The trainer of the folder's checkpoint, under a resolved recipe that is known to continue it."""
     workers.meet()  # The leader has written the first checkpoint, or checked the last.
     state, tensors = load_checkpoint(folder)
     state.recipe = recipe
     state.plan = state.plan and replace(state.plan, rounds=recipe.rounds)
-    cache = FeatureCache(recipe.cache.gigabytes)
-    task = SpeechTask(data.train, cache, recipe.model.alphabet, recipe.augment, recipe.client.batch_seconds)
-    kind = kind or (CentralTrainer if recipe.mode == "central" else FederatedTrainer)
-    trainer = kind(folder, state, tensors, task, workers)
+    make: Callable[..., Trainer] = kind or (CentralTrainer if recipe.mode == "central" else FederatedTrainer)
+    trainer = make(folder, state, tensors, workers, data.train)
     workers.meet()  # No checkpoint is replaced until all have read this one.
     return trainer
 
@@ -75,7 +88,7 @@ def run_rounds(
             return
         due = (state.round + 1) % recipe.evaluate_every == 0 or state.round + 1 == recipe.rounds
         diagnostics = trainer.run_round(diagnose=due)
-        state.round += 1
+        trainer.end_round()
         failed += diagnostics.get("failed", 0)
         failure = diagnostics.get("failure") or failure
         if due:
@@ -95,17 +108,18 @@ def _evaluate(trainer: Trainer, dev: Manifest | None, diagnostics: dict[str, Any
     state, workers = trainer.state, trainer.workers
     row: dict[str, Any] = {"round": state.round, "wer": None, "cer": None}
     if dev:
-        counts = count_manifest(trainer.model, dev, trainer.task.cache, workers)
-        score = Score.of(counts)
-        row |= {"wer": score.wer, "cer": score.cer}
-        if workers.leads:
-            state.evaluation = {"round": state.round, **asdict(score)}
-            state.evaluation |= details(trainer.model, dev, trainer.task.cache, counts)
+        with trainer.averaged():
+            counts = count_manifest(trainer.model, dev, trainer.cache, workers)
+            score = Score.of(counts)
+            row |= {"wer": score.wer, "cer": score.cer}
+            if workers.leads:
+                state.evaluation = {"round": state.round, **asdict(score)}
+                state.evaluation |= details(trainer.model, dev, trainer.cache, counts)
     row["epsilon"] = spent(state) if workers.leads else None
-    if diagnostics:
+    if "layers" in diagnostics:
         layers = {name: np.asarray(values, float).tolist() for name, values in diagnostics["layers"].items()}
         state.diagnostics.append({"round": state.round, **diagnostics, "layers": layers})
-        if not state.recipe.privacy.noisy:
+        if "loss" in diagnostics and not state.recipe.privacy.noisy:
             row["loss"] = diagnostics["loss"]
     state.metrics.append(row)
 

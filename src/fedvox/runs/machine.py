@@ -24,13 +24,14 @@ def choose_device(setting: str = "auto", local_rank: int = 0) -> torch.device:
     return torch.device("cuda", local_rank)
 
 
-def worker_bytes(parameters: int) -> int:
+def worker_bytes(parameters: int, frozen: int) -> int:
     """A worker's memory before activations: PyTorch itself, and float32 copies of the model for the server's
-    weights, the user's, a gradient, the running sum, two moments and one in passing."""
-    return 400_000_000 + 7 * 4 * parameters
+    weights, the user's, a gradient, the running sum, two moments and one in passing. Frozen parameters
+    are held once, and once more in passing."""
+    return 400_000_000 + 7 * 4 * parameters + 2 * 4 * frozen
 
 
-def worker_count(recipe: Recipe, parameters: int) -> int:
+def worker_count(recipe: Recipe, parameters: int, frozen: int = 0) -> int:
     """As asked; or one a GPU, or one a core as far as half of the memory goes, up to the cohort."""
     if choose_device(recipe.device).type == "cuda":
         available = torch.cuda.device_count()
@@ -38,7 +39,7 @@ def worker_count(recipe: Recipe, parameters: int) -> int:
             raise FedvoxError(f"workers is {recipe.workers}, and there are {available} GPUs. Lower workers.")
     else:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        available = max(1, min(torch.get_num_threads(), memory // 2 // worker_bytes(parameters)))
+        available = max(1, min(torch.get_num_threads(), memory // 2 // worker_bytes(parameters, frozen)))
     return recipe.workers or min(available, recipe.cohort)
 
 

@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 from fedvox.errors import FedvoxError
 from fedvox.files import make_folder, read_json, write_json, write_text
 from fedvox.plugins import resolve
-from fedvox.runs.folder import RunFolder
-from fedvox.runs.tensor_files import write_tensors
+from fedvox.runs.tensor_files import digest, write_tensors
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.settings import ModelSettings
+from fedvox.speech.trainable import merge_lora
 from fedvox.speech.transformer import Transformer
 
 FORMAT = 1
@@ -33,25 +33,15 @@ def build_model(settings: ModelSettings) -> SpeechModel:
 
 
 class ModelFolder:
+    """A model in fedvox's own format."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.name = str(path)  # what a message calls it
         self.weights = path / "model.safetensors"
         self.config = path / "config.json"
         self.privacy = path / "privacy.json"
         self.card = path / "README.md"
-
-    @classmethod
-    def find(cls, name: str | Path) -> "ModelFolder":
-        """The model in a run folder or a model folder."""
-        run = RunFolder(name)
-        for folder in (cls(run.model), cls(run.path)):
-            if folder.config.is_file() and folder.weights.is_file():
-                return folder
-        if run.recipe.is_file():
-            raise FedvoxError(
-                f"The run in {name} has no model yet. Run its train command again to finish it."
-            )
-        raise FedvoxError(f"There is no model in {name}. Name a finished run's folder, or its model/ folder.")
 
     def settings(self) -> ModelSettings:
         try:
@@ -62,14 +52,18 @@ class ModelFolder:
                 f"{self.config} is not a model's configuration: {problem['loc']} {problem['msg']}."
             ) from None
 
-    def statement(self) -> dict[str, Any]:
+    def statement(self) -> dict[str, Any] | None:
+        """None for a model that fedvox has never trained."""
         if not self.privacy.is_file():
             raise FedvoxError(
                 f"{self.privacy} is missing, so the model's privacy spend is unknown. Restore it."
             )
         return read_json(self.privacy, FORMAT)
 
-    def tensors(self) -> dict[str, torch.Tensor]:
+    def fingerprint(self) -> str:
+        return digest(self._tensors())
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
         try:
             return load_file(self.weights)
         except SafetensorError as error:
@@ -78,15 +72,20 @@ class ModelFolder:
     def load(self, settings: ModelSettings | None = None) -> SpeechModel:
         model = build_model(settings or self.settings())
         try:
-            model.load_state_dict(self.tensors())
+            model.load_state_dict(self._tensors())
         except RuntimeError as error:
             raise FedvoxError(f"{self.weights} does not fit {self.config}: {str(error)[:300]}") from None
         return model
 
     def save(self, model: SpeechModel, statement: Mapping[str, Any], card: str) -> None:
+        """Merges LoRA's adapters into `model`."""
         make_folder(self.path)
         # The statement first: when a run is extended, no weights may stand beside too small an epsilon.
         write_json(self.privacy, statement)
         write_text(self.card, card)
+        merge_lora(model)
+        self._write(model)
+
+    def _write(self, model: SpeechModel) -> None:
         write_tensors(self.weights, model.state_dict(), self.card.stat().st_mode)
         write_json(self.config, {"format": FORMAT, "model": model.settings.model_dump()})

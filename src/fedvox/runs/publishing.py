@@ -7,10 +7,12 @@ from pathlib import Path
 from fedvox.files import write_json, write_text
 from fedvox.runs.folder import FORMAT, RunFolder
 from fedvox.runs.models import ModelFolder
+from fedvox.runs.pretrained import PretrainedFolder
 from fedvox.runs.recipe_files import to_yaml
 from fedvox.runs.state import RunState
 from fedvox.runs.statement import model_card, statement
-from fedvox.speech.model import SpeechModel
+from fedvox.runs.trainer import Trainer
+from fedvox.speech.settings import PRETRAINED
 
 
 def publish(folder: RunFolder, state: RunState, layers: dict[str, int]) -> None:
@@ -25,9 +27,12 @@ def publish(folder: RunFolder, state: RunState, layers: dict[str, int]) -> None:
     write_text(folder.diagnostics, json.dumps(diagnostics), private=True)
 
 
-def finish(folder: RunFolder, state: RunState, model: SpeechModel, report: Callable[[Path], object]) -> None:
+def finish(trainer: Trainer, report: Callable[[Path], object]) -> None:
+    folder, state = trainer.folder, trainer.state
     final = statement(state, finished=True)
-    ModelFolder(folder.model).save(model, final, model_card(state, final))
+    kind = PretrainedFolder if state.recipe.model.architecture == PRETRAINED else ModelFolder
+    with trainer.averaged():
+        kind(folder.model).save(trainer.model, final, model_card(state, final))
     report(folder.path)
     folder.seal()
     write_json(folder.privacy, final)  # last, so that a finished run has all its files

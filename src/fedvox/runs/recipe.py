@@ -13,6 +13,7 @@ FORMAT = 1
 # Keys that change no result beyond rounding, and keys whose files may move.
 WITHOUT_EFFECT = {"workers", "device", "checkpoint_seconds", "cache.gigabytes", "tensorboard"}
 PATHS = ("data.train", "data.dev", "init")
+NODES = "flower:nodes"  # the data.train of a deployed run, whose server has no recordings
 
 
 class DataSettings(BaseModel):
@@ -55,6 +56,10 @@ class Recipe(BaseModel):
     server: ServerSettings = Field(default_factory=ServerSettings)
     privacy: PrivacySettings = Field(default_factory=PrivacySettings)
     cache: CacheSettings = Field(default_factory=CacheSettings)
+
+    @property
+    def deployed(self) -> bool:
+        return self.data.train == NODES
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

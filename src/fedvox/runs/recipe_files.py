@@ -81,7 +81,9 @@ def build(values: Mapping[str, Any], source: str) -> Recipe:
     """A recipe from dotted keys."""
     if missing := [key for key, value in values.items() if value == REQUIRED]:
         cure = " ".join(f"{key}=..." for key in missing)
-        seed = " init is a seed's run folder, or null to start from random weights." * ("init" in missing)
+        seed = " init is a run folder, a Hugging Face model, or null for random weights." * (
+            "init" in missing
+        )
         raise FedvoxError(
             f"{source} needs a value for {', '.join(missing)}. Add {cure} to the command.{seed}"
         )
@@ -161,7 +163,7 @@ def parse_value(key: str, text: str) -> Any:
 
 
 def to_yaml(recipe: Recipe) -> str:
-    return yaml.safe_dump(recipe.model_dump(), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
 def _read(path: Path, built_in: Iterable[str]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from pydantic import BaseModel, ValidationError
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedvox.errors import FedvoxError
 from fedvox.privacy.ledger import Ledger, Spend
@@ -29,6 +29,7 @@ class RunState(BaseModel):
     ledger: Ledger
     canaries: int = 0  # above 0 in an audit
     round: int = 0
+    clip: float | None = None  # where an adaptive bound has got to
     trainer: dict[str, Any] = {}  # what the trainer needs beyond tensors
     metrics: list[dict[str, Any]] = []
     diagnostics: list[dict[str, Any]] = []
@@ -52,6 +53,12 @@ def load_checkpoint(folder: RunFolder) -> tuple[RunState, dict[str, Tensor]]:
             f"{folder.checkpoint} is not a checkpoint of this version of fedvox ({problem['loc']} "
             f"{problem['msg']}). Resume with the version that wrote it, or train in a new folder."
         ) from None
+
+
+def changing(model: nn.Module, recipe: Recipe) -> dict[str, Tensor]:
+    """What a checkpoint keeps of a model. Frozen parameters are read from the seed, if there is one."""
+    frozen = {name for name, each in model.named_parameters() if recipe.init and not each.requires_grad}
+    return {name: each for name, each in model.state_dict().items() if name not in frozen}
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -1,22 +1,31 @@
 """What a run says of its privacy: privacy.json and the model card."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 from fedvox.data.synthetic import PREFIX
 from fedvox.privacy.accounting import accountant_used, epsilon_of, rounded_up
 from fedvox.runs.folder import FORMAT
+from fedvox.runs.seeds import on_hub
 from fedvox.runs.state import RunState
+from fedvox.speech.settings import PRETRAINED
 
 ADJACENCY = {"poisson": "add or remove one speaker", "fixed": "replace one speaker"}
 TRUSTED = (
     "The server: whoever runs the training or can read its memory, its console or its private/ folder "
     "sees the data, the updates before noise and the key."
 )
+TRUSTED_DEPLOYED = (
+    "The server, which sees each node's clipped sum, adds the noise and sends the nodes the code that they "
+    "run; and each node, for its own speakers. No speaker may be on two nodes, and whether a node replies "
+    "must not depend on its data."
+)
 NOT_COVERED = [
     "the data of a non-private seed model",
     "the dev set, whose scores and transcripts are published",
     "the tuning of hyperparameters, and other runs on the same speakers",
-    "the population size and the alphabet, which are treated as public",
+    "the population size and the alphabet or vocabulary, which are treated as public",
     "all that is in private/: training loss, norms before noise, realised cohorts, speaker ids and the key",
     "a person who appears under several speaker ids",
     "running time, file times and attacks on floating-point arithmetic",
@@ -29,6 +38,16 @@ def spent(state: RunState) -> float | None:
     if state.voided or privacy.delta is None:
         return None
     return epsilon_of(state.ledger.spends, privacy.delta, privacy.accountant)
+
+
+def _without_sampling(state: RunState) -> float | None:
+    """The epsilon against someone who knows every cohort: at worst, a speaker is in all of them."""
+    privacy = state.recipe.privacy
+    if state.voided or privacy.delta is None:
+        return None
+    spends = [replace(spend, cohort=spend.population) for spend in state.ledger.spends]
+    epsilon = epsilon_of(spends, privacy.delta, privacy.accountant)
+    return epsilon if math.isfinite(epsilon) else None
 
 
 def statement(state: RunState, finished: bool) -> dict[str, Any]:
@@ -46,7 +65,7 @@ def statement(state: RunState, finished: bool) -> dict[str, Any]:
             "accountant": accountant_used(state.ledger.spends, privacy.accountant, privacy.delta),
             "unit": "one speaker, with all of their recordings",
             "adjacency": ADJACENCY[privacy.sampling],
-            "trusted": TRUSTED,
+            "trusted": TRUSTED_DEPLOYED if state.recipe.deployed else TRUSTED,
             "not_covered": NOT_COVERED,
         }
         figures = f"epsilon {rounded_up(epsilon)} at delta {privacy.delta:g}"
@@ -62,6 +81,7 @@ def statement(state: RunState, finished: bool) -> dict[str, Any]:
         "format": FORMAT,
         "summary": summary,
         "epsilon": epsilon,
+        **({"epsilon_without_sampling": _without_sampling(state)} if state.recipe.deployed else {}),
         **claims,
         "secure": secure,
         "rounds": state.round,
@@ -74,6 +94,7 @@ def statement(state: RunState, finished: bool) -> dict[str, Any]:
         "noise_multiplier": plan.noise_multiplier if plan else 0.0,
         "sigma": plan.noise_multiplier / plan.cohort if plan else 0.0,
         "clip": privacy.clip,
+        "adaptive_clip": _adaptive_clip(state),
         "clipping": privacy.clipping if privacy.clip else None,
         "parameters": state.parameters,
         "ledger": state.ledger.to_json(),
@@ -81,15 +102,37 @@ def statement(state: RunState, finished: bool) -> dict[str, Any]:
     }
 
 
+def _adaptive_clip(state: RunState) -> dict[str, Any] | None:
+    """The bound follows from noised votes alone, so it may be published."""
+    privacy, plan = state.recipe.privacy, state.plan
+    if not (plan and privacy.quantile):
+        return None
+    return {
+        "quantile": privacy.quantile,
+        "clip": state.clip or privacy.clip,
+        "delta_multiplier": plan.delta_multiplier,
+        "vote_deviation": plan.vote_deviation,
+    }
+
+
 def model_card(state: RunState, privacy: dict[str, Any]) -> str:
     model, recipe = state.recipe.model, state.recipe
+    library, use = "fedvox", "`fedvox transcribe FOLDER AUDIO`"
+    if model.architecture == PRETRAINED:
+        library, use = (
+            "transformers",
+            f"`transformers.pipeline` or {use}",
+        )
     lines = [
-        "---\nlibrary_name: fedvox\npipeline_tag: automatic-speech-recognition\n---\n",
+        f"---\nlibrary_name: {library}\npipeline_tag: automatic-speech-recognition\n---\n",
         "# A speech recogniser trained with fedvox\n",
-        f"A CTC model with {state.parameters:,} parameters and {len(model.alphabet)} symbols, for 16 kHz "
-        f"audio, after {state.round:,} rounds of {recipe.mode} training. "
-        "Use it with `fedvox transcribe FOLDER AUDIO`.\n",
+        f"A CTC model for 16 kHz audio, after {state.round:,} rounds of {recipe.mode} training of "
+        f"{state.parameters:,} parameters. Use it with {use}.\n",
     ]
+    if recipe.init and on_hub(recipe.init):
+        lines.append(f"It started from `{recipe.init}`, whose licence and credit carry over.\n")
+    if model.vocabulary:
+        lines.append(f"It writes only these words: {', '.join(model.vocabulary)}.\n")
     if recipe.data.train.startswith(PREFIX):
         lines.append("This run trained on synthetic speech.\n")
     if state.evaluation:
@@ -105,13 +148,16 @@ def model_card(state: RunState, privacy: dict[str, Any]) -> str:
             sum(spend.rounds for spend in spends)
             for spends in (state.lineage.inherited, state.lineage.set_aside)
         )
+        if unsampled := privacy.get("epsilon_without_sampling"):
+            lines.append(f"- If reply times reveal who took part: epsilon {rounded_up(unsampled)}.")
         lines += [
             f"- Unit: {privacy['unit']}.",
             f"- Adjacency: {privacy['adjacency']}.",
             f"- Sampling: {privacy['sampling']}, a cohort of {privacy['cohort']:,} "
             f"from {privacy['population']:,}.",
             f"- Noise: Gaussian, multiplier {privacy['noise_multiplier']:.5g}, "
-            f"on deltas clipped to {privacy['clip']:g}.",
+            f"on deltas clipped to {privacy['clip']:g}"
+            + (" at first, and then to a private quantile." if privacy["adaptive_clip"] else "."),
             f"- Accountant: {privacy['accountant'].upper()}. "
             "Epsilon is that of the rounds trained, not extrapolated.",
             f"- Rounds of private seeds counted: {counted:,}. "

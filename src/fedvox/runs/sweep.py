@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 
 from fedvox.errors import FedvoxError
@@ -19,10 +18,10 @@ from fedvox.optim.optimizers import Optimizer
 from fedvox.plugins import resolve
 from fedvox.privacy.clipping import RULES
 from fedvox.runs.folder import RunFolder
-from fedvox.runs.machine import choose_device, worker_count
-from fedvox.runs.models import ModelFolder, build_model
+from fedvox.runs.machine import choose_device, worker_bytes, worker_count
 from fedvox.runs.recipe import Recipe
 from fedvox.runs.results import Run
+from fedvox.runs.seeds import layer_sizes, seed_of, with_seed
 from fedvox.runs.sweep_grid import Cell, as_text
 from fedvox.runs.sweep_pool import Work, run_all
 
@@ -124,16 +123,19 @@ def _row(folder: Path, cell: Cell, status: str) -> dict[str, Any]:
 
 def _jobs_on_cpu(recipes: Sequence[Recipe]) -> int:
     """As many cells as keep busy the workers that one run of the largest model would get."""
-    largest = max(map(_parameters, {(each.init, each.model): each for each in recipes}.values()))
+    sizes = map(_parameters, {(each.init, each.model): each for each in recipes}.values())
+    largest = max(sizes, key=lambda each: worker_bytes(*each))
     unbounded = recipes[0].model_copy(update={"workers": None, "cohort": 1024})
-    return max(1, worker_count(unbounded, largest) // max(each.workers or 1 for each in recipes))
+    return max(1, worker_count(unbounded, *largest) // max(each.workers or 1 for each in recipes))
 
 
-def _parameters(recipe: Recipe) -> int:
-    with suppress(FedvoxError), torch.device("meta"):  # The cell itself reports a missing seed.
-        settings = ModelFolder.find(recipe.init).settings() if recipe.init else recipe.model
-        return sum(each.numel() for each in build_model(settings).parameters())
-    return 0
+def _parameters(recipe: Recipe) -> tuple[int, int]:
+    """Trainable, and frozen."""
+    with suppress(FedvoxError):  # The cell itself reports a missing seed.
+        seed = seed_of(recipe)
+        layers, frozen = layer_sizes(with_seed(recipe.model, seed) if seed else recipe.model, seed)
+        return sum(layers.values()), frozen
+    return 0, 0
 
 
 @contextmanager

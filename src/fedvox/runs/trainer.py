@@ -1,15 +1,22 @@
-"""What central and federated training share."""
+"""What central, federated and deployed training share."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from torch import Tensor
 
+from fedvox.data.manifest import Manifest
+from fedvox.errors import FedvoxError
 from fedvox.federated.workers import Workers
+from fedvox.optim.average import swapped, update_average
 from fedvox.optim.optimizers import Optimizer
 from fedvox.runs.folder import RunFolder
-from fedvox.runs.models import build_model
-from fedvox.runs.state import RunState, prefixed, section
+from fedvox.runs.recipe import Recipe
+from fedvox.runs.seeds import seed_of, starting_model
+from fedvox.runs.state import RunState, changing, prefixed, section
+from fedvox.speech.cache import FeatureCache
+from fedvox.speech.model import SpeechModel
 from fedvox.speech.task import SpeechTask
 
 
@@ -17,29 +24,51 @@ class Trainer:
     """One worker's model and optimizer, taken up from a checkpoint. It keeps `state` up to date."""
 
     def __init__(
-        self,
-        folder: RunFolder,
-        state: RunState,
-        tensors: Mapping[str, Tensor],
-        task: SpeechTask,
-        workers: Workers,
+        self, folder: RunFolder, state: RunState, tensors: Mapping[str, Tensor], workers: Workers
     ) -> None:
-        self.folder, self.state, self.task, self.workers = folder, state, task, workers
-        self.model = build_model(state.recipe.model).to(workers.device)
-        self.model.load_state_dict(section("model", tensors))
-        self.layers = {
-            name: each.numel() for name, each in self.model.named_parameters() if each.requires_grad
+        recipe, device = state.recipe, workers.device
+        self.folder, self.state, self.workers = folder, state, workers
+        self.model = starting_model(recipe.model, seed_of(recipe)).to(device)
+        weights = section("model", tensors)
+        if not set(changing(self.model, recipe)) <= set(weights):
+            raise FedvoxError(f"{folder.checkpoint} does not fit the model's class. Undo the change to it.")
+        self.model.load_state_dict(weights, strict=False)
+        self.cache = FeatureCache(recipe.cache.gigabytes, self.model.extractor)
+        named = {name: each for name, each in self.model.named_parameters() if each.requires_grad}
+        self.parameters: list[Tensor] = list(named.values())
+        self.layers = {name: each.numel() for name, each in named.items()}
+        self.optimizer = Optimizer(recipe.server)
+        self.optimizer.load_state_dict(
+            {name: each.to(device) for name, each in section("optimizer", tensors).items()}
+        )
+        self._average = {
+            name: tensors.get(f"average/{name}", each).detach().to(device, copy=True)
+            for name, each in (named if recipe.server.average else {}).items()
         }
-        self.optimizer = Optimizer(state.recipe.server)
-        moments = section("optimizer", tensors)
-        self.optimizer.load_state_dict({name: each.to(workers.device) for name, each in moments.items()})
 
     def run_round(self, diagnose: bool) -> dict[str, Any]:
         """Train round `state.round`, leave the new weights in `model`, and return private diagnostics."""
         raise NotImplementedError
 
+    def end_round(self) -> None:
+        if average := list(self._average.values()):
+            update_average(average, self.parameters, self.state.recipe.server.average, self.state.round)
+        self.state.round += 1
+
+    def averaged(self) -> AbstractContextManager[None]:
+        """While this lasts, `model` has the weights that are scored and saved."""
+        return swapped(self.parameters, list(self._average.values())) if self._average else nullcontext()
+
     def tensors(self) -> dict[str, Tensor]:
-        return prefixed("model", self.model.state_dict()) | prefixed("optimizer", self.optimizer.state_dict())
+        return (
+            prefixed("model", changing(self.model, self.state.recipe))
+            | prefixed("optimizer", self.optimizer.state_dict())
+            | prefixed("average", self._average)
+        )
 
     def checkpointed(self) -> None:
         """Called in the leading worker once `state` and `tensors` are durable."""
+
+
+def speech_task(recipe: Recipe, train: Manifest, model: SpeechModel, cache: FeatureCache) -> SpeechTask:
+    return SpeechTask(train, cache, model.symbols, recipe.augment, recipe.client.batch_seconds)

@@ -16,7 +16,7 @@ from fedvox.runs.launch import joined, local_workers, torchrun_workers
 from fedvox.runs.loop import Progress, run_rounds, take_up
 from fedvox.runs.machine import worker_count, working
 from fedvox.runs.publishing import finish
-from fedvox.runs.recipe import Recipe
+from fedvox.runs.recipe import NODES, Recipe
 from fedvox.runs.state import load_checkpoint
 from fedvox.runs.trainer import Trainer
 
@@ -28,14 +28,19 @@ def run(
     folder: RunFolder,
     report: Callable[[Path], object],
     progress: Callable[[Progress], None] | None = None,
-    kind: type[Trainer] | None = None,
+    kind: Callable[..., Trainer] | None = None,
     canaries: int = 0,
 ) -> None:
     """Train in `folder`, resume what is there, or do nothing if that is finished.
 
     `report` writes the folder's report; it runs just before the run is marked as finished.
-    `kind` and `canaries` are an audit's.
+    `kind` makes the trainer of an audit or a deployment, and `canaries` are an audit's.
     """
+    if recipe.deployed and not kind:
+        raise FedvoxError(
+            f"data.train is {NODES}, so this recipe is a deployed run's. Resume it with `flwr run` or "
+            "`fedvox tryout`, or name a manifest and a new --out."
+        )
     inputs = open_inputs(recipe, canaries)
     recipe = inputs.recipe
     if _finished(inputs, folder):
@@ -52,16 +57,16 @@ def run(
             if not workers.leads:
                 _check_follower(inputs, folder, workers)
         else:
-            count = worker_count(recipe, sum(inputs.layers.values()))
+            count = worker_count(recipe, sum(inputs.layers.values()), inputs.frozen)
             stack.enter_context(folder.locked())
             join = stack.enter_context(local_workers(recipe, folder, count, kind))
             _prepare(inputs, folder)
             workers = join()
         trainer = take_up(recipe, inputs.data, folder, workers, kind)
-        with closing(trainer.task.cache):
+        with closing(trainer.cache):
             run_rounds(trainer, inputs.data.dev, progress if workers.leads else None)
         if workers.leads:
-            finish(folder, trainer.state, trainer.model, report)
+            finish(trainer, report)
         workers.meet()
 
 
@@ -69,6 +74,8 @@ def _finished(inputs: Inputs, folder: RunFolder) -> bool:
     published = folder.statement()
     if not (published and published["finished"] and folder.checkpoint.exists()):
         return False
+    if published["rounds"] < inputs.recipe.rounds:
+        return False  # An extension, which `_prepare` checks.
     return check_resume(inputs, folder).round == inputs.recipe.rounds
 
 

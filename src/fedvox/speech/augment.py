@@ -9,11 +9,16 @@ from fedvox.speech.settings import AugmentSettings
 _RIPPLES = np.cos(np.outer(np.arange(1, 7), np.linspace(0, np.pi, BINS))) / np.arange(1, 7)[:, None]
 
 
-def spec_augment(features: np.ndarray, settings: AugmentSettings, rng: np.random.Generator) -> None:
-    """Zero random bands of bins and of frames, in place (Park et al., arXiv 1904.08779)."""
-    longest = min(settings.time_width, int(settings.time_share * len(features)))
+def spec_augment(
+    features: np.ndarray, settings: AugmentSettings, rng: np.random.Generator, rate: int = FRAMES_PER_SECOND
+) -> None:
+    """Zero random bands of channels and of frames, in place (Park et al., arXiv 1904.08779).
+
+    The settings count in log-mel's units. Other features lose the same seconds and share of their channels.
+    """
+    longest = min(settings.time_width * rate // FRAMES_PER_SECOND, int(settings.time_share * len(features)))
     for axis, count, limit in (
-        (features.T, settings.frequency_masks, settings.frequency_width),
+        (features.T, settings.frequency_masks, settings.frequency_width * features.shape[1] // BINS),
         (features, settings.time_masks, longest),
     ):
         for size, place in rng.random((count, 2)).tolist():

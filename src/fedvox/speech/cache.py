@@ -5,19 +5,21 @@ import logging
 import os
 import socket
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from filelock import FileLock
 
-from fedvox.data.audio import read_audio
+from fedvox.data.audio import SAMPLE_RATE, read_audio
 from fedvox.data.manifest import Utterance
 from fedvox.errors import FedvoxError
-from fedvox.speech.features import BINS, log_mel
+from fedvox.speech.extractor import Extractor
 
-VERSION = 1  # of the features; a change to them must raise it
 _PAGE = 4096
+_SLACK_SECONDS = 1  # Listed durations are rounded, and MP3 decoders disagree by a few frames.
 
 log = logging.getLogger("fedvox")
 
@@ -28,14 +30,15 @@ def cache_folder() -> Path:
 
 
 class FeatureCache:
-    """Log-mel features by clip. Past `gigabytes` the oldest go; with 0 nothing is stored.
+    """An extractor's features by clip. Past `gigabytes` the oldest go; with 0 nothing is stored.
 
     SQLite makes each entry whole or absent. An entry's key holds its file's size and change times, so an
-    edited file is decoded again. Features are rounded to float16 whether they are stored or not, so the
-    cache never changes a result, and a cache that fails is simply left out.
+    edited file is decoded again. Features are rounded alike whether they are stored or not, so a cache that
+    fails is simply left out.
     """
 
-    def __init__(self, gigabytes: float) -> None:
+    def __init__(self, gigabytes: float, extractor: Extractor | None = None) -> None:
+        self.extractor = extractor or Extractor()
         self._pages = int(gigabytes * 1e9 / _PAGE)
         self._database: sqlite3.Connection | None = None
         # One file a host: SQLite's write-ahead log cannot be shared over a network file system.
@@ -46,14 +49,19 @@ class FeatureCache:
             except (OSError, sqlite3.Error) as error:
                 self._give_up(error)
 
-    def features(self, utterance: Utterance) -> np.ndarray:
-        key = _key(utterance)
-        found = self._ask("SELECT frames FROM features WHERE key = ?", key)
-        if found is None:
-            samples = read_audio(utterance.audio, utterance.offset, utterance.duration)
-            found = log_mel(samples).astype(np.float16).tobytes()
-            self._store(key, found)
-        return np.frombuffer(found, np.float16).reshape(-1, BINS).astype(np.float32)
+    def features(self, utterances: Sequence[Utterance]) -> list[np.ndarray]:
+        """Float32 [frames, channels] of each. Those not yet stored are extracted together."""
+        extractor = self.extractor
+        keys = [_key(extractor.key, utterance) for utterance in utterances]
+        found = [self._ask("SELECT frames FROM features WHERE key = ?", key) for key in keys]
+        if missing := [number for number, frames in enumerate(found) if frames is None]:
+            clips = [_samples(utterances[number]) for number in missing]
+            for number, features in zip(missing, extractor.extract(clips), strict=True):
+                found[number] = features.tobytes()
+                self._store(keys[number], found[number])
+        # PyTorch widens float16 many times faster than NumPy.
+        stored = (torch.from_numpy(np.frombuffer(bytearray(frames), extractor.dtype)) for frames in found)
+        return [each.float().view(-1, extractor.shape[1]).numpy() for each in stored]
 
     def close(self) -> None:
         if self._database:
@@ -97,11 +105,22 @@ class FeatureCache:
         self.close()
 
 
-def _key(utterance: Utterance) -> bytes:
+def _samples(utterance: Utterance) -> np.ndarray:
+    samples = read_audio(utterance.audio, utterance.offset, utterance.duration)
+    if len(samples) > (utterance.duration + _SLACK_SECONDS) * SAMPLE_RATE:
+        # Batches are sized by listed durations. Past them, one clip could exhaust the memory.
+        raise FedvoxError(
+            f"{utterance.audio} lasts {len(samples) / SAMPLE_RATE:.1f} s, and its manifest lists "
+            f"{utterance.duration:g} s. Let `fedvox prepare` measure it."
+        )
+    return samples
+
+
+def _key(extractor: str, utterance: Utterance) -> bytes:
     try:
         file = os.stat(utterance.audio)  # noqa: PTH116 - this runs for every clip of every step
     except OSError as error:
         raise FedvoxError(f"Cannot read {utterance.audio}: {error.strerror}.") from None
     clip = (utterance.audio, utterance.offset, utterance.duration)
     state = (file.st_size, file.st_mtime_ns, file.st_ctime_ns)
-    return hashlib.blake2b(repr((VERSION, clip, state)).encode(), digest_size=16).digest()
+    return hashlib.blake2b(repr((extractor, clip, state)).encode(), digest_size=16).digest()

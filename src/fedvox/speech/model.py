@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor, nn
 
+from fedvox.speech.ctc import Symbols
+from fedvox.speech.extractor import Extractor
 from fedvox.speech.settings import ModelSettings
 
 
@@ -15,6 +17,7 @@ class SpeechModel(nn.Module):
         super().__init__()
         self.settings = settings
         self.outputs = len(settings.alphabet) + 1  # The blank is last.
+        self.symbols, self.extractor = Symbols(settings.alphabet), Extractor()
 
     def forward(
         self, features: Tensor, lengths: Sequence[int], rng: np.random.Generator

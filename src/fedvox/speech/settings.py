@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from fedvox.data.text import PAPER_ALPHABET
+from fedvox.data.text import PAPER_ALPHABET, normalise
 
 
 class _Section(BaseModel):
@@ -35,6 +35,40 @@ class ModelSettings(_Section):
     position_shift: float = Field(
         default=30.0, ge=0, description="Largest CAPE shift in training, in seconds."
     )
+    train: tuple[str, ...] = Field(
+        default=("all",),
+        min_length=1,
+        description="What to train: `all`, `head`, `top:N`, `biases`, `norms`, `lora`, or patterns of names.",
+    )
+    lora_rank: int = Field(default=8, ge=1, le=4096, description="Rank of LoRA's adapters.")
+    keep_blocks: int | None = Field(
+        default=None, ge=1, description="Keep only this many of a pretrained seed's lowest blocks."
+    )
+    vocabulary: tuple[str, ...] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=10_000,
+        description="Give a pretrained seed a new head that writes only these public words.",
+    )
+
+    @property
+    def depth(self) -> int:
+        return self.keep_blocks or self.blocks
+
+    @field_validator("train", "vocabulary", mode="before")
+    @classmethod
+    def _listed(cls, value: object) -> object:
+        """`a,b` is short for [a, b]."""
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("vocabulary")
+    @classmethod
+    def _distinct_words(cls, words: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if words is None:
+            return None
+        if found := tuple(dict.fromkeys(normalise(" ".join(words), None).split())):
+            return found
+        raise ValueError("model.vocabulary holds no word")
 
     @field_validator("alphabet")
     @classmethod
@@ -50,6 +84,9 @@ class ModelSettings(_Section):
 
 # A seed model's weights fix these. The other settings only affect training.
 SHAPE_SETTINGS = ("architecture", "alphabet", "width", "blocks", "heads", "mlp", "norm")
+# These say what one run does with its seed, so a later run does not inherit them.
+RUN_SETTINGS = ("train", "lora_rank", "keep_blocks", "vocabulary")
+PRETRAINED = "huggingface"  # the `architecture` of a pretrained seed
 
 
 class AugmentSettings(_Section):

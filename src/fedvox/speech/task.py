@@ -9,21 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from fedvox.data.manifest import Manifest
-from fedvox.errors import FedvoxError
-from fedvox.speech.augment import spec_augment, vary_room, vary_voice
 from fedvox.speech.cache import FeatureCache
-from fedvox.speech.ctc import ctc_loss, encode
-from fedvox.speech.features import FRAMES_PER_SECOND, normalised
+from fedvox.speech.ctc import Symbols, ctc_loss
 from fedvox.speech.packing import to_device
 from fedvox.speech.settings import AugmentSettings
 
 LONGEST_SECONDS = 30  # Longer utterances are left out of training, and never out of evaluation.
-_SLACK_SECONDS = 1  # Listed durations are rounded, and MP3 decoders disagree by a few frames.
 
 
 @dataclass(frozen=True)
 class Batch:
-    features: np.ndarray  # [sum(lengths), 80]
+    features: np.ndarray  # [sum(lengths), channels]
     lengths: list[int]
     targets: list[list[int]]
 
@@ -51,7 +47,7 @@ def fill(seconds: np.ndarray, limit: float) -> Iterator[slice]:
 class SpeechTask:
     manifest: Manifest
     cache: FeatureCache
-    alphabet: str
+    symbols: Symbols
     augment: AugmentSettings
     batch_seconds: float
 
@@ -71,30 +67,16 @@ class SpeechTask:
             yield self.batch(rows[part], round_number, rng)
 
     def batch(self, rows: np.ndarray, round_number: int, rng: np.random.Generator) -> Batch:
-        examples = [self._example(row, round_number, rng) for row in rows.tolist()]
+        utterances, augment = [self.manifest[row] for row in rows.tolist()], self.augment
+        masks = round_number >= augment.start and bool(augment.frequency_masks or augment.time_masks)
+        examples = [
+            (self.cache.extractor.varied(features, augment, masks, rng), self.symbols.encode(utterance.text))
+            for utterance, features in zip(utterances, self.cache.features(utterances), strict=True)
+        ]
         examples.sort(key=lambda example: len(example[0]))  # Attention groups neighbours of like length.
         features, targets = zip(*examples, strict=True)
         return Batch(np.concatenate(features), [len(each) for each in features], list(targets))
 
     def loss(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor:
         logits, frames = run_model(model, batch.features, batch.lengths, rng)
-        return ctc_loss(logits, frames, batch.targets)
-
-    def _example(self, row: int, round_number: int, rng: np.random.Generator) -> tuple[np.ndarray, list[int]]:
-        utterance, augment = self.manifest[row], self.augment
-        features = self.cache.features(utterance)
-        if len(features) > (utterance.duration + _SLACK_SECONDS) * FRAMES_PER_SECOND:
-            # Batches are sized by listed durations. Past them, one clip could exhaust the memory.
-            raise FedvoxError(
-                f"{utterance.audio} lasts {len(features) / FRAMES_PER_SECOND:.1f} s, and "
-                f"{self.manifest.path} lists {utterance.duration:g} s. Let `fedvox prepare` measure it."
-            )
-        if rng.random() < augment.voice:
-            features = vary_voice(features, rng)
-        if rng.random() < augment.room:
-            features = vary_room(features, rng)
-        features = normalised(features)
-        if round_number >= augment.start and (augment.frequency_masks or augment.time_masks):
-            spec_augment(features, augment, rng)
-            features = normalised(features)
-        return features, encode(utterance.text, self.alphabet)
+        return ctc_loss(logits, frames, batch.targets, self.symbols.blank)

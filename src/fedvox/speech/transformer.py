@@ -59,7 +59,8 @@ class Block(nn.Module):
         if self.post_norm:
             hidden = self.attention_norm(hidden + self._attention(hidden, packing, dropout))
             return self.mlp_norm(hidden + self._mlp(hidden, dropout))
-        if hidden.is_cpu and hidden.requires_grad and not torch.is_autocast_enabled("cpu"):
+        plain = type(self.mlp_in) is nn.Linear  # CpuBlock reads the weights, and would miss LoRA's adapters.
+        if plain and hidden.is_cpu and hidden.requires_grad and not torch.is_autocast_enabled("cpu"):
             return CpuBlock.apply(hidden, packing, dropout, *self._weights())
         hidden = hidden + self._attention(self.attention_norm(hidden), packing, dropout)
         return hidden + self._mlp(self.mlp_norm(hidden), dropout)

@@ -1,0 +1,65 @@
+"""The commands that run a recipe across machines."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fedvox
+from fedvox.cli.output import Json, show
+from fedvox.cli.training import Overrides, RecipeName, show_run
+
+app = typer.Typer()
+
+Timeout = Annotated[float, typer.Option(help="Seconds after which a silent node counts as zero.")]
+
+
+@app.command()
+def deploy(
+    recipe: RecipeName,
+    overrides: Overrides = None,
+    *,
+    out: Annotated[Path, typer.Option(help="The folder to write, on the server. The run goes in its run/.")],
+    nodes: Annotated[int, typer.Option(help="How many nodes the first round waits for.")],
+    host: Annotated[str, typer.Option(help="The server's name or address, as nodes reach it.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="The port that nodes on other machines connect to.")] = 9092,
+    link_port: Annotated[int, typer.Option(help="The SuperLink's own port, on loopback.")] = 9093,
+    timeout: Timeout = 600,
+    node_speakers: Annotated[
+        int | None, typer.Option(help="Limit a node's sum to what so many speakers could give.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write the Flower app for a recipe, and print the commands for the server and the nodes."""
+    from fedvox.runs.recipe_files import parse_overrides
+
+    commands = fedvox.deploy(
+        recipe,
+        parse_overrides(overrides or []),
+        out=out,
+        nodes=nodes,
+        host=host,
+        port=port,
+        link_port=link_port,
+        timeout=timeout,
+        node_speakers=node_speakers,
+    )
+    steps = ("\n".join([f"# {where}", *lines]) for where, lines in commands.items())
+    show({"commands": commands}, "\n\n".join(steps), as_json)
+
+
+@app.command()
+def tryout(
+    recipe: RecipeName,
+    overrides: Overrides = None,
+    *,
+    out: Annotated[Path, typer.Option(help="The run folder.")],
+    nodes: Annotated[int, typer.Option(help="SuperNodes that share the speakers of data.train.")] = 3,
+    timeout: Timeout = 600,
+    as_json: Json = False,
+) -> None:
+    """Train with a whole Flower federation on this machine's loopback. The same command again resumes."""
+    from fedvox.runs.recipe_files import parse_overrides
+
+    run = fedvox.tryout(recipe, parse_overrides(overrides or []), out=out, nodes=nodes, timeout=timeout)
+    show_run(run, as_json)

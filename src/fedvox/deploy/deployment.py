@@ -1,0 +1,169 @@
+"""The folder that `fedvox deploy` writes, and the commands that run it."""
+
+import json
+import re
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedvox.deploy.credentials import LOOPBACK, write_certificates
+from fedvox.deploy.settings import deployable
+from fedvox.errors import FedvoxError
+from fedvox.files import make_folder, write_text
+from fedvox.plugins import require
+from fedvox.runs.beginning import plan
+from fedvox.runs.inputs import open_inputs
+from fedvox.runs.lineage import trace
+from fedvox.runs.recipe import Recipe
+from fedvox.runs.recipe_files import to_yaml
+from fedvox.runs.seeds import on_hub
+
+QUIET = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+}
+PORT, LINK_PORT, NODE_PORT = 9092, 9093, 9094  # that nodes connect to; the SuperLink's; a SuperNode's own
+TIMEOUT = 600.0
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """Flower 1.42 serves nodes and its control API on one port, and anyone who reaches that API may register
+    keys and run code on every node. So the SuperLink stays on loopback, and nginx exposes the nodes' part."""
+
+    path: Path
+    host: str = LOOPBACK
+    port: int = PORT
+    link_port: int = LINK_PORT
+
+    @property
+    def app(self) -> Path:
+        return self.path / "app"
+
+    @property
+    def server(self) -> Path:
+        """Secret: the TLS key, and the SuperLink's database, through which the sums pass."""
+        return self.path / "server"
+
+    @property
+    def node(self) -> Path:
+        """What each node gets a copy of."""
+        return self.path / "node"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """Of the SuperLink and of `flwr`."""
+        return QUIET | {"FLWR_HOME": str(self.server)}
+
+    def superlink(self) -> list[str]:
+        return [
+            *("flower-superlink", "--host", LOOPBACK, "--port", str(self.link_port)),
+            *("--ssl-ca-certfile", str(self.node / "ca.crt")),
+            *("--ssl-certfile", str(self.server / "tls.crt"), "--ssl-keyfile", str(self.server / "tls.key")),
+            *("--database", str(self.server / "superlink.db"), "--enable-supernode-auth"),
+        ]
+
+    def gateway(self) -> list[str]:
+        return ["nginx", "-p", str(self.server), "-e", "stderr", "-c", "nginx.conf"]
+
+    def register(self, public_key: str | Path) -> list[str]:
+        return ["flwr", "supernode", "register", str(public_key), "fedvox"]
+
+    def supernode(
+        self, key: str | Path, manifest: str | Path, own_port: int = NODE_PORT, kit: Path = Path("node")
+    ) -> list[str]:
+        config = {"manifest": manifest} | ({"seed": kit / "seed"} if (self.node / "seed").exists() else {})
+        address = f"{self.host}:{self.link_port if self.host == LOOPBACK else self.port}"
+        return [
+            *("flower-supernode", "--superlink", address, "--root-certificates", str(kit / "ca.crt")),
+            *("--auth-supernode-private-key", str(key), "--host", LOOPBACK, "--port", str(own_port)),
+            *("--node-config", " ".join(f"{name}={_toml(path)}" for name, path in config.items())),
+        ]
+
+    def start(self) -> list[str]:
+        return ["flwr", "run", str(self.app), "fedvox", "--stream"]
+
+    def commands(self) -> dict[str, list[str]]:
+        """Shell lines under what they are for, in order."""
+
+        def export(variables: dict[str, str]) -> str:
+            return "export " + " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+
+        gateway = [] if self.host == LOOPBACK else [shlex.join(self.gateway())]
+        return {
+            "On the server, in each terminal": [export(self.environment)],
+            "On the server, and keep running": [shlex.join(self.superlink()), *gateway],
+            "On each node, beside a copy of the folder node/": [
+                export(QUIET),
+                "ssh-keygen -t ecdsa -b 384 -N '' -f node.key",
+            ],
+            "On the server, with each node's public key": [shlex.join(self.register("node.key.pub"))],
+            "On each node, with its own manifest, and keep running": [
+                shlex.join(self.supernode("node.key", "train.jsonl"))
+            ],
+            "On the server, to start the run or to resume it": [shlex.join(self.start())],
+        }
+
+    def write(self, recipe: Recipe, run: Path, nodes: int, timeout: float, node_speakers: int | None) -> None:
+        """Check the recipe and write the folder. A second time keeps its certificates and nodes."""
+        require("flwr", "flower", "A deployment")
+        self._check(nodes, timeout, node_speakers)
+        inputs = open_inputs(deployable(recipe))
+        recipe = inputs.recipe
+        plan(recipe, trace(inputs)[0].inherited)  # refuses a budget that cannot be met
+        values = {
+            "run": _toml(run),
+            "nodes": nodes,
+            "timeout": float(timeout),
+            "node_speakers": node_speakers or recipe.privacy.population,
+            "authority": _toml(self.node / "ca.crt"),
+            "host": self.host,
+            "port": self.port,
+            "link_port": self.link_port,
+        }
+        for folder, mode in ((self.server, 0o700), (self.app, 0o777), (self.node, 0o777)):
+            make_folder(self.path)
+            make_folder(folder, mode)
+        for folder, name in (
+            (self.server, "config.toml"),
+            (self.server, "nginx.conf"),
+            (self.app, "pyproject.toml"),
+            (self.app, "app.py"),
+        ):
+            template = (_TEMPLATES / f"{name}.txt").read_text(encoding="utf-8")
+            write_text(folder / name, re.sub(r"<(\w+)>", lambda found: str(values[found[1]]), template))
+        write_text(self.app / "recipe.yaml", to_yaml(recipe))
+        named = self.server / "host"
+        if not named.exists() or named.read_text() != self.host:
+            write_certificates(
+                self.host, self.node / "ca.crt", self.server / "tls.crt", self.server / "tls.key"
+            )
+            write_text(named, self.host)
+        shutil.rmtree(self.node / "seed", ignore_errors=True)
+        if inputs.seed and recipe.init and not on_hub(recipe.init):
+            make_folder(self.node / "seed")
+            for file in filter(Path.is_file, inputs.seed.path.iterdir()):
+                shutil.copy(file, self.node / "seed")
+
+    def _check(self, nodes: int, timeout: float, node_speakers: int | None) -> None:
+        if (
+            self.path.exists()
+            and not self.server.is_dir()
+            and (self.path.is_file() or any(self.path.iterdir()))
+        ):
+            raise FedvoxError(f"{self.path} holds other files, and no deployment. Choose a new --out.")
+        if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?", self.host):
+            raise FedvoxError(
+                f"--host {self.host!r} is no host name or IPv4 address. Give it without a port."
+            )
+        if not (0 < self.port < 65536 and 0 < self.link_port < 65536) or self.port == self.link_port:
+            raise FedvoxError("--port and --link-port must be two different numbers from 1 to 65535.")
+        if nodes < 1 or not 0 < timeout <= 10**6 or (node_speakers is not None and node_speakers < 1):
+            raise FedvoxError("--nodes, --node-speakers and --timeout (at most 1e6 seconds) must be above 0.")
+
+
+def _toml(path: str | Path) -> str:
+    return json.dumps(str(path), ensure_ascii=False)

@@ -1,0 +1,55 @@
+"""What the server asks of a node, and what a node may answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import torch
+from torch import Tensor, nn
+
+from fedvox.runs.tensor_files import digest
+
+VERSION = 1
+VOTES = "/votes"  # beside a sum's layers. No parameter's name has a slash.
+
+
+@dataclass(frozen=True)
+class Order:
+    """The public settings of a round. It holds nothing of the run's key."""
+
+    version: int
+    round: int
+    clip: float  # 0 for none
+    fixed: str  # see `fixed_digest`
+
+
+class Status(IntEnum):
+    """All that a node says of a fault. Its text might quote a file's name or a transcript."""
+
+    READY = 0
+    VERSION = 1
+    MANIFEST = 2
+    SEED = 3
+    MODEL = 4
+
+
+FAULTS = {
+    Status.VERSION: "runs another version of fedvox",
+    Status.MANIFEST: "has no manifest that it can use",
+    Status.SEED: "does not have the server's seed model",
+    Status.MODEL: "cannot train the model",
+}
+
+
+def fixed_digest(model: nn.Module) -> str:
+    """Of the frozen parameters and the buffers. They never travel, so each node must hold the same."""
+    trainable = {name for name, each in model.named_parameters() if each.requires_grad}
+    return digest({name: each for name, each in model.state_dict().items() if name not in trainable})
+
+
+def by_name(names: Mapping[str, int], layers: Sequence[Tensor]) -> dict[str, Tensor]:
+    return dict(zip(names, layers, strict=True))
+
+
+def reply_tensors(layers: Mapping[str, Tensor], votes: Tensor | None = None) -> dict[str, Tensor]:
+    return {**layers, VOTES: torch.zeros(1) if votes is None else votes}

@@ -1,0 +1,54 @@
+"""Trying a deployment on one machine, with a manifest's speakers dealt out among the nodes."""
+
+import logging
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fedvox.data.manifest import Manifest, write_manifest
+from fedvox.deploy.deployment import Deployment
+from fedvox.deploy.local import LocalFederation, free_ports
+from fedvox.errors import FedvoxError
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.inputs import open_inputs
+from fedvox.runs.lineage import trace
+from fedvox.runs.recipe import Recipe
+
+MOST_NODES = 32  # Each is three processes, one of them with PyTorch.
+
+log = logging.getLogger("fedvox")
+
+
+def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float) -> None:
+    inputs = open_inputs(recipe)
+    train = inputs.data.train
+    if train is None or train.iid:
+        raise FedvoxError("A try-out deals a manifest's speakers out to its nodes. Name one as data.train.")
+    if not 1 <= nodes <= (most := min(MOST_NODES, len(train.speakers))):
+        raise FedvoxError(f"--nodes must be from 1 to {most} here, not {nodes}.")
+    trace(inputs)  # All speakers are at hand, so they can be checked against the seed's and the dev set's.
+    with TemporaryDirectory(prefix="fedvox-", ignore_cleanup_errors=True) as scratch:
+        port, link_port = free_ports(2)
+        deployment = Deployment(Path(scratch), port=port, link_port=link_port)
+        deployment.write(inputs.recipe, run.path.absolute(), nodes, timeout, None)
+        manifests = deal(train, nodes, deployment.path)
+        with LocalFederation(deployment) as federation:
+            log.info(f"Starting a SuperLink and {nodes} SuperNodes on loopback.")
+            federation.start_link()
+            federation.register(list(manifests))
+            for name, manifest in manifests.items():
+                federation.start_node(name, manifest)
+            federation.run()
+            if not (run.statement() or {}).get("finished"):
+                said = federation.log_of("run").read_text(encoding="utf-8", errors="replace").splitlines()
+                raise FedvoxError(
+                    "\n".join(["The run ended early. The server's last words were:", *said[-15:]])
+                )
+
+
+def deal(train: Manifest, nodes: int, folder: Path) -> dict[str, Path]:
+    """Each node's manifest, by the node's name."""
+    manifests = {f"node-{number + 1}": folder / f"node-{number + 1}.jsonl" for number in range(nodes)}
+    for number, path in enumerate(manifests.values()):
+        rows = (row for speaker in train.speakers[number::nodes] for row in train.rows(speaker).tolist())
+        write_manifest(path, map(train.__getitem__, rows), corpus=train.corpus, language=train.language)
+    return manifests

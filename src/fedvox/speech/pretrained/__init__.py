@@ -1,0 +1,1 @@
+"""Hugging Face CTC models. Only `loading` imports transformers, and only when it is called."""

@@ -1,0 +1,182 @@
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+from dp_accounting import GaussianDpEvent
+from dp_accounting.rdp import RdpAccountant
+from safetensors.torch import load
+
+import fedvox
+from fedvox import FedvoxError
+from fedvox.deploy import payload
+from fedvox.deploy.protocol import VOTES, Status
+from fedvox.federated.client import Client
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.state import load_checkpoint
+from tests.builders import NOISELESS, read_rows, tiny_recipe, write_rows
+from tests.deploy.helpers import Calls
+from tests.pretrained import tiny_model
+from tests.runs.helpers import Stop, weights
+from tests.runs.test_pretrained import SHAPE
+
+# With SGD the model shows every change to a round's sum, and rounding does not grow.
+SEEDED = {"privacy.noise_seed": 3, "rounds": 2, "cohort": 8, "server.optimizer": "sgd", "server.lr": 1}
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    return tiny_recipe(tmp_path, **SEEDED, **{"data.dev": None, "privacy.population": 12})
+
+
+def same(one, other):
+    return torch.allclose(weights(one.path), weights(other.path), rtol=0, atol=1e-6)
+
+
+def tensors_of(data):
+    return load(payload._masked(data[:16], data[16:]))
+
+
+def without(recipe, speakers, folder):
+    """The simulation of the same population, in which these speakers contribute nothing."""
+    rows = [row for row in read_rows(folder / "train.jsonl") if row["speaker"] not in speakers]
+    return fedvox.train(recipe, {"data.train": write_rows(folder / "rest.jsonl", rows)}, out=folder / "rest")
+
+
+def speakers_of(calls, node):
+    return {row["speaker"] for row in read_rows(calls.configs[node]["manifest"])}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"privacy.clipping": "dim", "privacy.quantile": 0.5, "server.average": 0.5},
+        NOISELESS | {"privacy.noise_seed": None, "server.lr": 0.1},
+    ],
+)
+def test_nodes_give_the_model_and_the_ledger_of_simulation(recipe, tmp_path, changes):
+    simulated = fedvox.train(recipe, changes, out=tmp_path / "simulated")
+    deployed = Calls(recipe, changes).train(tmp_path / "deployed")
+    assert same(deployed, simulated)
+    for key in ("epsilon", "ledger", "adaptive_clip"):
+        assert deployed.privacy[key] == simulated.privacy[key]
+    assert "loss" not in deployed.metrics[-1]
+
+
+def test_only_trainable_parameters_travel_and_a_node_with_another_seed_is_found_first(recipe, tmp_path):
+    changes = SHAPE | {"init": tiny_model(tmp_path / "seed"), "model.train": "head"}
+    calls = Calls(recipe, changes)
+    calls.configs[1]["seed"] = str(tiny_model(tmp_path / "other", seed=1))
+    with pytest.raises(FedvoxError, match=r"Nothing was trained: node 1 does not have the server's seed"):
+        calls.train(tmp_path / "deployed")
+    del calls.configs[1]["seed"]
+    assert same(calls.train(tmp_path / "deployed"), fedvox.train(recipe, changes, out=tmp_path / "simulated"))
+    assert set(tensors_of(calls.sent[-1][1])) == {"lm_head.weight", "lm_head.bias"}
+    assert set(tensors_of(calls.replies[-1].payload)) == {"lm_head.weight", "lm_head.bias", VOTES}
+
+
+def test_with_secret_keys_replies_look_alike_and_nodes_draw_without_the_runs_key(
+    recipe, tmp_path, monkeypatch
+):
+    trained, update = [], Client.update
+    monkeypatch.setattr(Client, "update", lambda self, *rest: trained.append(rest[0]) or update(self, *rest))
+    calls = Calls(recipe, {"privacy.noise_seed": None, "cohort": 2, "rounds": 16, "client.steps": 1})
+    run = calls.train(tmp_path / "run")
+    assert run.privacy["secure"] and 8 <= len(trained) <= 64  # 32 are expected
+    empty = [not any(map(torch.any, tensors_of(reply.payload).values())) for reply in calls.replies]
+    assert sum(empty) > 1 and not all(empty)
+    assert len({len(reply.payload) for reply in calls.replies}) == 1
+    assert len({reply.payload[-64:] for reply in calls.replies}) == len(
+        calls.replies
+    )  # Flower skips repeats.
+
+    order, sent = calls.sent[-1]
+    cohorts = set()
+    for _ in range(12):  # The same order again draws another cohort, so the order cannot determine it.
+        trained.clear()
+        list(calls.ask([0, 1, 2], order, sent))
+        cohorts.add(tuple(trained))
+    assert len(cohorts) > 1
+
+
+def test_a_speaker_who_fails_counts_as_zero_and_leaves_the_nodes_others_alone(recipe, tmp_path):
+    calls = Calls(recipe)
+    rows = read_rows(calls.configs[0]["manifest"])
+    (tmp_path / "broken.wav").write_bytes(b"no audio")
+    victim = rows[0]["speaker"]
+    broken = [row | {"audio_filepath": "broken.wav"} if row["speaker"] == victim else row for row in rows]
+    write_rows(calls.configs[0]["manifest"], broken)
+    run = calls.train(tmp_path / "run")
+    assert same(run, without(recipe, {victim}, tmp_path))
+    assert not same(run, fedvox.train(recipe, out=tmp_path / "all"))
+
+
+def changed(change):
+    def tamper(reply):
+        tensors = tensors_of(reply.payload)
+        change(tensors)
+        return replace(reply, payload=payload.pack(tensors))
+
+    return tamper
+
+
+BAD_REPLIES = {
+    "lost": lambda reply: None,
+    "fault": lambda reply: replace(reply, status=Status.MODEL),
+    "garbage": lambda reply: replace(reply, payload=reply.payload[:500]),
+    "huge": lambda reply: replace(reply, payload=reply.payload * 9),
+    "name": changed(lambda tensors: tensors.update(extra=torch.ones(1))),
+    "shape": changed(lambda tensors: tensors.update({"output.weight": tensors["output.weight"].T})),
+    "type": changed(lambda tensors: tensors.update({"norm.bias": tensors["norm.bias"].double()})),
+    "nan": changed(lambda tensors: tensors["output.bias"].fill_(torch.nan)),
+}
+
+
+@pytest.mark.parametrize("fault", BAD_REPLIES)
+def test_a_bad_reply_counts_as_zero_and_the_round_is_noised_and_counted(recipe, tmp_path, fault):
+    calls = Calls(recipe, tamper=lambda reply, order: BAD_REPLIES[fault](reply) if reply.node == 1 else reply)
+    run, expected = calls.train(tmp_path / "run"), without(recipe, speakers_of(calls, 1), tmp_path)
+    assert same(run, expected) and run.epsilon == expected.epsilon
+    assert [row["counted"] for row in read_rows(RunFolder(run.path).traffic)] == [2, 2]
+
+
+def test_an_overlong_sum_moves_the_model_no_further_than_a_nodes_speakers_could(recipe, tmp_path):
+    huge = changed(lambda tensors: tensors["output.bias"].fill_(3e38))
+    runs = [
+        Calls(recipe, {"rounds": 1}, 1, tamper).train(tmp_path / name, node_speakers=5)
+        for name, tamper in [("huge", lambda reply, order: huge(reply)), ("none", lambda reply, order: None)]
+    ]
+    assert (weights(runs[0].path) - weights(runs[1].path)).norm() == pytest.approx(5 * 0.01 / 8, rel=1e-3)
+
+
+def test_a_round_is_in_the_checkpoints_ledger_before_its_model_is_sent(recipe, tmp_path):
+    def stop_in_the_third(reply, order):
+        assert load_checkpoint(RunFolder(tmp_path / "run"))[0].ledger.rounds == order.round
+        if order.round == 2:
+            raise Stop
+        return reply
+
+    changes = {"rounds": 3, "evaluate_every": 100}
+    with pytest.raises(Stop):
+        Calls(recipe, changes, tamper=stop_in_the_third).train(tmp_path / "run")
+    again = Calls(recipe, changes)
+    assert same(again.train(tmp_path / "run"), fedvox.train(recipe, changes, out=tmp_path / "simulated"))
+    assert [order.round for order, _ in again.sent] == [2]
+
+
+def test_a_speakers_work_is_capped(recipe, tmp_path, monkeypatch):
+    steps, descend = [], Client._descend
+    monkeypatch.setattr(Client, "_descend", lambda *arguments: steps.append(1) or descend(*arguments))
+    one = write_rows(tmp_path / "one.jsonl", read_rows(tmp_path / "train.jsonl")[:1])
+    changes = {"data.train": one, "privacy.population": 1, "cohort": 1, "rounds": 1, "client.epochs": 5000}
+    Calls(recipe, changes, nodes=1).train(tmp_path / "run")
+    assert len(steps) == 100
+
+
+def test_the_statement_gives_the_epsilon_without_sampling(recipe, tmp_path):
+    run = Calls(recipe, {"cohort": 4}).train(tmp_path / "run")
+    reference = RdpAccountant().compose(GaussianDpEvent(0.25 * 4), 2).get_epsilon(1e-3)
+    stored = json.loads((run.path / "privacy.json").read_text())
+    assert stored["epsilon_without_sampling"] == pytest.approx(reference, rel=0.01)
+    assert stored["epsilon"] < 0.8 * reference
+    assert "If reply times reveal" in (run.path / "model/README.md").read_text()
