@@ -24,8 +24,28 @@ from fedvox.optim.settings import ServerSettings
 Changes = dict[str, Any]
 Condition = tuple[str, str, Changes]  # a name, a recipe, and changes to it
 
-PRETRAINED_START: Changes = {"privacy.epsilon": 2, "privacy.noise_seed": 0}
-PRETRAINED_LEVERS: dict[str, Changes] = {}
+PRETRAINED_START: Changes = {
+    "privacy.epsilon": 2,
+    "privacy.noise_seed": 0,
+    "rounds": 40,
+    "cohort": 700,
+    "server.lr": 0.03,
+    "server.average": 0,
+    "privacy.clip": 0.01,
+    "privacy.quantile": None,
+}
+MASKS: Changes = {"augment.time_masks": 2, "augment.frequency_masks": 2, "augment.frequency_width": 8}
+PRETRAINED_LEVERS: dict[str, Changes] = {
+    "start": {},
+    "average": {"server.average": 0.8},
+    "adaptive-clip": {"privacy.quantile": 0.5, "privacy.clip": 1, "privacy.quantile_rate": 0.7},
+    "small-cohort": {"cohort": 175, "rounds": 160, "server.lr": 0.015},
+    "everyone": {"cohort": 1450, "rounds": 20, "server.lr": 0.042},
+    "letters": {"model.vocabulary": None, "model.alphabet": "abcdefghilnoprstuwy"},
+    "two-steps": {"client.steps": 2, "client.lr": 0.1, "privacy.clip": 0.002},
+    "masked-copies": MASKS
+    | {"client.steps": 2, "client.lr": 1e-3, "privacy.clip": 2e-5, "server.eps": 1e-11},
+}
 SMALL_START: Changes = {
     "privacy.noise_seed": 0,
     "privacy.clipping": "global",

@@ -9,9 +9,9 @@ from typing import Any
 from fedvox.data.audio import read_audio
 from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import manifest_path
-from fedvox.deploy import deployment
+from fedvox.deploy import defaults
 from fedvox.deploy import tryout as trying
-from fedvox.deploy.credentials import LOOPBACK
+from fedvox.deploy.deployment import Deployment
 from fedvox.errors import FedvoxError
 from fedvox.federated.workers import Workers
 from fedvox.report.pages import TUNING, report, write_run_reports
@@ -107,17 +107,18 @@ def deploy(
     *,
     out: str | Path,
     nodes: int,
-    host: str = LOOPBACK,
-    port: int = deployment.PORT,
-    link_port: int = deployment.LINK_PORT,
-    timeout: float = deployment.TIMEOUT,
+    host: str = defaults.LOOPBACK,
+    listen: str | None = None,
+    port: int = defaults.PORT,
+    link_port: int = defaults.LINK_PORT,
+    timeout: float = defaults.TIMEOUT,
     node_speakers: int | None = None,
 ) -> dict[str, list[str]]:
     """Write the Flower app for a recipe in `out`. Returns the commands to run, under where they are run."""
     changes = dict(overrides or {})
     if flatten(changes, "The overrides").get("data.train") not in (None, NODES):
         raise FedvoxError("Each node names its own manifest, so leave data.train out.")
-    target = deployment.Deployment(Path(out).expanduser().absolute(), host, port, link_port)
+    target = Deployment(Path(out).expanduser().absolute(), host, port, link_port, listen)
     loaded = load_recipe(recipe, changes | {"data.train": NODES})
     target.write(loaded, target.path / "run", nodes, timeout, node_speakers)
     return target.commands()
@@ -129,7 +130,7 @@ def tryout(
     *,
     out: str | Path,
     nodes: int = 3,
-    timeout: float = deployment.TIMEOUT,
+    timeout: float = defaults.TIMEOUT,
 ) -> Run:
     """Train with a SuperLink and `nodes` SuperNodes on loopback, which share the speakers of data.train."""
     trying.tryout(load_recipe(recipe, overrides), RunFolder(out), nodes, timeout)

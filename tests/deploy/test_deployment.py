@@ -43,7 +43,8 @@ def test_deploying_again_keeps_the_certificates_that_the_nodes_hold(tmp_path):
     seed = fedvox.train(recipe, CENTRAL | {"rounds": 1}, out=tmp_path / "seed").path
     fedvox.deploy(recipe, out=out, nodes=2)
     authority = (out / "node/ca.crt").read_text()
-    commands = fedvox.deploy(recipe, {"init": seed}, out=out, nodes=3)
+    fedvox.deploy(recipe, {"init": seed}, out=out, nodes=3)
+    commands = fedvox.deploy(recipe, {"init": out / "node/seed"}, out=out, nodes=3)
     assert (out / "node/ca.crt").read_text() == authority
     assert 'seed=\\"node/seed\\"' in json.dumps(commands)
     assert (out / "node/seed/model.safetensors").read_bytes() == (

@@ -67,7 +67,7 @@ def test_only_trainable_parameters_travel_and_a_node_with_another_seed_is_found_
     changes = SHAPE | {"init": tiny_model(tmp_path / "seed"), "model.train": "head"}
     calls = Calls(recipe, changes)
     calls.configs[1]["seed"] = str(tiny_model(tmp_path / "other", seed=1))
-    with pytest.raises(FedvoxError, match=r"Nothing was trained: node 1 does not have the server's seed"):
+    with pytest.raises(FedvoxError, match=r"Round 1 was not begun: node 1 does not have the server's seed"):
         calls.train(tmp_path / "deployed")
     del calls.configs[1]["seed"]
     assert same(calls.train(tmp_path / "deployed"), fedvox.train(recipe, changes, out=tmp_path / "simulated"))
@@ -161,7 +161,34 @@ def test_a_round_is_in_the_checkpoints_ledger_before_its_model_is_sent(recipe, t
         Calls(recipe, changes, tamper=stop_in_the_third).train(tmp_path / "run")
     again = Calls(recipe, changes)
     assert same(again.train(tmp_path / "run"), fedvox.train(recipe, changes, out=tmp_path / "simulated"))
-    assert [order.round for order, _ in again.sent] == [2]
+    assert [order.round for order, sent in again.sent if sent] == [2]
+
+
+def test_a_run_stops_spending_when_no_node_can_train(recipe, tmp_path):
+    def lose_the_manifests(reply, order):
+        calls.configs[reply.node] = {}
+        return reply
+
+    calls = Calls(recipe, {"rounds": 9}, tamper=lose_the_manifests)
+    with pytest.raises(FedvoxError, match="Round 3 was not begun: node 0 has no manifest"):
+        calls.train(tmp_path / "run")
+    assert RunFolder(tmp_path / "run").statement()["rounds"] == 2
+
+
+@pytest.mark.parametrize("change", [{"text": "да нет"}, {"audio_filepath": "gone.wav"}])
+def test_a_node_whose_data_cannot_be_learnt_is_found_before_any_budget_is_spent(recipe, tmp_path, change):
+    calls = Calls(recipe)
+    write_rows(
+        calls.configs[2]["manifest"], [row | change for row in read_rows(calls.configs[2]["manifest"])]
+    )
+    with pytest.raises(FedvoxError, match="Round 1 was not begun: node 2 has no manifest that it can use"):
+        calls.train(tmp_path / "run")
+
+
+def test_a_deployed_seeds_speakers_do_not_pass_for_checked(recipe, tmp_path):
+    seed = Calls(recipe).train(tmp_path / "seed")
+    later = fedvox.train(recipe, {"init": seed.path}, out=tmp_path / "later")
+    assert later.privacy["lineage"]["seed_overlap"] == "not checked" and later.epsilon > seed.epsilon
 
 
 def test_a_speakers_work_is_capped(recipe, tmp_path, monkeypatch):

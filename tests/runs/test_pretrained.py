@@ -68,6 +68,10 @@ def test_a_shortened_model_with_a_head_of_words_writes_the_same_in_a_pipeline(re
     assert len(theirs.split()) > 1 and set(theirs.split()) <= set(words)
     write_manifest(tmp_path / "theirs.jsonl", [replace(clips[0], text=theirs)])
     assert fedvox.evaluate(run.path, tmp_path / "theirs.jsonl").cer == 0
+    again = fedvox.train(
+        recipe, head | {"init": run.path, "rounds": 1, "server.lr": 1e-9}, out=tmp_path / "again"
+    )
+    torch.testing.assert_close(weights(again.path), weights(run.path))  # The trained head is kept.
 
 
 def test_a_frozen_part_runs_once_for_each_clip_across_rounds_and_runs(recipe, tmp_path, monkeypatch):

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from safetensors.torch import load_file, save_file
 from fedvox import FedvoxError
 from fedvox.runs.seeds import find_model, starting_model
 from fedvox.speech.ctc import ctc_loss, decode
+from fedvox.speech.pretrained.symbols import Tokens
 from fedvox.speech.recognition import recognise
 from fedvox.speech.settings import AugmentSettings
 from fedvox.speech.task import run_model
@@ -122,6 +125,22 @@ def test_upper_case_and_bars_become_a_manifests_text_and_double_letters_stay(fol
     assert symbols.encode("né 7") == symbols.encode("n")
 
 
+@pytest.mark.parametrize(
+    ("tokens", "options"),
+    [
+        ("THECA| ", {}),
+        ("theca ", {"word_delimiter_token": " "}),
+        ("theca|", {"do_lower_case": True}),
+        ("THECAß|", {}),
+    ],
+)
+def test_other_publishers_alphabets_give_whole_targets(tmp_path, tokens, options):
+    (tmp_path / "vocab.json").write_text(json.dumps({each: n for n, each in enumerate(["<pad>", *tokens])}))
+    symbols = Tokens(transformers.Wav2Vec2CTCTokenizer(str(tmp_path / "vocab.json"), **options), 0)
+    assert len(target := symbols.encode("the cat")) == 8
+    assert symbols.text(target, "en") == "the cat"
+
+
 def test_batch_norm_keeps_the_seeds_statistics_in_training(tmp_path):
     model = load(tiny_model(tmp_path / "model", "conformer"))
     before = {name: each.clone() for name, each in model.named_buffers()}
@@ -151,6 +170,8 @@ def test_a_new_head_starts_silent_and_writes_only_its_words_or_letters(folder):
     words = load(folder, vocabulary=("yes", "no"))
     assert recognise(words, CLIPS[0]) == ""
     assert words.symbols.text(words.symbols.encode("no maybe no yes"), "en") == "no no yes"
+    with pytest.raises(FedvoxError, match="Add head"):
+        load(folder, vocabulary=("yes", "no"), train=("lora",))
     letters = load(folder, alphabet=" даент")
     assert letters.outputs == 7
     assert letters.symbols.text(letters.symbols.encode("да нет"), "ru") == "да нет"

@@ -8,6 +8,7 @@ import typer
 import fedvox
 from fedvox.cli.output import Json, show
 from fedvox.cli.training import Overrides, RecipeName, show_run
+from fedvox.deploy.defaults import LINK_PORT, LOOPBACK, PORT, TIMEOUT
 
 app = typer.Typer()
 
@@ -21,12 +22,15 @@ def deploy(
     *,
     out: Annotated[Path, typer.Option(help="The folder to write, on the server. The run goes in its run/.")],
     nodes: Annotated[int, typer.Option(help="How many nodes the first round waits for.")],
-    host: Annotated[str, typer.Option(help="The server's name or address, as nodes reach it.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="The port that nodes on other machines connect to.")] = 9092,
-    link_port: Annotated[int, typer.Option(help="The SuperLink's own port, on loopback.")] = 9093,
-    timeout: Timeout = 600,
+    host: Annotated[str, typer.Option(help="The server's name or address, as nodes reach it.")] = LOOPBACK,
+    listen: Annotated[
+        str | None, typer.Option(help="The address to listen on, if --host is none here.")
+    ] = None,
+    port: Annotated[int, typer.Option(help="The port that nodes on other machines connect to.")] = PORT,
+    link_port: Annotated[int, typer.Option(help="The SuperLink's own port, on loopback.")] = LINK_PORT,
+    timeout: Timeout = TIMEOUT,
     node_speakers: Annotated[
-        int | None, typer.Option(help="Limit a node's sum to what so many speakers could give.")
+        int | None, typer.Option(help="The most speakers on a node. It limits a node's sum.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -39,6 +43,7 @@ def deploy(
         out=out,
         nodes=nodes,
         host=host,
+        listen=listen,
         port=port,
         link_port=link_port,
         timeout=timeout,
@@ -55,7 +60,7 @@ def tryout(
     *,
     out: Annotated[Path, typer.Option(help="The run folder.")],
     nodes: Annotated[int, typer.Option(help="SuperNodes that share the speakers of data.train.")] = 3,
-    timeout: Timeout = 600,
+    timeout: Timeout = TIMEOUT,
     as_json: Json = False,
 ) -> None:
     """Train with a whole Flower federation on this machine's loopback. The same command again resumes."""

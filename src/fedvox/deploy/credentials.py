@@ -9,10 +9,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
+from fedvox.deploy.defaults import LOOPBACK
 from fedvox.files import write_text
 
 VALID = timedelta(days=730)
-LOOPBACK = "127.0.0.1"
 
 
 def write_certificates(host: str, authority: Path, certificate: Path, key: Path) -> None:

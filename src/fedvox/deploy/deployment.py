@@ -7,7 +7,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedvox.deploy.credentials import LOOPBACK, write_certificates
+from fedvox.deploy.credentials import write_certificates
+from fedvox.deploy.defaults import LINK_PORT, LOOPBACK, NODE_PORT, PORT
 from fedvox.deploy.settings import deployable
 from fedvox.errors import FedvoxError
 from fedvox.files import make_folder, write_text
@@ -24,8 +25,6 @@ QUIET = {
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
 }
-PORT, LINK_PORT, NODE_PORT = 9092, 9093, 9094  # that nodes connect to; the SuperLink's; a SuperNode's own
-TIMEOUT = 600.0
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
@@ -38,6 +37,7 @@ class Deployment:
     host: str = LOOPBACK
     port: int = PORT
     link_port: int = LINK_PORT
+    listen: str | None = None  # nginx's address, if not that of `host`
 
     @property
     def app(self) -> Path:
@@ -120,7 +120,7 @@ class Deployment:
             "timeout": float(timeout),
             "node_speakers": node_speakers or recipe.privacy.population,
             "authority": _toml(self.node / "ca.crt"),
-            "host": self.host,
+            "listen": self.listen or self.host,
             "port": self.port,
             "link_port": self.link_port,
         }
@@ -142,11 +142,17 @@ class Deployment:
                 self.host, self.node / "ca.crt", self.server / "tls.crt", self.server / "tls.key"
             )
             write_text(named, self.host)
-        shutil.rmtree(self.node / "seed", ignore_errors=True)
-        if inputs.seed and recipe.init and not on_hub(recipe.init):
-            make_folder(self.node / "seed")
-            for file in filter(Path.is_file, inputs.seed.path.iterdir()):
-                shutil.copy(file, self.node / "seed")
+        self._copy_seed(inputs.seed.path if inputs.seed and not on_hub(str(recipe.init)) else None)
+
+    def _copy_seed(self, source: Path | None) -> None:
+        copy = self.node / "seed"
+        if source and source.resolve() == copy.resolve():
+            return
+        shutil.rmtree(copy, ignore_errors=True)
+        if source:
+            make_folder(copy)
+            for file in filter(Path.is_file, source.iterdir()):
+                shutil.copy(file, copy)
 
     def _check(self, nodes: int, timeout: float, node_speakers: int | None) -> None:
         if (
@@ -155,10 +161,9 @@ class Deployment:
             and (self.path.is_file() or any(self.path.iterdir()))
         ):
             raise FedvoxError(f"{self.path} holds other files, and no deployment. Choose a new --out.")
-        if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?", self.host):
-            raise FedvoxError(
-                f"--host {self.host!r} is no host name or IPv4 address. Give it without a port."
-            )
+        for name in (self.host, self.listen or self.host):
+            if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?", name):
+                raise FedvoxError(f"{name!r} is no host name or IPv4 address. Give it without a port.")
         if not (0 < self.port < 65536 and 0 < self.link_port < 65536) or self.port == self.link_port:
             raise FedvoxError("--port and --link-port must be two different numbers from 1 to 65535.")
         if nodes < 1 or not 0 < timeout <= 10**6 or (node_speakers is not None and node_speakers < 1):

@@ -14,7 +14,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Self
 
-from fedvox.deploy.credentials import LOOPBACK, write_node_key
+from fedvox.deploy.credentials import write_node_key
+from fedvox.deploy.defaults import LOOPBACK
 from fedvox.deploy.deployment import Deployment
 from fedvox.errors import FedvoxError
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,11 +17,13 @@ from fedvox.federated.client import Client
 from fedvox.privacy.collector import Collector
 from fedvox.runs.beginning import first_model, new_key, uncalibrated
 from fedvox.runs.federated import rehearse
+from fedvox.runs.inputs import check_utterances
 from fedvox.runs.machine import choose_device
 from fedvox.runs.recipe import Recipe
 from fedvox.runs.seeds import find_model
 from fedvox.runs.trainer import speech_task
 from fedvox.speech.cache import FeatureCache
+from fedvox.speech.task import SpeechTask, fill
 
 log = logging.getLogger("fedvox")
 
@@ -33,7 +36,7 @@ class _FaultError(Exception):
 def answer(
     recipe: Recipe, config: Mapping[str, object], order: Order, weights: bytes | None
 ) -> tuple[Status, bytes]:
-    """The reply to a round, or with no `weights` to the check before the first. It never raises.
+    """The reply to a round, or with no `weights` to the check that precedes the rounds. It never raises.
 
     `config` is the node's own: its `manifest`, and the folder of the `seed` unless that is on the hub.
     """
@@ -53,7 +56,8 @@ def _work(
     with _blaming(Status.MANIFEST):
         manifest = _manifest(config)
     with _blaming(Status.SEED):
-        model = first_model(recipe, find_model(str(config.get("seed", recipe.init))) if recipe.init else None)
+        name = Path(str(config["seed"])) if "seed" in config else recipe.init
+        model = first_model(recipe, find_model(name) if name and recipe.init else None)
         if fixed_digest(model) != order.fixed:
             raise FedvoxError("The seed here is not the server's. Copy it again, and name it as seed=...")
     model.to(choose_device(recipe.device))
@@ -63,7 +67,8 @@ def _work(
     if weights is None:
         rehearse(client, task)
         with _blaming(Status.MANIFEST):
-            manifest.fingerprint()  # finds missing audio before any budget is spent
+            check_utterances(manifest, recipe.model)
+            _fill_cache(task)
         return b""
     sizes, flat = client.weights.sizes, client.weights.flat
     received = unpack(weights, by_name(sizes, client.weights.layers(flat)))
@@ -73,6 +78,21 @@ def _work(
     total, votes = collector.collect(speakers, order.round, order.clip or None)
     manifest.check_unedited()
     return pack(reply_tensors(by_name(sizes, client.weights.layers(total)), votes))
+
+
+def _fill_cache(task: SpeechTask) -> None:
+    """Extract every clip now. In a round that would take long, and longer for some cohorts than others."""
+    manifest, failed = task.manifest, 0
+    for speaker in manifest.speakers:
+        rows = task.trainable(manifest.rows(speaker))
+        try:
+            for part in fill(manifest.durations[rows], task.batch_seconds):
+                task.cache.features([manifest[row] for row in rows[part].tolist()])
+        except FedvoxError as error:
+            log.warning(f"Speaker {speaker!r} will count as zero: {error}")
+            failed += 1
+    if failed == len(manifest.speakers):
+        raise FedvoxError(f"No speaker of {manifest.path} can be trained. Check the paths of its audio.")
 
 
 def _manifest(config: Mapping[str, object]) -> Manifest:

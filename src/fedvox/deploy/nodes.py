@@ -12,6 +12,7 @@ from fedvox.deploy.protocol import Order
 from fedvox.deploy.server import Reply
 
 POLL_SECONDS = 0.2
+CHECK_FACTOR = 100  # A check fills the nodes' caches, so it may take so many times as long as a round.
 
 log = logging.getLogger("fedvox")
 
@@ -36,14 +37,17 @@ class GridNodes:
     def ask(self, nodes: list[int], order: Order, weights: bytes | None) -> Iterator[Reply]:
         content = order_content(order, weights)
         kind, group = (MessageType.TRAIN, str(order.round + 1)) if weights else (MessageType.QUERY, "")
-        messages = [Message(content, node, kind, ttl=self._timeout, group_id=group) for node in nodes]
+        seconds = self._timeout * (1 if weights else CHECK_FACTOR)
+        messages = [Message(content, node, kind, ttl=seconds, group_id=group) for node in nodes]
         ids = self._grid.push_messages(messages)
         waiting = {each: node for each, node in zip(ids, nodes, strict=False) if each}
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + seconds
         while waiting and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
             for message in self._grid.pull_messages(list(waiting)):
                 node = waiting.pop(message.metadata.reply_to_message_id, None)
+                if node is not None and message.has_error():
+                    log.warning(f"Flower reports of node {node}: {message.error.reason[:200]!r}")
                 if node is None or message.has_error() or message.metadata.src_node_id != node:
                     continue
                 try:

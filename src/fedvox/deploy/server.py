@@ -39,7 +39,7 @@ class Nodes(Protocol):
         """Wait for all expected nodes, or for at least one, and return those that are connected."""
 
     def ask(self, nodes: list[int], order: Order, weights: bytes | None) -> Iterator[Reply]:
-        """The replies that come in time, at most one from a node."""
+        """The replies that come in time, at most one from a node. Without `weights` this is the check."""
 
 
 class DeployedTrainer(Trainer):
@@ -69,30 +69,38 @@ class DeployedTrainer(Trainer):
             state.ledger,
             state.clip,
         )
-        if state.round == 0:
-            self._check_nodes()
+        self._counted = 0  # nodes, in the last round
 
     def run_round(self, diagnose: bool) -> dict[str, Any]:
         weights, mechanism = self._weights, self._mechanism
+        if not self._counted:
+            self._check_nodes()
         mean = mechanism.release(self._collect)
         self.optimizer.step(weights.layers(weights.flat), weights.layers(mean), self.state.round)
         self.state.ledger, self.state.clip = mechanism.ledger, mechanism.clip
         return {}
 
     def _check_nodes(self) -> None:
-        """Before any budget is spent, every node must show that it can train."""
-        nodes = self._nodes.online(everyone=True)
+        """At each start, and after a round that nobody gave to, so that no budget is spent on nothing.
+
+        A new run needs every node, and a run that goes on needs one.
+        """
+        new = self.state.round == 0
+        nodes = self._nodes.online(everyone=new)
+        log.info(f"Checking {len(nodes)} nodes, which fill their caches.")
         found = {each.node: each.status for each in self._nodes.ask(nodes, self._order(0, None), None)}
         faults = [
-            f"node {node} {FAULTS[found[node]] if node in found else 'gave no answer in time'}"
+            f"node {node} {FAULTS[found[node]] if node in found else 'gave no answer'}"
             for node in nodes
             if found.get(node) != Status.READY
         ]
-        if faults:
+        if faults and (new or len(faults) == len(nodes)):
             raise FedvoxError(
-                f"Nothing was trained: {'; '.join(faults)}. A node's own log has the cause. Correct it, or "
-                "stop the node, and start the run again."
+                f"Round {self.state.round + 1} was not begun: {'; '.join(faults)}. A node's own log has the "
+                "cause. Correct it, or stop the node and deploy with fewer --nodes. Then start the run again."
             )
+        for fault in faults:
+            log.warning(f"Going on, although {fault}.")
 
     def _collect(self, round_number: int, clip: float | None) -> tuple[Tensor, Tensor]:
         nodes, started = self._nodes.online(everyone=False), time.monotonic()
@@ -114,6 +122,7 @@ class DeployedTrainer(Trainer):
             for layer, part in zip(self._weights.layers(total), tensors.values(), strict=True):
                 layer.add_(part, alpha=factor)
             counted.append(reply.node)
+        self._counted = len(counted)
         if missing := sorted(set(nodes) - set(counted)):
             log.warning(f"In round {round_number + 1} these nodes count as zero: {missing}.")
         row = {"round": round_number + 1, "asked": len(nodes), "counted": len(counted)}

@@ -8,6 +8,7 @@ from fedvox.data.manifest import Manifest, write_manifest
 from fedvox.deploy.deployment import Deployment
 from fedvox.deploy.local import LocalFederation, free_ports
 from fedvox.errors import FedvoxError
+from fedvox.files import write_json
 from fedvox.runs.folder import RunFolder
 from fedvox.runs.inputs import open_inputs
 from fedvox.runs.lineage import trace
@@ -25,7 +26,9 @@ def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float) -> None:
         raise FedvoxError("A try-out deals a manifest's speakers out to its nodes. Name one as data.train.")
     if not 1 <= nodes <= (most := min(MOST_NODES, len(train.speakers))):
         raise FedvoxError(f"--nodes must be from 1 to {most} here, not {nodes}.")
-    trace(inputs)  # All speakers are at hand, so they can be checked against the seed's and the dev set's.
+    # All speakers are at hand, so unlike a real server this can check them, and record them for later runs.
+    _, exposure = trace(inputs)
+    resumed = run.speakers.exists()
     with TemporaryDirectory(prefix="fedvox-", ignore_cleanup_errors=True) as scratch:
         port, link_port = free_ports(2)
         deployment = Deployment(Path(scratch), port=port, link_port=link_port)
@@ -38,6 +41,8 @@ def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float) -> None:
             for name, manifest in manifests.items():
                 federation.start_node(name, manifest)
             federation.run()
+            if not resumed:  # Otherwise earlier rounds may have trained on others.
+                write_json(run.speakers, exposure.to_json(), private=True)
             if not (run.statement() or {}).get("finished"):
                 said = federation.log_of("run").read_text(encoding="utf-8", errors="replace").splitlines()
                 raise FedvoxError(

@@ -65,7 +65,7 @@ def open_inputs(recipe: Recipe, canaries: int = 0) -> Inputs:
         log.warning(f"A central run ignores client.{', client.'.join(local)}. It has rounds and server.lr.")
     _check_pretrained(recipe)
     if data.train:
-        _check_utterances(data.train, model)
+        check_utterances(data.train, model)
     layers, frozen = layer_sizes(model, seed)
     # Building these finds a wrong name or pattern before a run folder is made.
     Optimizer(recipe.server)
@@ -154,7 +154,7 @@ def _count_speakers(recipe: Recipe, train: Manifest) -> int:
     return population
 
 
-def _check_utterances(train: Manifest, model: ModelSettings) -> None:
+def check_utterances(train: Manifest, model: ModelSettings) -> None:
     long = int(np.count_nonzero(train.durations > LONGEST_SECONDS))
     if long == len(train):
         raise FedvoxError(

@@ -67,7 +67,7 @@ def trace(inputs: Inputs) -> tuple[Lineage, Exposure]:
             )
         lineage = _inherit(seed, inputs.recipe.privacy.disjoint) if seed else Lineage()
         lineage.seed_overlap = "not checked" if seed else "no seed"
-        return lineage, replace(exposure, complete=exposure.complete and private)
+        return lineage, replace(exposure, complete=False)
     if dev:
         _check_overlap(train, dev.corpus, dev.true_speakers, f"the dev set {dev.path}", private)
         if private and dev.unattributed:

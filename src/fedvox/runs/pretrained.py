@@ -20,9 +20,9 @@ MARK = "fedvox"  # the key in config.json of a model that fedvox has trained
 class PretrainedFolder(ModelFolder):
     """A model in the format of transformers: in a folder, or else on the hub under that name."""
 
-    @property
-    def on_hub(self) -> bool:
-        return not self.path.is_dir()
+    def __init__(self, path: Path, on_hub: bool = False) -> None:
+        super().__init__(path)
+        self.on_hub = on_hub
 
     def settings(self) -> ModelSettings:
         settings = loading.read_settings(self.name)

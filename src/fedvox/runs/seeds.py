@@ -29,7 +29,7 @@ def on_hub(name: str | Path) -> bool:
 def find_model(name: str | Path) -> ModelFolder:
     """The model in a run folder, in a model folder or on the Hugging Face hub."""
     if on_hub(name):
-        return PretrainedFolder(Path(name))
+        return PretrainedFolder(Path(name), on_hub=True)
     run = RunFolder(name)
     for folder in (ModelFolder(run.model), ModelFolder(run.path)):
         with suppress(OSError, ValueError, TypeError):

@@ -157,7 +157,11 @@ def model_card(state: RunState, privacy: dict[str, Any]) -> str:
             f"from {privacy['population']:,}.",
             f"- Noise: Gaussian, multiplier {privacy['noise_multiplier']:.5g}, "
             f"on deltas clipped to {privacy['clip']:g}"
-            + (" at first, and then to a private quantile." if privacy["adaptive_clip"] else "."),
+            + (
+                " at first. The multiplier also covers the votes that adapt the bound."
+                if privacy["adaptive_clip"]
+                else "."
+            ),
             f"- Accountant: {privacy['accountant'].upper()}. "
             "Epsilon is that of the rounds trained, not extrapolated.",
             f"- Rounds of private seeds counted: {counted:,}. "

@@ -51,8 +51,11 @@ def fetch(name: str, file: str) -> Path:
 def read_settings(name: str) -> ModelSettings:
     config = read_config(name)
     with _transformers(name) as library:
-        tokenizer = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    encoder = getattr(config, "encoder_config", config)
+        return _settings(config, library.AutoTokenizer.from_pretrained(name, trust_remote_code=False))
+
+
+def _settings(config: Any, tokenizer: Any) -> ModelSettings:
+    encoder = _encoder(config)
     return ModelSettings(
         architecture=PRETRAINED,
         alphabet=Tokens(tokenizer, config.pad_token_id).alphabet,
@@ -70,7 +73,7 @@ def read_settings(name: str) -> ModelSettings:
 def load(name: str, settings: ModelSettings) -> Pretrained:
     """The model, cut to `keep_blocks`, and with a new head if the settings give it other symbols."""
     config = read_config(name)
-    _configure(config, settings, name)
+    rates = _configure(config, settings, name)
     with _transformers(name) as library:
         network, report = library.AutoModelForCTC.from_pretrained(
             name, config=config, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
@@ -89,10 +92,16 @@ def load(name: str, settings: ModelSettings) -> Pretrained:
             raise FedvoxError(
                 f"{name} takes audio at {preprocessor.sampling_rate} Hz. Choose a 16 kHz model."
             )
+        known = Tokens(tokenizer, config.pad_token_id)
         if settings.vocabulary:
-            tokenizer = _new_head(library, network, [word + WORD_END for word in settings.vocabulary], None)
-        elif set(settings.alphabet) != set(Tokens(tokenizer, config.pad_token_id).alphabet):
+            if set(settings.vocabulary) != set(known.words):
+                tokenizer = _new_head(
+                    library, network, [word + WORD_END for word in settings.vocabulary], None
+                )
+        elif set(settings.alphabet) != set(known.alphabet):
             tokenizer = _new_head(library, network, settings.alphabet.replace(" ", "|"), "|")
+    # The modules have taken their rates from the settings. A saved model keeps the seed's for its next user.
+    _encoder(network.config).update(rates)
     if extractor := getattr(network.base_model, "feature_extractor", None):
         extractor._requires_grad = False  # Otherwise it asks for a gradient of the samples.
     return Pretrained(settings, network, preprocessor, tokenizer)
@@ -110,12 +119,19 @@ def save(model: Pretrained, folder: Path, extras: Mapping[str, Any]) -> None:
         tokenizer.save_pretrained(folder)
 
 
-def _configure(config: Any, settings: ModelSettings, name: str) -> None:
+def _encoder(config: Any) -> Any:
+    """The part of a configuration that describes the blocks."""
+    return getattr(config, "encoder_config", None) or getattr(config, "audio_config", config)
+
+
+def _configure(config: Any, settings: ModelSettings, name: str) -> dict[str, float]:
+    """Change the configuration as the settings ask. Returns the dropout rates that it had."""
     # The model's own masks and layer drop draw from generators that are not keyed on the user, so ours stand
     # in. Without masks there is no `masked_spec_embed`, which would be random wherever a checkpoint lacks it.
     changes = dict.fromkeys(("mask_time_prob", "mask_feature_prob", "layerdrop"), 0.0)
     changes |= dict.fromkeys(_DROPOUTS, settings.dropout)
-    encoder = getattr(config, "encoder_config", config)
+    encoder = _encoder(config)
+    rates = {key: getattr(encoder, key) for key in _DROPOUTS if hasattr(encoder, key)}
     encoder.update({key: value for key, value in changes.items() if hasattr(encoder, key)})
     if settings.layer_drop and config.model_type not in LAYERED:
         raise FedvoxError(f"model.layer_drop does not work with a {config.model_type} model. Set it to 0.")
@@ -124,6 +140,7 @@ def _configure(config: Any, settings: ModelSettings, name: str) -> None:
             f"model.keep_blocks is {settings.depth}, and {name} has {encoder.num_hidden_layers}. Lower it."
         )
     encoder.num_hidden_layers = settings.depth
+    return rates
 
 
 def _new_head(library: Any, network: Any, tokens: Sequence[str], space: str | None) -> Any:
@@ -162,7 +179,15 @@ def _transformers(name: str) -> Iterator[Any]:
         yield library
     except FedvoxError:
         raise
-    except (ImportError, OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
+    except (
+        AttributeError,
+        ImportError,
+        OSError,
+        ValueError,
+        TypeError,
+        RuntimeError,
+        SafetensorError,
+    ) as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise FedvoxError(
             f"Cannot use {name} as a Hugging Face CTC model: {reason}. "

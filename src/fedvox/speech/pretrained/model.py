@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedvox.errors import FedvoxError
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.pretrained.lower import Lower
 from fedvox.speech.pretrained.stages import run_stages, stages_of
@@ -32,6 +33,11 @@ class Pretrained(SpeechModel):
         stages = stages_of(network)
         trains = [any(each.requires_grad for each in nn.ModuleList(s.modules).parameters()) for s in stages]
         first = trains.index(True)
+        head = getattr(network, "lm_head", None)
+        if head and not (head.weight.requires_grad or head.weight.any()):
+            raise FedvoxError(
+                "A new head starts at zero, so nothing can learn unless it does. Add head to model.train."
+            )
         self._frozen, self._stages = stages[:first], stages[first:]
         self._by_frame = first == len(stages) - 1 and hasattr(network, "lm_head")
         self.extractor = Lower(network, preprocessor, self._frozen)

@@ -1,0 +1,97 @@
+"""The bytes and the time of a deployed round, beside simulation's. docs/deploy.md has the figures.
+
+    python benchmarks/deployed.py RECIPE [KEY=VALUE]...
+
+Three SuperNodes reach the SuperLink through a relay that counts the bytes on the wire, TLS included.
+"""
+
+import json
+import socket
+import socketserver
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import fedvox
+from fedvox.data.manifest import Manifest
+from fedvox.deploy.defaults import LOOPBACK
+from fedvox.deploy.deployment import Deployment
+from fedvox.deploy.local import LocalFederation, free_ports
+from fedvox.deploy.tryout import deal
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.inputs import open_inputs
+from fedvox.runs.recipe_files import load_recipe, parse_overrides
+
+NODES = 3
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self, target: int) -> None:
+        super().__init__((LOOPBACK, 0), socketserver.BaseRequestHandler)
+        self.target = target
+        self.sizes: dict[str, list[int]] = {"up": [], "down": []}
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def finish_request(self, request: socket.socket, _: object) -> None:  # type: ignore[override]
+        with socket.create_connection((LOOPBACK, self.target)) as link:
+            threading.Thread(target=self._copy, args=(link, request, "down"), daemon=True).start()
+            self._copy(request, link, "up")
+
+    def _copy(self, source: socket.socket, sink: socket.socket, direction: str) -> None:
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                self.sizes[direction].append(len(data))
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+
+def main() -> None:
+    name, changes = sys.argv[1], parse_overrides(sys.argv[2:]) | {"data.dev": None}
+    with TemporaryDirectory() as scratch:
+        folder, times = Path(scratch), []
+        simulated = fedvox.train(
+            name, changes, out=folder / "simulated", progress=lambda now: times.append(time.monotonic())
+        )
+        recipe, run = open_inputs(load_recipe(name, changes)).recipe, RunFolder(folder / "run")
+        port, link_port = free_ports(2)
+        deployment = Deployment(folder / "deployment", port=port, link_port=link_port)
+        deployment.write(recipe, run.path, NODES, 600, None)
+        manifests, relay = deal(Manifest(recipe.data.train), NODES, folder), Relay(link_port)
+        marks = []  # the time and the bytes so far, whenever a round has been published
+        with LocalFederation(deployment) as federation:
+            federation.start_link()
+            federation.register(list(manifests))
+            federation.deployment = replace(deployment, link_port=relay.server_address[1])
+            for node, manifest in manifests.items():
+                federation.start_node(node, manifest)
+            federation.start("run", deployment.start())
+            while len(marks) <= recipe.rounds:
+                federation.check()
+                if (run.statement() or {"rounds": -1})["rounds"] >= len(marks):
+                    marks.append((time.monotonic(), sum(relay.sizes["up"]), sum(relay.sizes["down"])))
+                time.sleep(0.05)
+        payload = json.loads(run.traffic.read_text().splitlines()[-1])
+        seconds, up, down = (
+            median(b - a for a, b in pairwise(column)) for column in zip(*marks, strict=True)
+        )
+        result = {
+            "parameters": simulated.privacy["parameters"],
+            "simulated_seconds": round(median(b - a for a, b in pairwise(times)), 2),
+            "deployed_seconds": round(seconds, 2),
+            "payload_bytes_up_a_node": payload["bytes_received"] // NODES,
+            "wire_bytes_up_a_node": round(up / NODES),
+            "wire_bytes_down_a_node": round(down / NODES),
+        }
+        print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()
