@@ -34,34 +34,37 @@ PRETRAINED_START: Changes = {
     "privacy.clip": 0.01,
     "privacy.quantile": None,
 }
-MASKS: Changes = {"augment.time_masks": 2, "augment.frequency_masks": 2, "augment.frequency_width": 8}
 PRETRAINED_LEVERS: dict[str, Changes] = {
     "start": {},
     "average": {"server.average": 0.8},
-    "adaptive-clip": {"privacy.quantile": 0.5, "privacy.clip": 1, "privacy.quantile_rate": 0.7},
+    "larger-clip": {"privacy.clip": 0.1},
+    "adaptive-clip": {"privacy.quantile": 0.8, "privacy.clip": 1, "privacy.quantile_rate": 0.5},
     "small-cohort": {"cohort": 175, "rounds": 160, "server.lr": 0.015},
-    "everyone": {"cohort": 1450, "rounds": 20, "server.lr": 0.042},
     "letters": {"model.vocabulary": None, "model.alphabet": "abcdefghilnoprstuwy"},
     "two-steps": {"client.steps": 2, "client.lr": 0.1, "privacy.clip": 0.002},
-    "masked-copies": MASKS
-    | {"client.steps": 2, "client.lr": 1e-3, "privacy.clip": 2e-5, "server.eps": 1e-11},
 }
 SMALL_START: Changes = {
     "privacy.noise_seed": 0,
     "privacy.clipping": "global",
     "server.average": 0,
     "evaluate_every": 40,
+    "cohort": 100,
+    "rounds": 40,
+    "server.schedule": "exponential",
+    "server.decay_start": 20,
+    "server.decay_period": 8,
 }
 SMALL_LEVERS: dict[str, Changes] = {
     "start": {},
-    "average": {"server.average": 0.9, "server.schedule": "constant"},
+    "average": {"server.average": 0.8, "server.schedule": "constant"},
     "dim": {"privacy.clipping": "dim"},
     "public-budgets": {"privacy.clipping": "uniform"},
     "denoised-lamb": {"server.optimizer": "__main__:denoised_lamb"},
     "fewer-parameters": {"model.train": ["convolution.*", "norms", "top:1"]},
     "short-seed": {},
+    "more-work": {"cohort": 200, "rounds": 80, "server.decay_start": 40, "server.decay_period": 15},
 }
-NOISELESS: Changes = {"privacy": None}
+NOISELESS: Changes = {"privacy.sigma": 0}  # Clipping helps even without noise.
 
 noise_variance = 0.0  # of each coordinate of the noised mean, in the run at hand
 
@@ -89,6 +92,8 @@ def conditions() -> Iterator[Condition]:
         yield f"pretrained-{name}", "words-pretrained", PRETRAINED_START | changes
     for name, changes in SMALL_LEVERS.items():
         yield f"small-{name}", "words-private", SMALL_START | changes
+    for percent in (2, 5, 10, 30):
+        yield f"speakers-{percent}", "words-pretrained", {"share": percent}
     for seed in range(3):
         for epsilon in (8, 2, 1, 4):
             yield (
@@ -122,6 +127,9 @@ def measure(name: str, recipe: str, changes: Changes, out: Path) -> dict[str, An
         changes["init"] = out / seed
         if not (out / seed / "model").exists():
             fedvox.train(seed, {"workers": 1}, out=out / seed)
+    if percent := changes.pop("share", None):
+        part = fedvox.split(changes["data.train"], out / "parts", parts={name: percent}).splits[name]
+        changes |= {"data.train": part.path, "cohort": part.speakers // 2}
     if name == "small-public-budgets":
         changes["privacy.layer_weights"] = public_budgets(changes["init"], out / "budgets")
     if name == "small-denoised-lamb":
@@ -133,6 +141,8 @@ def measure(name: str, recipe: str, changes: Changes, out: Path) -> dict[str, An
     test = fedvox.evaluate(run.path, manifests / "test.jsonl", cache=True).wer if "final" in name else None
     return {
         "name": name,
+        "speakers": run.privacy["population"],
+        "sigma": round(run.privacy["sigma"], 5),
         "parameters": run.privacy["parameters"],
         "epsilon": run.epsilon and round(run.epsilon, 4),
         "dev_wer": run.wer and round(run.wer, 2),

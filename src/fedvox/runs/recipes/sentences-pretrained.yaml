@@ -1,7 +1,7 @@
 # Read sentences, without noise, for tens of speakers: LoRA on the top of a frozen wav2vec 2.0.
 data: {train: "???", dev: null}
 init: facebook/wav2vec2-base-960h
-rounds: 600
+rounds: 450
 cohort: 4
 evaluate_every: 150
 model: {train: [head, "lora:4", "norms:4", "biases:4"], lora_rank: 16, dropout: 0}

@@ -13,4 +13,4 @@ model:
 augment: {frequency_masks: 0, time_masks: 0}
 client: {steps: 1, lr: 1, batch_seconds: 16, gradient_clip: null}
 server: {optimizer: adam, lr: 0.03, beta1: 0.5, average: 0.8}
-privacy: {epsilon: 8, delta: 1e-4, clip: 0.01}
+privacy: {epsilon: 8, delta: 1e-4, clip: 0.1}
