@@ -149,6 +149,10 @@ def test_the_gateway_passes_nodes_on_and_keeps_the_control_api_closed(recipe, tm
         federation.register(["node"])
         federation.start_node("node", tmp_path / "train.jsonl")
         wait_for(lambda: "SuperNode ID" in federation.log_of("node").read_text(), federation)
+        federation.processes["node"].terminate()  # It leaves, and comes back.
+        federation.processes.pop("node").wait(100)
+        federation.start_node("node", tmp_path / "train.jsonl")
+        wait_for(lambda: "SuperNode ID" in federation.log_of("node").read_text(), federation)
         assert status(link_port, "/v1/control/list-runs") == 200  # why the gateway is needed
         for path in ("/v1/control/list-runs", "/v1/fleet/../control/list-runs", "/v1/runtime/get-nodes"):
             assert status(port, path) == 404

@@ -140,6 +140,14 @@ def test_a_bad_reply_counts_as_zero_and_the_round_is_noised_and_counted(recipe, 
     assert [row["counted"] for row in read_rows(RunFolder(run.path).traffic)] == [2, 2]
 
 
+def test_a_node_that_missed_a_round_counts_again_in_the_next(recipe, tmp_path):
+    calls = Calls(recipe, tamper=lambda reply, order: None if (reply.node, order.round) == (0, 0) else reply)
+    assert [row["counted"] for row in read_rows(RunFolder(calls.train(tmp_path / "run").path).traffic)] == [
+        2,
+        3,
+    ]
+
+
 def test_an_overlong_sum_moves_the_model_no_further_than_a_nodes_speakers_could(recipe, tmp_path):
     huge = changed(lambda tensors: tensors["output.bias"].fill_(3e38))
     runs = [
@@ -175,7 +183,7 @@ def test_a_run_stops_spending_when_no_node_can_train(recipe, tmp_path):
     assert RunFolder(tmp_path / "run").statement()["rounds"] == 2
 
 
-@pytest.mark.parametrize("change", [{"text": "да нет"}, {"audio_filepath": "gone.wav"}])
+@pytest.mark.parametrize("change", [{"text": "да нет", "lang": "ru"}, {"audio_filepath": "gone.wav"}])
 def test_a_node_whose_data_cannot_be_learnt_is_found_before_any_budget_is_spent(recipe, tmp_path, change):
     calls = Calls(recipe)
     write_rows(
