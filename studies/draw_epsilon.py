@@ -7,7 +7,7 @@ import csv
 import sys
 from collections import defaultdict
 from pathlib import Path
-from statistics import mean, stdev
+from statistics import mean
 
 from matplotlib.figure import Figure
 
@@ -23,13 +23,13 @@ def main() -> None:
                 scores[row["name"].rpartition("-")[0]].append((float(row["dev_wer"]), float(row["test_wer"])))
     for name, pairs in scores.items():
         dev, test = zip(*pairs, strict=True)
-        print(f"{name}: dev {mean(dev):.2f}, test {mean(test):.2f} ± {stdev(test):.2f}, of {test}")
+        print(f"{name}: dev {mean(dev):.2f}, test {mean(test):.2f}, of {test}")
 
     runs = [[test for _, test in scores[f"final-pretrained-{budget}"]] for budget in BUDGETS]
     means = list(map(mean, runs))
     figure = Figure(figsize=(6.4, 3.4), layout="constrained")
     axes = figure.subplots()
-    axes.plot(means[:-1], color=COLOUR, marker="o", label="mean of three runs")
+    axes.plot(means[:-1], color=COLOUR, marker="o", label="mean")
     axes.plot(len(means) - 1, means[-1], color=COLOUR, marker="o")
     axes.axhline(means[-1], color="grey", linestyle=":", linewidth=1)
     for place, tests in enumerate(runs):

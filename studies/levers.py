@@ -3,13 +3,13 @@
     python studies/levers.py SPEECH_COMMANDS --out runs/levers [PATTERN...]
 
 A lever is one run, scored on dev. The runs of one model share a noise seed, so they are not secure.
-A final recipe is three runs with secret keys, each scored on test once. The same command again resumes.
+A final recipe is three runs with secret keys (one at epsilon 1 and 4), each scored on test once.
+The same command again resumes.
 """
 
 import argparse
 import csv
 import json
-import time
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -95,7 +95,7 @@ def conditions() -> Iterator[Condition]:
     for percent in (2, 5, 10, 30):
         yield f"speakers-{percent}", "words-pretrained", {"share": percent}
     for seed in range(3):
-        for epsilon in (8, 2, 1, 4):
+        for epsilon in (8, 2) if seed else (8, 2, 1, 4):
             yield (
                 f"final-pretrained-{epsilon}-{seed}",
                 "words-pretrained",
@@ -135,9 +135,7 @@ def measure(name: str, recipe: str, changes: Changes, out: Path) -> dict[str, An
     if name == "small-denoised-lamb":
         start = json.loads((out / "small-start/privacy.json").read_text())
         noise_variance = (start["sigma"] * start["clip"]) ** 2
-    started = time.monotonic()
     run = fedvox.train(recipe, changes, out=out / name)
-    minutes = (time.monotonic() - started) / 60
     test = fedvox.evaluate(run.path, manifests / "test.jsonl", cache=True).wer if "final" in name else None
     return {
         "name": name,
@@ -147,7 +145,6 @@ def measure(name: str, recipe: str, changes: Changes, out: Path) -> dict[str, An
         "epsilon": run.epsilon and round(run.epsilon, 4),
         "dev_wer": run.wer and round(run.wer, 2),
         "test_wer": test and round(test, 2),
-        "minutes": round(minutes, 1),
     }
 
 
