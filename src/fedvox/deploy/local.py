@@ -97,6 +97,9 @@ class LocalFederation:
         environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), environment.get("PATH", "")])
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))  # for plug-ins
         environment |= {"PYTHONUNBUFFERED": "1", "NO_PROXY": "*", "no_proxy": "*"}
+        environment.setdefault(
+            "OMP_NUM_THREADS", "1"
+        )  # Nodes that each took every core would fight for them.
         with self.log_of(name).open("w") as output:
             self.processes[name] = subprocess.Popen(
                 command,

@@ -47,7 +47,7 @@ class GridNodes:
             for message in self._grid.pull_messages(list(waiting)):
                 node = waiting.pop(message.metadata.reply_to_message_id, None)
                 if node is not None and message.has_error():
-                    log.warning(f"Flower reports of node {node}: {message.error.reason[:200]!r}")
+                    log.warning(f"Flower reports of node {node}: {str(message.error.reason)[:200]!r}")
                 if node is None or message.has_error() or message.metadata.src_node_id != node:
                     continue
                 try:
