@@ -7,7 +7,6 @@ import soundfile
 import soxr
 
 import fedvox
-from fedvox.cli.progress import describe
 from fedvox.data.audio import read_audio
 from fedvox.data.manifest import Manifest, write_manifest
 from fedvox.data.synthetic import manifest_path
@@ -61,10 +60,10 @@ def test_train_prints_one_object_and_its_progress_apart(tmp_path):
 
 def test_progress_shows_round_score_epsilon_and_time_left():
     assert (
-        describe(Progress(30, 80, 20, 44.91, 4.341, 279.2))
+        str(Progress(30, 80, 20, 44.91, 4.341, 279.2))
         == "round 30/80  dev WER 44.9  epsilon 4.35  0:04:39 left"
     )
-    assert describe(Progress(0, 80, 0, None, None, None)) == "round 0/80  no privacy guarantee"
+    assert str(Progress(0, 80, 0, None, None, None)) == "round 0/80  no privacy guarantee"
 
 
 def test_a_printed_recipe_is_the_built_in_one():
