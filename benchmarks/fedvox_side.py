@@ -20,6 +20,7 @@ from workloads import (
     Kept,
 )
 
+from fedvox.data.text import PAPER_ALPHABET
 from fedvox.federated.client import Client, Update
 from fedvox.federated.federation import Federation
 from fedvox.federated.settings import ClientSettings
@@ -29,14 +30,15 @@ from fedvox.optim.settings import ServerSettings
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import MAX_ROUNDS, Ledger, Spend
 from fedvox.privacy.settings import PrivacySettings
-from fedvox.speech.features import FRAMES_PER_SECOND
-from fedvox.speech.task import Batch, SpeechTask
+from fedvox.speech.features.log_mel import FRAMES_PER_SECOND
+from fedvox.speech.objectives.ctc import Ctc, Symbols
+from fedvox.speech.objectives.objective import Batch
 
 
 class MemoryTask:
     """Users are numbers. Those beyond the batches given share them."""
 
-    loss = SpeechTask.loss
+    loss = Ctc(Symbols(PAPER_ALPHABET)).loss
 
     def __init__(self, batches: list[Batch]) -> None:
         self._batches = batches

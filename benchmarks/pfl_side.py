@@ -22,8 +22,8 @@ from workloads import CLIP, GRADIENT_CLIP, LOCAL_RATE, SEED, SERVER_RATE, SIGMA,
 
 from fedvox.federated.randomness import keyed_rng, seed_torch
 from fedvox.federated.workers import Workers
-from fedvox.speech.ctc import ctc_loss
-from fedvox.speech.task import Batch, run_model
+from fedvox.speech.objectives.ctc import ctc_loss, run_model
+from fedvox.speech.objectives.objective import Batch
 
 NEVER = 10**9  # rounds between evaluations
 

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from workloads import SEED, Workload
 
-from fedvox.speech.ctc import ctc_loss
-from fedvox.speech.features import BINS
-from fedvox.speech.front import FRAME_SECONDS, KERNEL, STRIDE
+from fedvox.speech.features.log_mel import BINS
+from fedvox.speech.objectives.ctc import ctc_loss, run_model
+from fedvox.speech.objectives.objective import Batch
 from fedvox.speech.settings import ModelSettings
-from fedvox.speech.task import Batch, run_model
-from fedvox.speech.transformer import Transformer
+from fedvox.speech.transformer.front import FRAME_SECONDS, KERNEL, STRIDE
+from fedvox.speech.transformer.model import Transformer
 
 TOLERANCE = 5e-3  # In float32 the gradients of clips of several seconds differ by a few parts in 10,000.
 

@@ -6,12 +6,12 @@ from math import ceil
 import numpy as np
 import torch
 
-from fedvox.speech.ctc import Symbols
-from fedvox.speech.features import BINS, FRAMES_PER_SECOND
-from fedvox.speech.front import KERNEL, STRIDE
+from fedvox.speech.features.log_mel import BINS, FRAMES_PER_SECOND
+from fedvox.speech.objectives.ctc import Symbols
+from fedvox.speech.objectives.objective import Batch
 from fedvox.speech.settings import ModelSettings
-from fedvox.speech.task import Batch
-from fedvox.speech.transformer import Transformer
+from fedvox.speech.transformer.front import KERNEL, STRIDE
+from fedvox.speech.transformer.model import Transformer
 
 SEED = 0
 BATCH_SECONDS = 120

@@ -13,6 +13,14 @@ def _own_cache(tmp_path_factory):
     os.environ["FEDVOX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", params=["CTC", "sequence-to-sequence"])
+def pretrained_seed(request, tmp_path_factory):
+    """The folder of a tiny Hugging Face model of each objective."""
+    from tests.pretrained import SEEDS
+
+    return SEEDS[request.param](tmp_path_factory.mktemp("seed") / "model")
+
+
 @pytest.fixture(scope="session")
 def speech():
     """The folder of real recordings, which are not part of the repository."""

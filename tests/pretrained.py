@@ -5,6 +5,7 @@ import string
 
 import torch
 import transformers
+from tokenizers.pre_tokenizers import ByteLevel
 
 # As in many community models, the blank stands neither first nor last.
 TOKENS = [*string.ascii_uppercase[:20], "<pad>", *string.ascii_uppercase[20:], "'", "|", "<unk>"]
@@ -60,6 +61,81 @@ def tiny_model(folder, kind="wav2vec2", seed=0):
     else:
         transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
     return folder
+
+
+WINDOW = 3  # seconds that a tiny Whisper hears
+POSITIONS = 48  # tokens that it reads
+_WORDS = ["yes", "Yes", "no", "No", "paris", "Paris", "left", "right", "up", "down"]
+
+
+def tiny_whisper(folder, multilingual=True, bins=80, seed=0):
+    """Its tokens are the bytes and a few words. As in the real ones, the end token is also the pad token."""
+    folder.mkdir(parents=True)
+    merges = list(dict.fromkeys(("Ġ" + word[:n], word[n]) for word in _WORDS for n in range(len(word))))
+    pieces = [*sorted(ByteLevel.alphabet()), *map("".join, merges), "<|endoftext|>"]
+    tokenizer = transformers.WhisperTokenizer(
+        vocab={piece: n for n, piece in enumerate(pieces)}, merges=merges, pad_token="<|endoftext|>"
+    )
+    names = [
+        "startoftranscript",
+        "en",
+        "zh",
+        "de",
+        "fr",
+        "translate",
+        "transcribe",
+        "startofprev",
+        "notimestamps",
+    ]
+    tokenizer.add_special_tokens({"extra_special_tokens": [f"<|{name}|>" for name in names]})
+    tokenizer.add_tokens([f"<|{step * 0.02:.2f}|>" for step in range(50 * WINDOW + 1)])
+    ids = {name: tokenizer.convert_tokens_to_ids(f"<|{name}|>") for name in ["endoftext", *names]}
+    ends = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], ids["endoftext"])
+    shared = ends | {"decoder_start_token_id": ids["startoftranscript"]}
+    sizes = {"layers": 3, "attention_heads": 2, "ffn_dim": 24}
+    config = transformers.WhisperConfig(
+        vocab_size=len(tokenizer),
+        num_mel_bins=bins,
+        d_model=48,
+        max_source_positions=50 * WINDOW,
+        max_target_positions=POSITIONS,
+        begin_suppress_tokens=None,
+        **{f"{part}_{key}": value for part in ("encoder", "decoder") for key, value in sizes.items()},
+        **shared,
+    )
+    torch.manual_seed(seed)
+    network = transformers.WhisperForConditionalGeneration(config)
+    with torch.no_grad():  # From the usual start it would write one token again and again.
+        for parameter in network.parameters():
+            parameter.add_(torch.randn_like(parameter), alpha=0.3)
+        network.model.decoder.embed_positions.weight.mul_(20)
+    languages = {
+        "lang_to_id": {f"<|{code}|>": ids[code] for code in ("en", "zh", "de", "fr")},
+        "task_to_id": {task: ids[task] for task in ("translate", "transcribe")},
+        "forced_decoder_ids": [[1, None], [2, ids["transcribe"]]],
+    }
+    # A random model would write bytes that are no text, and timestamps.
+    words = {n for n, piece in enumerate(pieces) if piece.isascii() or piece.startswith("Ġ")}
+    network.generation_config = transformers.GenerationConfig(
+        max_length=POSITIONS,
+        is_multilingual=multilingual,
+        no_timestamps_token_id=ids["notimestamps"],
+        suppress_tokens=sorted(set(range(len(tokenizer))) - words),
+        begin_suppress_tokens=[ids["endoftext"]],
+        alignment_heads=[[1, 0], [2, 1]],
+        **(languages if multilingual else {}),
+        **shared,
+    )
+    network.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    transformers.WhisperFeatureExtractor(feature_size=bins, chunk_length=WINDOW).save_pretrained(folder)
+    return folder
+
+
+# A maker of a tiny seed for each objective.
+SEEDS = {"CTC": tiny_model, "sequence-to-sequence": tiny_whisper}
+# Overrides that make a tiny recipe take the seed's shape.
+SEED_SHAPE = dict.fromkeys(["model.width", "model.blocks", "model.heads", "model.mlp", "model.layer_drop"])
 
 
 def their_logits(folder, samples):

@@ -23,17 +23,22 @@ from fedvox.runs.evaluation import count_manifest
 from fedvox.runs.folder import RunFolder
 from fedvox.runs.loop import Progress
 from fedvox.runs.machine import choose_device
+from fedvox.runs.models import ModelFolder
 from fedvox.runs.recipe import NODES, Recipe
 from fedvox.runs.recipe_files import flatten, load_recipe
 from fedvox.runs.results import Run
-from fedvox.runs.seeds import find_model, starting_model
+from fedvox.runs.seeds import find_model
 from fedvox.runs.sweep import REPORT, Sweep, run_sweep
 from fedvox.runs.sweep_grid import cells_of
 from fedvox.runs.training import run
-from fedvox.speech.cache import FeatureCache
-from fedvox.speech.recognition import recognise
+from fedvox.speech.decoding.recognition import recognise
+from fedvox.speech.features.cache import FeatureCache
+from fedvox.speech.model import SpeechModel
+from fedvox.speech.normalisers import choose_normaliser
+from fedvox.speech.precision import choose_precision
 from fedvox.speech.scoring import Score
-from fedvox.speech.settings import CacheSettings
+from fedvox.speech.settings import PRETRAINED, CacheSettings
+from fedvox.speech.trainable import choose_trainable
 
 
 def train(
@@ -142,27 +147,55 @@ def dry_run(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> E
     return estimate(load_recipe(recipe, overrides))
 
 
-def evaluate(model: str | Path, manifest: str | Path, *, cache: bool = False) -> Score:
+def evaluate(
+    model: str | Path,
+    manifest: str | Path,
+    *,
+    cache: bool = False,
+    normaliser: str | None = None,
+    language: str | None = None,
+    precision: str = "float32",
+) -> Score:
     """Score a run folder's, a model folder's or a Hugging Face model on every utterance of a manifest.
 
+    `normaliser` is basic or english; by default english for Whisper in English, and otherwise basic.
+    `language` is that of a multilingual model, by default the manifest's.
     `cache` uses training's feature cache, which pays when several models are scored on one manifest.
     """
     folder, utterances = find_model(model), Manifest(manifest_path(manifest))
-    # Frozen as it was in training, a pretrained model finds the features that its run has cached.
-    loaded = starting_model(folder.settings(), folder) if cache else folder.load()
-    workers = Workers(device=choose_device())
+    loaded = _recogniser(folder, folder.language(language, utterances.language), precision, cache)
+    chosen = choose_normaliser(normaliser, loaded.objective, utterances)
     with closing(FeatureCache(CacheSettings().gigabytes if cache else 0, loaded.extractor)) as features:
-        return Score.of(count_manifest(loaded.to(workers.device), utterances, features, workers))
+        counts = count_manifest(loaded, utterances, features, Workers(device=choose_device()), chosen)
+    return Score.of(counts, chosen.name)
 
 
 eval = evaluate  # The command's name. `evaluate` can be imported without hiding Python's own eval.
 
 
-def transcribe(model: str | Path, audio: str | Path | Iterable[str | Path]) -> list[str]:
-    """The transcript of each audio file."""
-    loaded = find_model(model).load().to(choose_device())
+def transcribe(
+    model: str | Path,
+    audio: str | Path | Iterable[str | Path],
+    *,
+    language: str | None = None,
+    precision: str = "float32",
+) -> list[str]:
+    """Each audio file's transcript, as the model writes it. `language` is for a multilingual model."""
+    folder = find_model(model)
+    loaded = _recogniser(folder, folder.language(language, None), precision, as_trained=False)
     paths = [audio] if isinstance(audio, str | Path) else audio
     return [recognise(loaded, read_audio(path)) for path in paths]
+
+
+def _recogniser(folder: ModelFolder, language: str | None, precision: str, as_trained: bool) -> SpeechModel:
+    """Frozen `as_trained`, a pretrained model finds the features that its run has cached."""
+    settings, device = folder.settings().model_copy(update={"language": language}), choose_device()
+    chosen = choose_precision(precision, device, settings.architecture == PRETRAINED)
+    model = folder.load(settings)
+    if as_trained:
+        choose_trainable(model)
+    model.prepare_to_run(chosen)
+    return model.to(device)
 
 
 def export(model: str | Path, *, out: str | Path) -> Path:

@@ -13,8 +13,8 @@ from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import manifest_path
 from fedvox.runs.loop import Progress
 from fedvox.runs.seeds import find_model
-from fedvox.speech.cache import FeatureCache
-from fedvox.speech.recognition import recognise_rows
+from fedvox.speech.decoding.recognition import recognise_rows
+from fedvox.speech.features.cache import FeatureCache
 from fedvox.speech.scoring import Score, count_errors
 
 EXAMPLES = 8

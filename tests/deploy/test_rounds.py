@@ -16,9 +16,8 @@ from fedvox.runs.folder import RunFolder
 from fedvox.runs.state import load_checkpoint
 from tests.builders import NOISELESS, read_rows, tiny_recipe, write_rows
 from tests.deploy.helpers import Calls
-from tests.pretrained import tiny_model
+from tests.pretrained import SEED_SHAPE, tiny_model
 from tests.runs.helpers import Stop, weights
-from tests.runs.test_pretrained import SHAPE
 
 # With SGD the model shows every change to a round's sum, and rounding does not grow.
 SEEDED = {"privacy.noise_seed": 3, "rounds": 2, "cohort": 8, "server.optimizer": "sgd", "server.lr": 1}
@@ -64,7 +63,7 @@ def test_nodes_give_the_model_and_the_ledger_of_simulation(recipe, tmp_path, cha
 
 
 def test_only_trainable_parameters_travel_and_a_node_with_another_seed_is_found_first(recipe, tmp_path):
-    changes = SHAPE | {"init": tiny_model(tmp_path / "seed"), "model.train": "head"}
+    changes = SEED_SHAPE | {"init": tiny_model(tmp_path / "seed"), "model.train": "head"}
     calls = Calls(recipe, changes)
     calls.configs[1]["seed"] = str(tiny_model(tmp_path / "other", seed=1))
     with pytest.raises(FedvoxError, match=r"Round 1 was not begun: node 1 does not have the server's seed"):

@@ -6,10 +6,10 @@ from torch.nn.utils import clip_grad_norm_, parameters_to_vector
 
 from fedvox.federated.client import Client, _prefetched
 from fedvox.federated.settings import ClientSettings
-from fedvox.speech.ctc import ctc_loss
+from fedvox.speech.objectives.ctc import ctc_loss, run_model
+from fedvox.speech.objectives.objective import Batch
 from fedvox.speech.settings import ModelSettings
-from fedvox.speech.task import Batch, run_model
-from fedvox.speech.transformer import Transformer
+from fedvox.speech.transformer.model import Transformer
 from tests.federated.toy import LeastSquares, linear, unlike_users
 
 

@@ -12,7 +12,16 @@ def test_a_dry_run_writes_nothing_and_foretells_the_runs_privacy(tmp_path):
     privacy = fedvox.train(recipe, {"privacy.epsilon": 3}, out=out).privacy
     for key in ("epsilon", "delta", "noise_multiplier", "parameters"):
         assert estimate[key] == privacy[key]
-    assert estimate["seconds"] > 0 and estimate["memory_bytes"] > 28 * privacy["parameters"]
+    assert estimate["seconds"] > 0
+
+
+def test_a_dry_runs_memory_grows_by_the_copies_of_the_model_that_training_holds(tmp_path):
+    small, large = (
+        fedvox_json("train", tiny_recipe(tmp_path, **{"data.dev": None}), "cohort=1", *shape, "--dry-run")
+        for shape in ([], ["model.width=512", "model.mlp=4096"])
+    )
+    # Float32 weights, the server's copy, the sum and LAMB's two moments are all held at once.
+    assert large["memory_bytes"] - small["memory_bytes"] > 5 * 4 * (large["parameters"] - small["parameters"])
 
 
 def test_a_dry_run_of_a_central_recipe_has_no_epsilon(tmp_path):

@@ -11,14 +11,13 @@ from fedvox.data.audio import read_audio
 from fedvox.data.manifest import Manifest, write_manifest
 from fedvox.runs.folder import RunFolder
 from fedvox.runs.state import load_checkpoint
-from fedvox.speech.pretrained.lower import Lower
+from fedvox.speech.huggingface.frozen_encoder import FrozenEncoder
 from tests.builders import tiny_recipe
 from tests.command import fedvox_json
-from tests.pretrained import tiny_model
+from tests.pretrained import SEED_SHAPE, tiny_model
 from tests.runs.helpers import train_until, weights
 
 BASE = "facebook/wav2vec2-base-960h"
-SHAPE = dict.fromkeys(["model.width", "model.blocks", "model.heads", "model.mlp", "model.layer_drop"])
 REPEATABLE = {"privacy.noise_seed": 1, "rounds": 2, "evaluate_every": 1}
 
 
@@ -29,7 +28,9 @@ def seed(tmp_path_factory):
 
 @pytest.fixture
 def recipe(tmp_path, seed):
-    return tiny_recipe(tmp_path, **SHAPE, init=seed, **{"server.optimizer": "adam", "model.train": "lora:2"})
+    return tiny_recipe(
+        tmp_path, **SEED_SHAPE, init=seed, **{"server.optimizer": "adam", "model.train": "lora:2"}
+    )
 
 
 def changed(seed, run):
@@ -76,8 +77,10 @@ def test_a_shortened_model_with_a_head_of_words_writes_the_same_in_a_pipeline(re
 
 def test_a_frozen_part_runs_once_for_each_clip_across_rounds_and_runs(recipe, tmp_path, monkeypatch):
     monkeypatch.setenv("FEDVOX_CACHE", str(tmp_path / "cache"))
-    clips, extract = [], Lower.extract
-    monkeypatch.setattr(Lower, "extract", lambda self, batch: clips.extend(batch) or extract(self, batch))
+    clips, extract = [], FrozenEncoder.extract
+    monkeypatch.setattr(
+        FrozenEncoder, "extract", lambda self, batch: clips.extend(batch) or extract(self, batch)
+    )
     everyone = {"cohort": 12, "client.batch_seconds": 30, "rounds": 2}
     fedvox.train(recipe, everyone, out=tmp_path / "first")
     fedvox.train(recipe, everyone | {"model.train": "top:2"}, out=tmp_path / "second")
@@ -85,28 +88,9 @@ def test_a_frozen_part_runs_once_for_each_clip_across_rounds_and_runs(recipe, tm
     assert len(clips) == 12 * 3 + 2 * 3 + 2 * probes
 
 
-def test_a_resume_and_a_second_worker_give_the_same_model(recipe, tmp_path):
-    changes = REPEATABLE | {"server.average": 0.5, "privacy.quantile": 0.5, "model.layer_drop": 0.3}
-    changes["model.train"] = "lora:2,head"
-    whole = fedvox.train(recipe, changes, out=tmp_path / "whole")
-    train_until(1, recipe, changes, out=tmp_path / "parts")
-    parts = fedvox.train(recipe, changes | {"workers": 2}, out=tmp_path / "parts")
-    torch.testing.assert_close(weights(parts.path), weights(whole.path), rtol=0, atol=1e-5)
-    assert parts.privacy == whole.privacy
-
-
-def test_an_exported_model_hands_on_its_spend(recipe, tmp_path):
-    first = fedvox.train(recipe, out=tmp_path / "first")
-    out = fedvox.export(first.path, out=tmp_path / "out")
-    assert fedvox.train(recipe, {"init": out}, out=tmp_path / "second").epsilon > 1.2 * first.epsilon
-    (out / "privacy.json").unlink()
-    with pytest.raises(FedvoxError, match="spend is unknown"):
-        fedvox.train(recipe, {"init": out}, out=tmp_path / "third")
-
-
 def test_a_changed_seed_is_not_resumed_from(tmp_path):
     seed = tiny_model(tmp_path / "seed")
-    recipe = tiny_recipe(tmp_path, **SHAPE, init=seed, **{"model.train": "head"})
+    recipe = tiny_recipe(tmp_path, **SEED_SHAPE, init=seed, **{"model.train": "head"})
     train_until(2, recipe, out=tmp_path / "run")
     (tiny_model(tmp_path / "other", seed=1) / "model.safetensors").replace(seed / "model.safetensors")
     with pytest.raises(FedvoxError, match="weights of init changed"):
@@ -142,10 +126,10 @@ def test_settings_that_do_not_fit_the_seed_are_refused(recipe, tmp_path, changes
     assert not (tmp_path / "run").exists()
 
 
-def test_a_model_that_is_not_ctc_or_is_damaged_is_refused(tmp_path):
-    transformers.WhisperConfig().save_pretrained(tmp_path / "whisper")
-    with pytest.raises(FedvoxError, match="no CTC model"):
-        fedvox.transcribe(tmp_path / "whisper", [])
+def test_a_model_that_is_no_speech_recogniser_or_is_damaged_is_refused(tmp_path):
+    transformers.BertConfig().save_pretrained(tmp_path / "bert")
+    with pytest.raises(FedvoxError, match="neither Whisper nor a CTC model"):
+        fedvox.transcribe(tmp_path / "bert", [])
     broken = tiny_model(tmp_path / "broken")
     (broken / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(FedvoxError, match="Cannot use"):

@@ -1,13 +1,9 @@
 import numpy as np
 import soundfile
-import torch
 
 from fedvox.data.manifest import Manifest, Utterance, write_manifest
-from fedvox.data.text import PAPER_ALPHABET
-from fedvox.speech.cache import FeatureCache
-from fedvox.speech.ctc import Symbols
+from fedvox.speech.features.cache import FeatureCache
 from fedvox.speech.model import SpeechModel
-from fedvox.speech.recognition import recognise
 from fedvox.speech.settings import AugmentSettings, ModelSettings
 from fedvox.speech.task import SpeechTask
 
@@ -17,7 +13,11 @@ def task(folder, durations, **augment):
     rows = [Utterance(str(folder / "a.wav"), "go", seconds, "ann", 0.0) for seconds in durations]
     write_manifest(folder / "m.jsonl", rows)
     return SpeechTask(
-        Manifest(folder / "m.jsonl"), FeatureCache(0), Symbols(PAPER_ALPHABET), AugmentSettings(**augment), 4
+        Manifest(folder / "m.jsonl"),
+        SpeechModel(ModelSettings()),
+        FeatureCache(0),
+        AugmentSettings(**augment),
+        4,
     )
 
 
@@ -37,23 +37,3 @@ def test_specaugment_can_start_late(tmp_path):
     assert np.array_equal(plain, before)
     assert (after.std(axis=0) < 1e-6).any()  # a masked band
     np.testing.assert_allclose([after.mean(), after.std()], [0, 1], atol=1e-4)
-
-
-class LoudnessModel(SpeechModel):
-    """Writes `a` for each loud stretch."""
-
-    def __init__(self):
-        super().__init__(ModelSettings(alphabet=" a"))
-        self.unused, self.longest = torch.nn.Parameter(torch.zeros(1)), 0
-
-    def forward(self, features, lengths, rng):
-        self.longest = max(self.longest, *lengths)
-        return torch.eye(3)[(features.mean(1) > -1).long()], list(lengths)
-
-
-def test_a_long_clip_is_cut_in_its_pauses_and_transcribed_whole():
-    word = np.r_[np.random.default_rng(0).uniform(-0.5, 0.5, 16000), np.zeros(4800)].astype(np.float32)
-    model = LoudnessModel()
-    assert recognise(model, np.tile(word, 150)) == " ".join("a" * 150)
-    assert recognise(model, word) == "a"
-    assert model.longest <= 6000

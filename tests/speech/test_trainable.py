@@ -4,8 +4,8 @@ import torch
 
 from fedvox import FedvoxError
 from fedvox.runs.seeds import starting_model
+from fedvox.speech.objectives.ctc import run_model
 from fedvox.speech.settings import ModelSettings
-from fedvox.speech.task import run_model
 from fedvox.speech.trainable import merge_lora
 
 FEATURES = np.random.default_rng(0).standard_normal((90, 80), np.float32)

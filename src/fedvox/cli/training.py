@@ -25,6 +25,10 @@ RecipeName = Annotated[
 ]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Changes to the recipe.")]
 Model = Annotated[str, typer.Argument(help="A run folder, a model folder or a Hugging Face name.")]
+Language = Annotated[
+    str | None, typer.Option(help="The language for a multilingual model, such as fr. It is never guessed.")
+]
+Precision = Annotated[str, typer.Option(help="Of the arithmetic: float32, bfloat16 or auto.")]
 
 
 @app.command()
@@ -94,10 +98,10 @@ def train(
 
 
 def show_run(run: "Run", as_json: bool) -> None:
-    result = {"run": str(run.path), "wer": run.wer} | {
+    result = {"run": str(run.path), "wer": run.wer, "normaliser": run.normaliser} | {
         key: run.privacy[key] for key in ("epsilon", "delta", "rounds", "secure")
     }
-    score = "" if run.wer is None else f"Dev WER {run.wer:.1f}. "
+    score = "" if run.wer is None else f"Dev WER {run.wer:.1f} ({run.normaliser} normaliser). "
     show(result, f"{score}{run.privacy['summary']}\nThe model and report.html are in {run.path}.", as_json)
 
 
@@ -113,7 +117,8 @@ def _describe(estimate: "Estimate") -> str:
         f"{estimate.speakers:,} speakers, {estimate.parameters:,} parameters.\n"
         f"Time:    about {timedelta(seconds=round(estimate.seconds))} with workers={estimate.workers}, "
         f"plus {timedelta(seconds=round(estimate.caching_seconds))} if the cache is empty\n"
-        f"Memory:  about {estimate.memory_bytes / 1e9:.1f} GB a worker\n"
+        f"Memory:  about {estimate.memory_bytes / 1e9:.1f} GB a worker, computing in {estimate.precision}\n"
+        f"Disk:    {estimate.cache_bytes / 1e9:.2f} GB of cached features\n"
         f"Privacy: {privacy}"
     )
 
@@ -122,14 +127,23 @@ def _describe(estimate: "Estimate") -> str:
 def evaluate(
     model: Model,
     manifest: Annotated[str, typer.Argument(help="The manifest to score.")],
+    normaliser: Annotated[
+        str | None,
+        typer.Option(
+            help="basic or english. By default english for Whisper in English, and otherwise basic."
+        ),
+    ] = None,
+    language: Language = None,
+    precision: Precision = "float32",
     as_json: Json = False,
 ) -> None:
     """Score a model: word and character error rates, in percent."""
-    score = fedvox.evaluate(model, manifest)
+    score = fedvox.evaluate(model, manifest, normaliser=normaliser, language=language, precision=precision)
     text = (
         f"WER {score.wer:.2f}  CER {score.cer:.2f}  on {score.utterances:,} utterances "
         f"({score.words:,} words: "
-        f"{score.substitutions:,} substituted, {score.deletions:,} deleted, {score.insertions:,} inserted)"
+        f"{score.substitutions:,} substituted, {score.deletions:,} deleted, {score.insertions:,} inserted), "
+        f"with the {score.normaliser} normaliser"
     )
     show(asdict(score), text, as_json)
 
@@ -147,9 +161,14 @@ def export(
 
 @app.command()
 def transcribe(
-    model: Model, audio: Annotated[list[Path], typer.Argument(help="Audio files.")], as_json: Json = False
+    model: Model,
+    audio: Annotated[list[Path], typer.Argument(help="Audio files.")],
+    language: Language = None,
+    precision: Precision = "float32",
+    as_json: Json = False,
 ) -> None:
     """Print each audio file's name and transcript."""
-    pairs = list(zip(map(str, audio), fedvox.transcribe(model, audio), strict=True))
+    texts = fedvox.transcribe(model, audio, language=language, precision=precision)
+    pairs = list(zip(map(str, audio), texts, strict=True))
     result = {"transcripts": [{"audio": path, "text": text} for path, text in pairs]}
     show(result, "\n".join(f"{path}\t{text}" for path, text in pairs), as_json)

@@ -25,6 +25,8 @@ from fedvox.data.text import normalise
 from fedvox.errors import FedvoxError
 from fedvox.files import replacing
 
+WRITTEN = "written transcripts"  # a part of the fingerprint that the first release did not have
+
 
 @dataclass(frozen=True, slots=True)
 class Utterance:
@@ -34,6 +36,7 @@ class Utterance:
     speaker: str | None = None
     offset: float | None = None  # Seconds into `audio`; None is the whole file.
     true_speaker: str | None = None  # Who spoke, where an IID reshuffle has replaced `speaker`.
+    written: str | None = None  # The transcript as the corpus wrote it, if that is not `text`.
 
 
 def write_manifest(
@@ -54,6 +57,7 @@ def write_manifest(
             row: dict[str, Any] = {
                 "audio_filepath": relative(utterance.audio),
                 "text": utterance.text,
+                "written": utterance.written,
                 "duration": float(utterance.duration),
                 "speaker": utterance.speaker,
                 "offset": utterance.offset,
@@ -70,6 +74,7 @@ class Manifest(Sequence[Utterance]):
 
     Attributes:
         durations: Seconds, by row.
+        text_bytes: The length of each row's transcript as written, in UTF-8.
         speakers: The distinct speaker ids, in order of appearance.
         true_speakers: Those who spoke. They differ from `speakers` only after an IID reshuffle.
         unattributed: The number of rows with no speaker.
@@ -90,7 +95,7 @@ class Manifest(Sequence[Utterance]):
         self._absolute = absolute_from(self.path.parent)
         self._starts = array("q")  # Byte offsets: each row's start, and then the end of the file.
         self._numbers: dict[str | None, int] = {None: 0}
-        self._digests = {name: hashlib.sha256() for name in ("transcripts", "speakers", "durations")}
+        self._digests = {name: hashlib.sha256() for name in ("transcripts", WRITTEN, "speakers", "durations")}
         self.characters: Counter[str] = Counter()
         self._stamp = self._file_stamp()
         self._index()
@@ -106,13 +111,15 @@ class Manifest(Sequence[Utterance]):
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
         row = self._row(range(len(self))[index])
+        text, written = normalise(row["text"], row.get("lang")), _written(row)
         return Utterance(
             self._absolute(row["audio_filepath"]),
-            normalise(row["text"], row.get("lang")),
+            text,
             row["duration"],
             speaker_id(row.get("speaker")),
             row.get("offset"),
             row.get("true_speaker"),
+            None if written == text else written,
         )
 
     def rows(self, speaker: str) -> np.ndarray:
@@ -135,7 +142,7 @@ class Manifest(Sequence[Utterance]):
         return status.st_size, status.st_mtime_ns
 
     def _index(self) -> None:
-        durations, numbers = array("d"), array("i")
+        durations, numbers, text_bytes = array("d"), array("i"), array("i")
         true_speakers: set[str | None] = set()
         marks: set[Marks] = set()
         scan = self._scan()
@@ -152,13 +159,16 @@ class Manifest(Sequence[Utterance]):
             texts = [normalise(row["text"], row.get("lang")) for row in batch]
             self.characters.update(_count_characters("".join(texts)))
             self._digests["transcripts"].update(to_json(texts))
+            written = [_written(row).encode() for row in batch]
+            text_bytes.extend(map(len, written))
+            self._digests[WRITTEN].update(b"\0".join([*written, b""]))
             self._digests["speakers"].update(to_json(speakers))
             spans = [(row["duration"], row.get("offset")) for row in batch]
             self._digests["durations"].update(np.array(spans, dtype="<f8").tobytes())
         if not durations:
             raise FedvoxError(f"{self.path} holds no utterances. Make it again with `fedvox prepare`.")
 
-        self.durations = np.asarray(durations)
+        self.durations, self.text_bytes = np.asarray(durations), np.asarray(text_bytes)
         self.speakers = [speaker for speaker in self._numbers if speaker is not None]
         self.corpus, self.language, self.iid = common_marks(marks)
         self.true_speakers = sorted(filter(None, true_speakers)) if self.iid else self.speakers
@@ -187,6 +197,11 @@ class Manifest(Sequence[Utterance]):
             return parse_row(os.pread(self._file.fileno(), end - start, start))
         except ValidationError:
             raise FedvoxError(f"{self.path} was edited while in use. Run the command again.") from None
+
+
+def _written(row: Row) -> str:
+    """Other programs' manifests keep capitals and punctuation in `text`."""
+    return row.get("written") or row["text"]
 
 
 def _count_characters(text: str) -> dict[str, int]:

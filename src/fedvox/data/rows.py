@@ -20,6 +20,7 @@ class Row(TypedDict):
     audio_filepath: Annotated[str, Field(pattern=r"^[^\x00]+$")]
     text: str
     duration: Annotated[float, Field(ge=0, le=MAX_CLIP_SECONDS)]
+    written: NotRequired[str | None]
     speaker: NotRequired[str | StrictInt | None]
     offset: NotRequired[Annotated[float, Field(ge=0)] | None]
     # NeMo allows no header line. With the marks on every line, they also survive head, grep and shuf.

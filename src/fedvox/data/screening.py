@@ -47,7 +47,8 @@ class Screen:
     def _utterance(self, entry: Entry) -> Utterance:
         if entry.problem:
             raise Unusable(entry.problem)
-        text = normalise(_NON_SPEECH.sub(" ", entry.text), self._language)
+        written = " ".join(_NON_SPEECH.sub(" ", entry.text).split())
+        text = normalise(written, self._language)
         self.plain_letters &= text.isascii()
         if not text:
             raise Unusable("blank transcript")
@@ -63,7 +64,13 @@ class Screen:
             raise Unusable(f"longer than {MAX_CLIP_SECONDS} s")
         self.recordings.add(entry.audio)
         return Utterance(
-            entry.audio, text, round(seconds, 6), entry.speaker, entry.offset, entry.true_speaker
+            entry.audio,
+            text,
+            round(seconds, 6),
+            entry.speaker,
+            entry.offset,
+            entry.true_speaker,
+            None if written == text else written,
         )
 
     def _segment_seconds(self, audio: str, offset: float, duration: float | None) -> float:

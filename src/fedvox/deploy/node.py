@@ -17,13 +17,12 @@ from fedvox.federated.client import Client
 from fedvox.privacy.collector import Collector
 from fedvox.runs.beginning import first_model, new_key, uncalibrated
 from fedvox.runs.federated import rehearse
-from fedvox.runs.inputs import check_utterances
-from fedvox.runs.machine import choose_device
+from fedvox.runs.machine import choose_device, precision_before_the_key
 from fedvox.runs.recipe import Recipe
 from fedvox.runs.seeds import find_model
 from fedvox.runs.trainer import speech_task
-from fedvox.speech.cache import FeatureCache
-from fedvox.speech.task import SpeechTask, fill
+from fedvox.speech.features.cache import FeatureCache
+from fedvox.speech.task import SpeechTask, check_utterances
 
 log = logging.getLogger("fedvox")
 
@@ -55,6 +54,8 @@ def _work(
             raise FedvoxError("The server runs another version of fedvox. Install the same one here.")
     with _blaming(Status.MANIFEST):
         manifest = _manifest(config)
+    if "precision" not in recipe.model_fields_set:
+        recipe = recipe.model_copy(update={"precision": precision_before_the_key(recipe)})
     with _blaming(Status.SEED):
         name = Path(str(config["seed"])) if "seed" in config else recipe.init
         model = first_model(recipe, find_model(name) if name and recipe.init else None)
@@ -65,9 +66,9 @@ def _work(
     task = speech_task(recipe, manifest, model, cache)
     client = Client(model, task, recipe.client, recipe.seed)
     if weights is None:
-        rehearse(client, task)
+        rehearse(model, client, task)
         with _blaming(Status.MANIFEST):
-            check_utterances(manifest, recipe.model)
+            check_utterances(manifest, model.objective)
             _fill_cache(task)
         return b""
     sizes, flat = client.weights.sizes, client.weights.flat
@@ -86,8 +87,8 @@ def _fill_cache(task: SpeechTask) -> None:
     for speaker in manifest.speakers:
         rows = task.trainable(manifest.rows(speaker))
         try:
-            for part in fill(manifest.durations[rows], task.batch_seconds):
-                task.cache.features([manifest[row] for row in rows[part].tolist()])
+            for batch in task.split(rows):
+                task.cache.features([manifest[row] for row in batch.tolist()])
         except FedvoxError as error:
             log.warning(f"Speaker {speaker!r} will count as zero: {error}")
             failed += 1

@@ -43,7 +43,7 @@ FAULTS = {
 
 def fixed_digest(model: nn.Module) -> str:
     """Of the frozen parameters and the buffers. They never travel, so each node must hold the same."""
-    trainable = {name for name, each in model.named_parameters() if each.requires_grad}
+    trainable = {name for name, each in model.named_parameters(remove_duplicate=False) if each.requires_grad}
     return digest({name: each for name, each in model.state_dict().items() if name not in trainable})
 
 

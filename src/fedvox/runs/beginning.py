@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import torch
 
+from fedvox.data.manifest import WRITTEN
 from fedvox.errors import FedvoxError
 from fedvox.files import replacing, write_json
 from fedvox.privacy.accounting import calibrate, epsilon_of, rounded_up
@@ -13,6 +14,7 @@ from fedvox.privacy.ledger import Ledger, Spend
 from fedvox.runs.folder import RunFolder
 from fedvox.runs.inputs import Inputs
 from fedvox.runs.lineage import trace, voided
+from fedvox.runs.machine import precision_of
 from fedvox.runs.models import ModelFolder
 from fedvox.runs.recipe import PATHS, WITHOUT_EFFECT, Recipe
 from fedvox.runs.recipe_files import flatten
@@ -30,7 +32,7 @@ def begin(inputs: Inputs, folder: RunFolder) -> None:
             f"{folder.checkpoint} is missing, and the run has published rounds that must not be run "
             "again. Restore it, or train in a new folder."
         )
-    recipe = inputs.recipe
+    recipe = inputs.recipe.model_copy(update={"precision": precision_of(inputs.recipe)})
     if inputs.canaries:
         _check_auditable(inputs)
     lineage, exposure = trace(inputs)
@@ -63,7 +65,7 @@ def new_key(recipe: Recipe) -> Key:
 def first_model(recipe: Recipe, seed: ModelFolder | None) -> SpeechModel:
     """The model of round 0, the same wherever it is built."""
     torch.manual_seed(recipe.seed % 2**64)
-    return starting_model(recipe.model, seed)
+    return starting_model(recipe.model, seed, precision_of(recipe))
 
 
 def uncalibrated(recipe: Recipe) -> Spend:
@@ -106,7 +108,13 @@ def check_resume(inputs: Inputs, folder: RunFolder) -> RunState:
             f"{folder.path} holds {held}, which only `fedvox {command}` resumes. Choose a new --out."
         )
     old, new = (flatten(recipe.model_dump(), "") for recipe in (state.recipe, inputs.recipe))
-    now = _fingerprints(inputs)
+    if new["precision"] == "auto":
+        new["precision"] = old["precision"]
+    now = {
+        name: each
+        for name, each in _fingerprints(inputs).items()
+        if name in state.fingerprints or WRITTEN not in name
+    }
     changes = [
         f"{key} was {old[key]!r} and is {new[key]!r}"
         for key in old

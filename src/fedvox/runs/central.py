@@ -18,7 +18,6 @@ from fedvox.privacy.collector import layer_norms
 from fedvox.runs.folder import RunFolder
 from fedvox.runs.state import RunState
 from fedvox.runs.trainer import Trainer, speech_task
-from fedvox.speech.task import fill
 
 
 class _WithSpare(nn.Module):
@@ -95,7 +94,8 @@ class CentralTrainer(Trainer):
         trainable = task.trainable(np.arange(len(task.manifest)))
         for epoch in count(first_epoch):
             rows = keyed_rng(self.state.recipe.seed, "epoch", epoch).permutation(trainable)
-            parts = enumerate(fill(task.manifest.durations[rows], task.batch_seconds))
-            for number, part in islice(parts, skip if epoch == first_epoch else 0, None):
+            for number, batch in islice(
+                enumerate(task.split(rows)), skip if epoch == first_epoch else 0, None
+            ):
                 self.state.trainer["next_batch"] = (epoch, number + 1)
-                yield rows[part]
+                yield batch

@@ -1,5 +1,6 @@
 """A dry run: every check that training makes, and a few timed steps, without a run folder."""
 
+import logging
 import math
 import resource
 import sys
@@ -23,17 +24,20 @@ from fedvox.privacy.key import Key
 from fedvox.runs.beginning import plan
 from fedvox.runs.inputs import Inputs, open_inputs
 from fedvox.runs.lineage import trace, voided
-from fedvox.runs.machine import choose_device, worker_count, working
+from fedvox.runs.machine import choose_device, precision_of, worker_count, working
 from fedvox.runs.recipe import Recipe
 from fedvox.runs.seeds import starting_model
 from fedvox.runs.trainer import speech_task
-from fedvox.speech.cache import FeatureCache
+from fedvox.speech.decoding.recognition import in_one_piece, recognise_rows
+from fedvox.speech.features.cache import FeatureCache
 from fedvox.speech.model import SpeechModel
-from fedvox.speech.recognition import WHOLE_SECONDS, recognise_rows
-from fedvox.speech.task import LONGEST_SECONDS, Batch, SpeechTask, fill
+from fedvox.speech.objectives.objective import Batch
+from fedvox.speech.task import SpeechTask, batch_by_duration
 
 SAMPLES = 40  # batches to time,
 SAMPLE_SECONDS = 5  # or fewer if they take this long
+
+log = logging.getLogger("fedvox")
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Estimate:
     parameters: int
     utterances: int
     speakers: int
+    precision: str
+    cache_bytes: int  # the disk that the features of train and dev take
 
 
 def estimate(recipe: Recipe) -> Estimate:
@@ -67,10 +73,18 @@ def estimate(recipe: Recipe) -> Estimate:
     workers, device = worker_count(recipe, parameters, inputs.frozen), choose_device(recipe.device)
     threads = torch.get_num_threads()
     with working(device, max(1, threads // workers)), ExitStack() as stack:
-        model = starting_model(recipe.model, inputs.seed).to(device)
+        model = starting_model(recipe.model, inputs.seed, precision_of(recipe)).to(device)
         cache = stack.enter_context(closing(FeatureCache(recipe.cache.gigabytes, model.extractor)))
         task = speech_task(recipe, train, model, cache)
-        caching_seconds = _caching_seconds(model, train, inputs.data.dev)
+        caching_seconds = _caching_seconds(task, inputs.data.dev)
+        cache_bytes = sum(
+            model.extractor.cache_bytes(each.durations) for each in (train, inputs.data.dev) if each
+        )
+        if cache_bytes > recipe.cache.gigabytes * 1e9 > 0:
+            log.warning(
+                f"The features take {cache_bytes / 1e9:.1f} GB and cache.gigabytes is "
+                f"{recipe.cache.gigabytes:g}, so clips will be computed again and again. Raise it."
+            )
         server_seconds, held = _server_step(model, recipe)
         shared_seconds = recipe.rounds * recipe.cohort * _member_seconds(model, task, recipe)
         shared_seconds += (1 + math.ceil(recipe.rounds / recipe.evaluate_every)) * _dev_seconds(
@@ -89,15 +103,19 @@ def estimate(recipe: Recipe) -> Estimate:
         parameters=parameters,
         utterances=len(train),
         speakers=len(train.speakers),
+        precision=model.compute_precision,
+        cache_bytes=cache_bytes,
     )
 
 
-@dataclass(frozen=True)
-class _OneBatch(SpeechTask):
-    rows: np.ndarray
+class _OneBatch:
+    """A task in which every user has the same batch."""
+
+    def __init__(self, task: SpeechTask, rows: np.ndarray) -> None:
+        self._task, self._rows, self.size, self.loss = task, rows, task.size, task.loss
 
     def batches(self, user: str, round_number: int, rng: np.random.Generator) -> Iterator[Batch]:
-        yield self.batch(self.rows, round_number, rng)
+        yield self._task.batch(self._rows, round_number, rng)
 
 
 def _member_seconds(model: SpeechModel, task: SpeechTask, recipe: Recipe) -> float:
@@ -113,17 +131,15 @@ def _member_seconds(model: SpeechModel, task: SpeechTask, recipe: Recipe) -> flo
             rows = manifest.rows(user)
             steps = recipe.client.steps or (recipe.client.epochs or 1) * max(1, task.size(user))
         rows = rng.permutation(task.trainable(rows))
-        rows = rows[next(fill(manifest.durations[rows], task.batch_seconds), slice(0))]
-        times.append(
-            steps * _step_seconds(model, _OneBatch(**vars(task), rows=rows), len(times)) if len(rows) else 0
-        )
+        rows = next(task.split(rows), rows)
+        times.append(steps * _step_seconds(model, _OneBatch(task, rows), len(times)) if len(rows) else 0)
     return float(np.mean(times))
 
 
 def _step_seconds(model: SpeechModel, task: _OneBatch, seed: int) -> float:
     client = Client(model, task, ClientSettings(steps=1), seed)
     server = client.weights.flat.clone()
-    task.batch(task.rows, 0, np.random.default_rng(0))  # Decoding happens once a run, so it is not timed.
+    next(task.batches("", 0, np.random.default_rng(0)))  # Decoding happens once a run, so it is not timed.
     seconds = _timed(lambda: client.update("", server, 0))
     client.load(server)
     return seconds
@@ -143,14 +159,15 @@ def _server_step(model: nn.Module, recipe: Recipe) -> tuple[float, object]:
     return _timed(step), (sums, optimizer)
 
 
-def _caching_seconds(model: SpeechModel, train: Manifest, dev: Manifest | None) -> float:
+def _caching_seconds(task: SpeechTask, dev: Manifest | None) -> float:
     """Extracting every clip once, as a run with an empty cache does."""
-    rows = np.flatnonzero(train.durations <= LONGEST_SECONDS)
-    rows = rows[next(fill(train.durations[rows], SAMPLE_SECONDS))]
-    assert model.extractor.key and model.extractor.shape  # These are worked out once, so they are not timed.
-    seconds = _timed(lambda: FeatureCache(0, model.extractor).features([train[row] for row in rows.tolist()]))
-    audio = sum(float(manifest.durations.sum()) for manifest in (train, dev) if manifest)
-    return seconds * audio / float(train.durations[rows].sum())
+    train, extractor = task.manifest, task.cache.extractor
+    rows = task.trainable(np.arange(len(train)))
+    rows = rows[next(batch_by_duration(train.durations[rows], SAMPLE_SECONDS))]
+    assert extractor.key and extractor.shape  # These are worked out once, so they are not timed.
+    seconds = _timed(lambda: FeatureCache(0, extractor).features([train[row] for row in rows.tolist()]))
+    audio = sum(float(extractor.padded_seconds(each.durations).sum()) for each in (train, dev) if each)
+    return seconds * audio / float(extractor.padded_seconds(train.durations[rows]).sum())
 
 
 def _dev_seconds(model: SpeechModel, inputs: Inputs, cache: FeatureCache) -> float:
@@ -158,7 +175,7 @@ def _dev_seconds(model: SpeechModel, inputs: Inputs, cache: FeatureCache) -> flo
     if not dev:
         return 0.0
     rows = np.arange(len(dev))[:: max(1, len(dev) // 16)]
-    cache.features([dev[row] for row in rows.tolist() if dev[row].duration <= WHOLE_SECONDS])
+    cache.features([dev[row] for row in rows[in_one_piece(model, dev.durations[rows])].tolist()])
     return _timed(lambda: list(recognise_rows(model, dev, rows, cache))) * len(dev) / len(rows)
 
 

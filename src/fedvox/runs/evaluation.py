@@ -7,29 +7,30 @@ import torch
 
 from fedvox.data.manifest import Manifest
 from fedvox.federated.workers import Workers
-from fedvox.speech.cache import FeatureCache
+from fedvox.speech.decoding.recognition import recognise_rows
+from fedvox.speech.features.cache import FeatureCache
 from fedvox.speech.model import SpeechModel
-from fedvox.speech.recognition import recognise_rows
+from fedvox.speech.normalisers import Normaliser
 from fedvox.speech.scoring import COUNTS, count_errors
 
 EXAMPLES = 12
 
 
 def count_manifest(
-    model: SpeechModel, manifest: Manifest, cache: FeatureCache, workers: Workers
+    model: SpeechModel, manifest: Manifest, cache: FeatureCache, workers: Workers, normaliser: Normaliser
 ) -> np.ndarray:
     """[utterances, COUNTS] for every row, however short or long its clip."""
     counts = np.zeros((len(manifest), len(COUNTS)), np.int64)
     mine = np.arange(workers.rank, len(manifest), workers.count)
     for row, hypothesis in recognise_rows(model, manifest, mine, cache):
-        counts[row] = count_errors(manifest[row].text, hypothesis)
+        counts[row] = count_errors(normaliser.reference(manifest[row]), normaliser.transcript(hypothesis))
     shared = torch.from_numpy(counts).to(workers.device)
     workers.sum(shared)
     return shared.cpu().numpy()
 
 
 def details(
-    model: SpeechModel, manifest: Manifest, cache: FeatureCache, counts: np.ndarray
+    model: SpeechModel, manifest: Manifest, cache: FeatureCache, counts: np.ndarray, normaliser: Normaliser
 ) -> dict[str, Any]:
     """Each speaker's counts, without ids, and some transcripts, for the report.
 
@@ -41,7 +42,7 @@ def details(
     kinds = [np.flatnonzero(wrong), np.flatnonzero(~wrong)]
     rows = np.concatenate([kind[:: max(1, 2 * len(kind) // EXAMPLES)][: EXAMPLES // 2] for kind in kinds])
     examples = [
-        {"reference": manifest[row].text, "hypothesis": hypothesis}
+        {"reference": normaliser.reference(manifest[row]), "hypothesis": normaliser.transcript(hypothesis)}
         for row, hypothesis in sorted(recognise_rows(model, manifest, rows, cache))
     ]
     return {"columns": COUNTS, "speakers": by_speaker, "examples": examples}

@@ -18,7 +18,10 @@ from fedvox.runs.controls import ControlFiles
 from fedvox.runs.folder import RunFolder
 from fedvox.runs.state import RunState
 from fedvox.runs.trainer import Trainer, speech_task
-from fedvox.speech.task import Batch, SpeechTask
+from fedvox.speech.model import SpeechModel
+from fedvox.speech.task import SpeechTask
+
+_REHEARSAL_SECONDS = 2
 
 
 class FederatedTrainer(Trainer):
@@ -48,7 +51,7 @@ class FederatedTrainer(Trainer):
             scaffold.mean.copy_(tensors.get("scaffold", scaffold.mean))
         self.federation = Federation(client, mechanism, self.optimizer, workers, scaffold)
         if recipe.privacy.noisy:
-            rehearse(client, self.task)
+            rehearse(self.model, client, self.task)
 
     def client(self) -> Client:
         return Client(self.model, self.task, self.state.recipe.client, self.state.recipe.seed)
@@ -72,18 +75,16 @@ class FederatedTrainer(Trainer):
             self._controls.prune(self.state.round)
 
 
-def rehearse(client: Client, task: SpeechTask) -> None:
+def rehearse(model: SpeechModel, client: Client, task: SpeechTask) -> None:
     """One step on made-up speech, with its errors raised.
 
     In a private round a user's error counts as a zero delta, so a model that cannot train at all, or
     that writes its input into a frozen parameter, would otherwise spend the budget unnoticed.
     """
-    model, server = client.model, client.weights.flat.clone()
+    server = client.weights.flat.clone()
     frozen = {name: each.clone() for name, each in model.named_parameters() if not each.requires_grad}
-    rng, (frames, channels) = np.random.default_rng(0), task.cache.extractor.shape
-    target = [int(task.symbols.blank == 0)]  # any symbol but the blank
-    batch = Batch(rng.standard_normal((2 * frames, channels), np.float32), [frames] * 2, [target] * 2)
-    task.loss(model.train(), batch, rng).backward()
+    batch = model.objective.largest_batch(model.extractor, _REHEARSAL_SECONDS)
+    task.loss(model.train(), batch, np.random.default_rng(0)).backward()
     client.load(server)
     for name, before in frozen.items():
         if not before.equal(model.get_parameter(name)):

@@ -1,11 +1,8 @@
 """Opening a recipe's data and seed, and refusing before any training what cannot be trained."""
 
 import logging
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import PREFIX, manifest_path
@@ -17,9 +14,9 @@ from fedvox.privacy.accounting import check_delta
 from fedvox.privacy.clipping import Clipper, matching
 from fedvox.runs.models import ModelFolder
 from fedvox.runs.recipe import NODES, Recipe
-from fedvox.runs.seeds import layer_sizes, on_hub, seed_of, with_seed
+from fedvox.runs.seeds import layer_sizes, model_to_inspect, on_hub, seed_of, with_seed
 from fedvox.speech.settings import PRETRAINED, ModelSettings
-from fedvox.speech.task import LONGEST_SECONDS
+from fedvox.speech.task import check_utterances
 
 log = logging.getLogger("fedvox")
 
@@ -49,6 +46,9 @@ def open_inputs(recipe: Recipe, canaries: int = 0) -> Inputs:
     seed = seed_of(recipe)
     data = Data.open(recipe)
     model = with_seed(recipe.model, seed) if seed else _with_alphabet(recipe, data.train)
+    if seed:
+        spoken = next((each.language for each in (data.train, data.dev) if each and each.language), None)
+        model = model.model_copy(update={"language": seed.language(recipe.model.language, spoken)})
     privacy = recipe.privacy
     if recipe.mode == "federated":
         privacy = privacy.model_copy(update={"population": _population(recipe, data.train)})
@@ -64,9 +64,10 @@ def open_inputs(recipe: Recipe, canaries: int = 0) -> Inputs:
     if recipe.mode == "central" and local:
         log.warning(f"A central run ignores client.{', client.'.join(local)}. It has rounds and server.lr.")
     _check_pretrained(recipe)
+    inspected = model_to_inspect(model, seed)
     if data.train:
-        check_utterances(data.train, model)
-    layers, frozen = layer_sizes(model, seed)
+        check_utterances(data.train, inspected.objective)
+    layers, frozen = layer_sizes(inspected)
     # Building these finds a wrong name or pattern before a run folder is made.
     Optimizer(recipe.server)
     Clipper(privacy, layers)
@@ -91,7 +92,7 @@ def _check_pretrained(recipe: Recipe) -> None:
     if model.architecture == PRETRAINED and (augment.voice or augment.room):
         raise FedvoxError(
             "augment.voice and augment.room change log-mel features, which a pretrained seed does not take. "
-            "Set both to 0, or start from words-pretrained or sentences-pretrained."
+            "Set both to 0, or start from a recipe for such a seed."
         )
 
 
@@ -152,35 +153,3 @@ def _count_speakers(recipe: Recipe, train: Manifest) -> int:
             f"will train about {recipe.cohort * speakers / population:.3g} users and not {recipe.cohort:,}."
         )
     return population
-
-
-def check_utterances(train: Manifest, model: ModelSettings) -> None:
-    long = int(np.count_nonzero(train.durations > LONGEST_SECONDS))
-    if long == len(train):
-        raise FedvoxError(
-            f"Every utterance in {train.path} is over {LONGEST_SECONDS} s. Cut them into segments."
-        )
-    if long:
-        log.warning(
-            f"{long:,} utterances in {train.path} are over {LONGEST_SECONDS} s and are left out of training."
-        )
-    if model.vocabulary:  # An even sample tells whether it fits, and reading a million rows would be slow.
-        rows = range(0, len(train), max(1, len(train) // 20_000))
-        words = Counter(word for row in rows for word in train[row].text.split())
-        where = f"words in {len(rows):,} rows of {train.path} are outside the vocabulary"
-        _check_known(words, set(model.vocabulary), where, "State a model.vocabulary that fits.")
-    else:
-        where = f"characters in {train.path} are outside the alphabet"
-        cure = "State a model.alphabet that fits, or prepare the data with its --language."
-        _check_known(train.characters, set(model.alphabet), where, cure)
-
-
-def _check_known(counts: Counter[str], known: set[str], where: str, cure: str) -> None:
-    unknown = {symbol: count for symbol, count in counts.most_common() if symbol not in known}
-    if not unknown:
-        return
-    listed = ", ".join(f"{symbol!r} {count:,}" for symbol, count in list(unknown.items())[:30])
-    found = f"{sum(unknown.values()):,} {where}"
-    if 2 * sum(unknown.values()) > counts.total():
-        raise FedvoxError(f"Most of the text cannot be learnt: {found} ({listed}). {cure}")
-    log.warning(f"{found} and are left out of the targets: {listed}{', ...' * (len(unknown) > 30)}")

@@ -22,6 +22,7 @@ from fedvox.runs.recipe import Recipe
 from fedvox.runs.state import load_checkpoint, save_checkpoint
 from fedvox.runs.statement import spent
 from fedvox.runs.trainer import Trainer
+from fedvox.speech.normalisers import choose_normaliser
 from fedvox.speech.scoring import Score
 
 log = logging.getLogger("fedvox")
@@ -60,7 +61,7 @@ def take_up(
     """The trainer of the folder's checkpoint, under a resolved recipe that is known to continue it."""
     workers.meet()  # The leader has written the first checkpoint, or checked the last.
     state, tensors = load_checkpoint(folder)
-    state.recipe = recipe
+    state.recipe = recipe.model_copy(update={"precision": state.recipe.precision})
     state.plan = state.plan and replace(state.plan, rounds=recipe.rounds)
     make: Callable[..., Trainer] = kind or (CentralTrainer if recipe.mode == "central" else FederatedTrainer)
     trainer = make(folder, state, tensors, workers, data.train)
@@ -109,12 +110,13 @@ def _evaluate(trainer: Trainer, dev: Manifest | None, diagnostics: dict[str, Any
     row: dict[str, Any] = {"round": state.round, "wer": None, "cer": None}
     if dev:
         with trainer.averaged():
-            counts = count_manifest(trainer.model, dev, trainer.cache, workers)
-            score = Score.of(counts)
-            row |= {"wer": score.wer, "cer": score.cer}
+            normaliser = choose_normaliser(None, trainer.model.objective, dev)
+            counts = count_manifest(trainer.model, dev, trainer.cache, workers, normaliser)
+            score = Score.of(counts, normaliser.name)
+            row |= {"wer": score.wer, "cer": score.cer, "normaliser": score.normaliser}
             if workers.leads:
                 state.evaluation = {"round": state.round, **asdict(score)}
-                state.evaluation |= details(trainer.model, dev, trainer.cache, counts)
+                state.evaluation |= details(trainer.model, dev, trainer.cache, counts, normaliser)
     row["epsilon"] = spent(state) if workers.leads else None
     if "layers" in diagnostics:
         layers = {name: np.asarray(values, float).tolist() for name, values in diagnostics["layers"].items()}

@@ -10,6 +10,8 @@ import torch
 
 from fedvox.errors import FedvoxError
 from fedvox.runs.recipe import Recipe
+from fedvox.speech.precision import choose_precision
+from fedvox.speech.settings import PRETRAINED, Precision
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
@@ -22,6 +24,17 @@ def choose_device(setting: str = "auto", local_rank: int = 0) -> torch.device:
     if setting == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
     return torch.device("cuda", local_rank)
+
+
+def precision_of(recipe: Recipe) -> Precision:
+    """What the recipe's precision comes to on this machine."""
+    pretrained = recipe.model.architecture == PRETRAINED
+    return choose_precision(recipe.precision, choose_device(recipe.device), pretrained)
+
+
+def precision_before_the_key(recipe: Recipe) -> Precision:
+    """Of a run or deployment stored without `precision`: bfloat16 on a GPU that has it, and else float32."""
+    return choose_precision("auto", choose_device(recipe.device), pretrained=False)
 
 
 def worker_bytes(parameters: int, frozen: int) -> int:

@@ -16,7 +16,7 @@ from fedvox.runs.tensor_files import digest, write_tensors
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.settings import ModelSettings
 from fedvox.speech.trainable import merge_lora
-from fedvox.speech.transformer import Transformer
+from fedvox.speech.transformer.model import Transformer
 
 FORMAT = 1
 ARCHITECTURES: dict[str, type[SpeechModel]] = {"transformer": Transformer}
@@ -59,6 +59,10 @@ class ModelFolder:
                 f"{self.privacy} is missing, so the model's privacy spend is unknown. Restore it."
             )
         return read_json(self.privacy, FORMAT)
+
+    def language(self, stated: str | None, spoken: str | None) -> str | None:
+        """The model's `language` setting, from the one that the user states and the one of the data."""
+        return stated
 
     def fingerprint(self) -> str:
         return digest(self._tensors())

@@ -9,9 +9,9 @@ from fedvox.errors import FedvoxError
 from fedvox.files import check_format, read_json, replacing
 from fedvox.runs.models import FORMAT, ModelFolder
 from fedvox.runs.tensor_files import digest
+from fedvox.speech.huggingface import loading
+from fedvox.speech.huggingface.pretrained import Pretrained
 from fedvox.speech.model import SpeechModel
-from fedvox.speech.pretrained import loading
-from fedvox.speech.pretrained.model import Pretrained
 from fedvox.speech.settings import ModelSettings
 
 MARK = "fedvox"  # the key in config.json of a model that fedvox has trained
@@ -37,6 +37,9 @@ class PretrainedFolder(ModelFolder):
         if self.on_hub:
             return read_json(loading.fetch(self.name, self.privacy.name), FORMAT)
         return super().statement()
+
+    def language(self, stated: str | None, spoken: str | None) -> str | None:
+        return loading.choose_language(self.name, stated, spoken)
 
     def fingerprint(self) -> str:
         return digest(self.load().state_dict())

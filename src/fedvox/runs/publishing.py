@@ -32,7 +32,7 @@ def finish(trainer: Trainer, report: Callable[[Path], object]) -> None:
     final = statement(state, finished=True)
     kind = PretrainedFolder if state.recipe.model.architecture == PRETRAINED else ModelFolder
     with trainer.averaged():
-        kind(folder.model).save(trainer.model, final, model_card(state, final))
+        kind(folder.model).save(trainer.model, final, model_card(state, final, trainer.model.objective.name))
     report(folder.path)
     folder.seal()
     write_json(folder.privacy, final)  # last, so that a finished run has all its files

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from fedvox.federated.settings import ClientSettings
 from fedvox.optim.settings import ServerSettings
 from fedvox.privacy.settings import PrivacySettings
-from fedvox.speech.settings import AugmentSettings, CacheSettings, ModelSettings
+from fedvox.speech.settings import AugmentSettings, CacheSettings, ModelSettings, Precision
 
 FORMAT = 1
 # Keys that change no result beyond rounding, and keys whose files may move.
@@ -42,6 +42,9 @@ class Recipe(BaseModel):
     )
     device: Literal["auto", "cpu", "cuda"] = Field(
         default="auto", description="`auto` takes CUDA if it is there."
+    )
+    precision: Precision = Field(
+        default="auto", description="Of the model's arithmetic. `auto` takes bfloat16 where it is faster."
     )
     evaluate_every: int = Field(
         default=50, ge=1, description="Rounds between dev scores, each with a checkpoint."

@@ -40,6 +40,11 @@ class Run:
         return self.metrics[-1]["wer"] if self.metrics else None
 
     @property
+    def normaliser(self) -> str | None:
+        """The one that `wer` was measured with."""
+        return None if self.wer is None else self.metrics[-1].get("normaliser", "basic")
+
+    @property
     def epsilon(self) -> float | None:
         """None if the run has no guarantee."""
         return self.privacy["epsilon"]

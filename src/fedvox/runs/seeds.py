@@ -13,8 +13,7 @@ from fedvox.runs.models import ModelFolder, build_model
 from fedvox.runs.pretrained import PretrainedFolder
 from fedvox.runs.recipe import Recipe
 from fedvox.speech.model import SpeechModel
-from fedvox.speech.pretrained.model import Pretrained
-from fedvox.speech.settings import PRETRAINED, RUN_SETTINGS, SHAPE_SETTINGS, ModelSettings
+from fedvox.speech.settings import PRETRAINED, RUN_SETTINGS, SHAPE_SETTINGS, ModelSettings, Precision
 from fedvox.speech.trainable import choose_trainable
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*")
@@ -63,21 +62,25 @@ def with_seed(model: ModelSettings, seed: ModelFolder) -> ModelSettings:
     return stored.model_copy(update=stated)
 
 
-def starting_model(settings: ModelSettings, seed: ModelFolder | None) -> SpeechModel:
+def starting_model(
+    settings: ModelSettings, seed: ModelFolder | None, precision: Precision = "float32"
+) -> SpeechModel:
     """The model before round 0, with only `model.train` trainable. What is random comes from PyTorch."""
     model = seed.load(settings) if seed else build_model(settings)
     choose_trainable(model)
-    if isinstance(model, Pretrained):
-        model.cut()
+    model.prepare_to_run(precision)
     return model
 
 
-def layer_sizes(settings: ModelSettings, seed: ModelFolder | None) -> tuple[dict[str, int], int]:
-    """The sizes of the trainable tensors, and the number of frozen parameters."""
+def model_to_inspect(settings: ModelSettings, seed: ModelFolder | None) -> SpeechModel:
+    """A model with the right shapes and objective. fedvox's own has no weights, and takes no memory."""
     if isinstance(seed, PretrainedFolder):
-        model = starting_model(settings, seed)
-    else:
-        with torch.device("meta"):
-            model = starting_model(settings, None)
+        return starting_model(settings, seed)
+    with torch.device("meta"):
+        return starting_model(settings, None)
+
+
+def layer_sizes(model: SpeechModel) -> tuple[dict[str, int], int]:
+    """The sizes of the trainable tensors, and the number of frozen parameters."""
     layers = {name: each.numel() for name, each in model.named_parameters() if each.requires_grad}
     return layers, sum(each.numel() for each in model.parameters() if not each.requires_grad)

@@ -12,6 +12,7 @@ from fedvox.errors import FedvoxError
 from fedvox.privacy.ledger import Ledger, Spend
 from fedvox.runs.folder import RunFolder
 from fedvox.runs.lineage import Lineage
+from fedvox.runs.machine import precision_before_the_key
 from fedvox.runs.recipe import Recipe
 from fedvox.runs.tensor_files import read_tensors, write_tensors
 
@@ -46,19 +47,27 @@ def load_checkpoint(folder: RunFolder) -> tuple[RunState, dict[str, Tensor]]:
     tensors = read_tensors(folder.checkpoint)
     stored = json.loads(tensors.pop("state").numpy().tobytes()) if "state" in tensors else None
     try:
-        return RunState.model_validate(stored), tensors
+        state = RunState.model_validate(stored)
     except ValidationError as error:
         problem = error.errors()[0]
         raise FedvoxError(
             f"{folder.checkpoint} is not a checkpoint of this version of fedvox ({problem['loc']} "
             f"{problem['msg']}). Resume with the version that wrote it, or train in a new folder."
         ) from None
+    if state.recipe.precision == "auto":  # Any run that had the key has stored what it picked.
+        state.recipe = state.recipe.model_copy(update={"precision": precision_before_the_key(state.recipe)})
+    return state, tensors
 
 
 def changing(model: nn.Module, recipe: Recipe) -> dict[str, Tensor]:
     """What a checkpoint keeps of a model. Frozen parameters are read from the seed, if there is one."""
-    frozen = {name for name, each in model.named_parameters() if recipe.init and not each.requires_grad}
-    return {name: each for name, each in model.state_dict().items() if name not in frozen}
+    unique = dict(model.named_parameters())  # A tied parameter is kept under the first of its names.
+    left_out = {
+        name
+        for name, each in model.named_parameters(remove_duplicate=False)
+        if name not in unique or (recipe.init and not each.requires_grad)
+    }
+    return {name: each for name, each in model.state_dict().items() if name not in left_out}
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

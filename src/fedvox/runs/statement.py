@@ -115,7 +115,7 @@ def _adaptive_clip(state: RunState) -> dict[str, Any] | None:
     }
 
 
-def model_card(state: RunState, privacy: dict[str, Any]) -> str:
+def model_card(state: RunState, privacy: dict[str, Any], objective: str) -> str:
     model, recipe = state.recipe.model, state.recipe
     library, use = "fedvox", "`fedvox transcribe FOLDER AUDIO`"
     if model.architecture == PRETRAINED:
@@ -126,11 +126,13 @@ def model_card(state: RunState, privacy: dict[str, Any]) -> str:
     lines = [
         f"---\nlibrary_name: {library}\npipeline_tag: automatic-speech-recognition\n---\n",
         "# A speech recogniser trained with fedvox\n",
-        f"A CTC model for 16 kHz audio, after {state.round:,} rounds of {recipe.mode} training of "
+        f"A {objective} model for 16 kHz audio, after {state.round:,} rounds of {recipe.mode} training of "
         f"{state.parameters:,} parameters. Use it with {use}.\n",
     ]
     if recipe.init and on_hub(recipe.init):
         lines.append(f"It started from `{recipe.init}`, whose licence and credit carry over.\n")
+    if model.language:
+        lines.append(f"It was trained for the language `{model.language}`.\n")
     if model.vocabulary:
         lines.append(f"It writes only these words: {', '.join(model.vocabulary)}.\n")
     if recipe.data.train.startswith(PREFIX):
@@ -140,7 +142,7 @@ def model_card(state: RunState, privacy: dict[str, Any]) -> str:
         score = state.evaluation
         lines.append(
             f"Its WER is {score['wer']:.1f}% on the {score['utterances']:,} {kind}utterances "
-            "of the dev set.\n"
+            f"of the dev set, with the {score.get('normaliser', 'basic')} normaliser.\n"
         )
     lines += ["## Privacy\n", privacy["summary"] + "\n"]
     if privacy["epsilon"] is not None:

@@ -21,7 +21,7 @@ from fedvox.runs.folder import RunFolder
 from fedvox.runs.machine import choose_device, worker_bytes, worker_count
 from fedvox.runs.recipe import Recipe
 from fedvox.runs.results import Run
-from fedvox.runs.seeds import layer_sizes, seed_of, with_seed
+from fedvox.runs.seeds import layer_sizes, model_to_inspect, seed_of, with_seed
 from fedvox.runs.sweep_grid import Cell, as_text
 from fedvox.runs.sweep_pool import Work, run_all
 
@@ -112,10 +112,10 @@ def _inert(value: Any) -> str:
 
 
 def _row(folder: Path, cell: Cell, status: str) -> dict[str, Any]:
-    results = dict.fromkeys(("wer", "cer", *_OF_PRIVACY))
+    results = dict.fromkeys(("wer", "cer", *_OF_PRIVACY, "normaliser"))
     if status == "finished":
         run = Run.open(folder)
-        results |= {"wer": run.wer, "cer": run.metrics[-1]["cer"]}
+        results |= {"wer": run.wer, "cer": run.metrics[-1]["cer"], "normaliser": run.normaliser}
         results |= {key: run.privacy[key] for key in _OF_PRIVACY}
     values = {key: str(value) if isinstance(value, Path) else value for key, value in cell.values.items()}
     return {"run": folder.name, **values, "status": status, **results}
@@ -133,7 +133,9 @@ def _parameters(recipe: Recipe) -> tuple[int, int]:
     """Trainable, and frozen."""
     with suppress(FedvoxError):  # The cell itself reports a missing seed.
         seed = seed_of(recipe)
-        layers, frozen = layer_sizes(with_seed(recipe.model, seed) if seed else recipe.model, seed)
+        layers, frozen = layer_sizes(
+            model_to_inspect(with_seed(recipe.model, seed) if seed else recipe.model, seed)
+        )
         return sum(layers.values()), frozen
     return 0, 0
 

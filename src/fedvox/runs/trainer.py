@@ -1,5 +1,6 @@
 """What central, federated and deployed training share."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -15,20 +16,25 @@ from fedvox.runs.folder import RunFolder
 from fedvox.runs.recipe import Recipe
 from fedvox.runs.seeds import seed_of, starting_model
 from fedvox.runs.state import RunState, changing, prefixed, section
-from fedvox.speech.cache import FeatureCache
+from fedvox.speech.features.cache import FeatureCache
 from fedvox.speech.model import SpeechModel
+from fedvox.speech.precision import has_bfloat16
 from fedvox.speech.task import SpeechTask
+
+log = logging.getLogger("fedvox")
 
 
 class Trainer:
-    """One worker's model and optimizer, taken up from a checkpoint. It keeps `state` up to date."""
+    """One worker's model and optimizer, restored from a checkpoint. It keeps `state` up to date."""
 
     def __init__(
         self, folder: RunFolder, state: RunState, tensors: Mapping[str, Tensor], workers: Workers
     ) -> None:
         recipe, device = state.recipe, workers.device
         self.folder, self.state, self.workers = folder, state, workers
-        self.model = starting_model(recipe.model, seed_of(recipe)).to(device)
+        self.model = starting_model(recipe.model, seed_of(recipe), recipe.precision).to(device)
+        if workers.leads and recipe.precision == "bfloat16" and not has_bfloat16(device):
+            log.warning("This run is in bfloat16, which this hardware only emulates. It will be slow.")
         weights = section("model", tensors)
         if not set(changing(self.model, recipe)) <= set(weights):
             raise FedvoxError(f"{folder.checkpoint} does not fit the model's class. Undo the change to it.")
@@ -71,4 +77,4 @@ class Trainer:
 
 
 def speech_task(recipe: Recipe, train: Manifest, model: SpeechModel, cache: FeatureCache) -> SpeechTask:
-    return SpeechTask(train, cache, model.symbols, recipe.augment, recipe.client.batch_seconds)
+    return SpeechTask(train, model, cache, recipe.augment, recipe.client.batch_seconds)

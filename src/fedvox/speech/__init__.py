@@ -1,1 +1,1 @@
-"""Features, models, the CTC task, decoding and scoring."""
+"""Features, models, their objectives, decoding and scoring."""

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor, nn
 
-from fedvox.speech.ctc import Symbols
-from fedvox.speech.extractor import Extractor
-from fedvox.speech.settings import ModelSettings
+from fedvox.speech.features.extractor import Extractor
+from fedvox.speech.objectives.ctc import Ctc, Symbols
+from fedvox.speech.objectives.objective import Objective
+from fedvox.speech.settings import ModelSettings, Precision
 
 
 class SpeechModel(nn.Module):
@@ -18,6 +19,8 @@ class SpeechModel(nn.Module):
         self.settings = settings
         self.outputs = len(settings.alphabet) + 1  # The blank is last.
         self.symbols, self.extractor = Symbols(settings.alphabet), Extractor()
+        self.objective: Objective = Ctc(self.symbols)
+        self.compute_precision: Precision = "float32"
 
     def forward(
         self, features: Tensor, lengths: Sequence[int], rng: np.random.Generator
@@ -28,3 +31,13 @@ class SpeechModel(nn.Module):
         Randomness may come from `rng` or from PyTorch's default generator; both are seeded for each user.
         """
         raise NotImplementedError
+
+    def block_stack(self) -> nn.ModuleList:
+        """The blocks that `model.train` counts: a list of `model.blocks` modules; of several, the largest."""
+        depth = self.settings.depth
+        lists = [each for each in self.modules() if isinstance(each, nn.ModuleList) and len(each) == depth]
+        return max(lists, key=lambda each: sum(p.numel() for p in each.parameters()), default=nn.ModuleList())
+
+    def prepare_to_run(self, precision: Precision) -> None:
+        """Called once the parameters that will not be trained are frozen."""
+        self.compute_precision = precision

@@ -35,12 +35,14 @@ class Score:
     substitutions: int
     deletions: int
     insertions: int
+    normaliser: str = "basic"
+    capped_wer: float | None = None  # with no utterance counting more edits than it has words
 
     @classmethod
-    def of(cls, counts: np.ndarray) -> Self:
+    def of(cls, counts: np.ndarray, normaliser: str = "basic") -> Self:
         """From [utterances, COUNTS]."""
         substitutions, deletions, insertions, words, edits, characters = counts.sum(0).tolist()
         wer = 100 * (substitutions + deletions + insertions) / max(1, words)
-        return cls(
-            wer, 100 * edits / max(1, characters), len(counts), words, substitutions, deletions, insertions
-        )
+        cer = 100 * edits / max(1, characters)
+        capped = 100 * int(np.minimum(counts[:, :3].sum(1), counts[:, 3]).sum()) / max(1, words)
+        return cls(wer, cer, len(counts), words, substitutions, deletions, insertions, normaliser, capped)

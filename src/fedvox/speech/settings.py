@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from fedvox.data.text import PAPER_ALPHABET, normalise
 
+Precision = Literal["auto", "float32", "bfloat16"]
+
 
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -19,6 +21,9 @@ class ModelSettings(_Section):
         default="transformer", description="`transformer`, or your own class as module:Name."
     )
     alphabet: str = Field(default=PAPER_ALPHABET, description="The symbols that the model can write.")
+    language: str | None = Field(
+        default=None, description="The language of a multilingual seed. By default the manifest's."
+    )
     width: int = Field(
         default=768, ge=2, le=16384, multiple_of=2, description="Channels of the residual stream."
     )

@@ -1,40 +1,24 @@
 """Speech recognition as a training task: from rows of a manifest to batches, and from batches to a loss."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterator
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from fedvox.data.manifest import Manifest
-from fedvox.speech.cache import FeatureCache
-from fedvox.speech.ctc import Symbols, ctc_loss
-from fedvox.speech.packing import to_device
+from fedvox.errors import FedvoxError
+from fedvox.speech.features.cache import FeatureCache
+from fedvox.speech.model import SpeechModel
+from fedvox.speech.objectives.objective import Batch, Objective
+from fedvox.speech.precision import computing_in
 from fedvox.speech.settings import AugmentSettings
+from fedvox.speech.tensors import device_of
 
-LONGEST_SECONDS = 30  # Longer utterances are left out of training, and never out of evaluation.
-
-
-@dataclass(frozen=True)
-class Batch:
-    features: np.ndarray  # [sum(lengths), channels]
-    lengths: list[int]
-    targets: list[list[int]]
+log = logging.getLogger("fedvox")
 
 
-def run_model(
-    model: nn.Module, features: np.ndarray, lengths: Sequence[int], rng: np.random.Generator
-) -> tuple[Tensor, list[int]]:
-    """The model's logits and frame counts, computed in bfloat16 on a GPU that has it."""
-    device = next(model.parameters()).device
-    half = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    with torch.autocast("cuda", torch.bfloat16) if half else nullcontext():
-        return model(to_device(features, device), lengths, rng)
-
-
-def fill(seconds: np.ndarray, limit: float) -> Iterator[slice]:
+def batch_by_duration(seconds: np.ndarray, limit: float) -> Iterator[slice]:
     """Cut a sequence of durations into batches of at most `limit` seconds, or of one utterance."""
     ends, first = seconds.cumsum(dtype=np.float64), 0
     while first < len(ends):
@@ -43,34 +27,52 @@ def fill(seconds: np.ndarray, limit: float) -> Iterator[slice]:
         first = last
 
 
-@dataclass(frozen=True)
+def check_utterances(train: Manifest, objective: Objective) -> None:
+    """Warn of the rows and the text that training leaves out, and refuse a manifest with nothing else."""
+    limit = objective.training_seconds
+    long = int(np.count_nonzero(train.durations > limit))
+    if long == len(train):
+        raise FedvoxError(f"Every utterance in {train.path} is over {limit:g} s. Cut them into segments.")
+    if long:
+        log.warning(f"{long:,} utterances in {train.path} are over {limit:g} s and are left out of training.")
+    objective.check_transcripts(train)
+
+
 class SpeechTask:
-    manifest: Manifest
-    cache: FeatureCache
-    symbols: Symbols
-    augment: AugmentSettings
-    batch_seconds: float
+    def __init__(
+        self,
+        manifest: Manifest,
+        model: SpeechModel,
+        cache: FeatureCache,
+        augment: AugmentSettings,
+        batch_seconds: float,
+    ) -> None:
+        self.manifest, self.cache, self.batch_seconds = manifest, cache, batch_seconds
+        self._objective, self._precision, self._augment = model.objective, model.compute_precision, augment
+        self._trainable = model.objective.trainable_rows(manifest)
+        self._seconds = model.extractor.padded_seconds(manifest.durations)
 
     def trainable(self, rows: np.ndarray) -> np.ndarray:
-        return rows[self.manifest.durations[rows] <= LONGEST_SECONDS]
+        return rows[self._trainable[rows]]
 
     def size(self, user: str) -> float:
         """The user's audio, in batches."""
-        return (
-            float(self.manifest.durations[self.trainable(self.manifest.rows(user))].sum())
-            / self.batch_seconds
-        )
+        return float(self._seconds[self.trainable(self.manifest.rows(user))].sum()) / self.batch_seconds
+
+    def split(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """The rows of each batch."""
+        return (rows[part] for part in batch_by_duration(self._seconds[rows], self.batch_seconds))
 
     def batches(self, user: str, round_number: int, rng: np.random.Generator) -> Iterator[Batch]:
-        rows = rng.permutation(self.trainable(self.manifest.rows(user)))
-        for part in fill(self.manifest.durations[rows], self.batch_seconds):
-            yield self.batch(rows[part], round_number, rng)
+        for rows in self.split(rng.permutation(self.trainable(self.manifest.rows(user)))):
+            yield self.batch(rows, round_number, rng)
 
     def batch(self, rows: np.ndarray, round_number: int, rng: np.random.Generator) -> Batch:
-        utterances, augment = [self.manifest[row] for row in rows.tolist()], self.augment
+        utterances, augment = [self.manifest[row] for row in rows.tolist()], self._augment
         masks = round_number >= augment.start and bool(augment.frequency_masks or augment.time_masks)
+        varied = self.cache.extractor.varied
         examples = [
-            (self.cache.extractor.varied(features, augment, masks, rng), self.symbols.encode(utterance.text))
+            (varied(features, utterance.duration, augment, masks, rng), self._objective.target(utterance))
             for utterance, features in zip(utterances, self.cache.features(utterances), strict=True)
         ]
         examples.sort(key=lambda example: len(example[0]))  # Attention groups neighbours of like length.
@@ -78,5 +80,5 @@ class SpeechTask:
         return Batch(np.concatenate(features), [len(each) for each in features], list(targets))
 
     def loss(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor:
-        logits, frames = run_model(model, batch.features, batch.lengths, rng)
-        return ctc_loss(logits, frames, batch.targets, self.symbols.blank)
+        with computing_in(self._precision, device_of(model)):
+            return self._objective.loss(model, batch, rng)

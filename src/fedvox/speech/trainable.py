@@ -38,7 +38,7 @@ def choose_trainable(model: SpeechModel) -> None:
         chosen.update(_add_lora(model, adapted))
     for parameter in model.parameters():
         parameter.requires_grad_(parameter in chosen)
-    if settings.layer_drop and chosen <= set(_blocks(model).parameters()):
+    if settings.layer_drop and chosen <= set(model.block_stack().parameters()):
         raise FedvoxError(
             "model.layer_drop could skip every block that model.train names, and leave nothing to train. "
             "Set model.layer_drop=0, or add head to model.train."
@@ -66,18 +66,8 @@ def _of_blocks(model: SpeechModel, kind: str, blocks: nn.ModuleList) -> list[nn.
     return [*blocks.parameters(), *_head(model).parameters()]
 
 
-def _blocks(model: SpeechModel) -> nn.ModuleList:
-    """A model's stack of blocks is its list of `model.blocks` modules; of several, the largest."""
-    lists = [
-        each
-        for each in model.modules()
-        if isinstance(each, nn.ModuleList) and len(each) == model.settings.depth
-    ]
-    return max(lists, key=lambda each: sum(one.numel() for one in each.parameters()), default=nn.ModuleList())
-
-
 def _top_blocks(model: SpeechModel, choice: str, count: str | None) -> nn.ModuleList:
-    blocks = _blocks(model)
+    blocks = model.block_stack()
     if not blocks or not 1 <= int(count or len(blocks)) <= len(blocks):
         raise FedvoxError(
             f"model.train: {choice!r} does not fit a model with a list of {len(blocks)} blocks. "

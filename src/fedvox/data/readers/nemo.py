@@ -14,6 +14,7 @@ from fedvox.data.rows import FORMAT, common_marks
 class _Line(Record):
     audio_filepath: str = Field(validation_alias=AliasChoices("audio_filepath", "audio_filename"))
     text: str | None = Field(None, validation_alias=AliasChoices("text", "normalized_text"))
+    written: str | None = None
     speaker: str | None = Field(None, validation_alias=AliasChoices("speaker", "speaker_id"))
     offset: float | None = None
     duration: float | None = None
@@ -37,4 +38,5 @@ def _entries(path: Path) -> Iterator[Entry]:
         speaker = line.speaker or None
         duration = None if line.offset is None else line.duration  # A whole file is measured.
         audio = search(line.audio_filepath)
-        yield Entry(origin, audio, line.text or "", speaker, line.offset, duration, line.true_speaker)
+        text = line.written or line.text or ""
+        yield Entry(origin, audio, text, speaker, line.offset, duration, line.true_speaker)

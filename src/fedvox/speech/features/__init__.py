@@ -1,0 +1,1 @@
+"""From audio samples to a model's input: log-mel features, augmentation and the cache on disk."""

@@ -1,0 +1,42 @@
+"""Calling transformers, which is an optional dependency."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from safetensors import SafetensorError
+
+from fedvox.errors import FedvoxError
+from fedvox.plugins import require
+
+
+@contextmanager
+def transformers_for(name: str) -> Iterator[Any]:
+    """The library, without its progress bars and reports, and with its errors as ours."""
+    library = require("transformers", "hf", f"The Hugging Face model {name}")
+    reports = library.utils.logging
+    level, bars = reports.get_verbosity(), reports.is_progress_bar_enabled()
+    reports.set_verbosity_error()
+    reports.disable_progress_bar()
+    try:
+        yield library
+    except FedvoxError:
+        raise
+    except (
+        AttributeError,
+        ImportError,
+        OSError,
+        ValueError,
+        TypeError,
+        RuntimeError,
+        SafetensorError,
+    ) as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise FedvoxError(
+            f"Cannot use {name} as a Hugging Face speech recogniser: {reason}. "
+            "Name a run folder, a model folder or a model on the hub."
+        ) from None
+    finally:
+        reports.set_verbosity(level)
+        if bars:
+            reports.enable_progress_bar()

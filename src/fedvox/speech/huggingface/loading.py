@@ -1,0 +1,71 @@
+"""Reading and writing Hugging Face models of any kind."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedvox.errors import FedvoxError
+from fedvox.speech.huggingface.ctc_model import CtcModel
+from fedvox.speech.huggingface.library import transformers_for
+from fedvox.speech.huggingface.pretrained import Pretrained
+from fedvox.speech.huggingface.whisper_model import WhisperModel
+from fedvox.speech.settings import ModelSettings
+
+KINDS: tuple[type[Pretrained], ...] = (WhisperModel, CtcModel)
+
+
+def read_config(name: str) -> Any:
+    """`name` is a folder, or a model on the hub. Code that comes with a model is never run."""
+    with transformers_for(name) as library:
+        return library.AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def fetch(name: str, file: str) -> Path:
+    """One file of a model on the hub."""
+    with transformers_for(name) as library:
+        return Path(library.utils.cached_file(name, file))
+
+
+def read_settings(name: str) -> ModelSettings:
+    config = read_config(name)
+    with transformers_for(name) as library:
+        return _kind(library, name, config).read_settings(library, name, config)
+
+
+def choose_language(name: str, stated: str | None, spoken: str | None) -> str | None:
+    """The model's `language` setting, from the one that the user states and the one that the data names."""
+    config = read_config(name)
+    with transformers_for(name) as library:
+        return _kind(library, name, config).choose_language(library, name, config, stated, spoken)
+
+
+def load(name: str, settings: ModelSettings) -> Pretrained:
+    config = read_config(name)
+    with transformers_for(name) as library:
+        return _kind(library, name, config).load(library, name, config, settings)
+
+
+def save(model: Pretrained, folder: Path, extras: Mapping[str, Any]) -> None:
+    """What `transformers.pipeline` loads, with `extras` in config.json. Any adapters must be merged."""
+    network, preprocessor, tokenizer = model.parts
+    with transformers_for(str(folder)):
+        network.config.update(dict(extras))
+        # Copies, because the trained parameters are views of one buffer, which would pass for tied weights.
+        # A weight that really is tied is stored once, under its first name.
+        tied = dict(network.named_parameters(remove_duplicate=False)).keys() - dict(
+            network.named_parameters()
+        )
+        tensors = {name: each.clone() for name, each in network.state_dict().items() if name not in tied}
+        network.save_pretrained(folder, state_dict=tensors)
+        preprocessor.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+
+
+def _kind(library: Any, name: str, config: Any) -> type[Pretrained]:
+    for kind in KINDS:
+        if kind.accepts(library, config):
+            return kind
+    raise FedvoxError(
+        f"{name} is a {config.model_type} model, which is neither Whisper nor a CTC model. Choose one such "
+        "as openai/whisper-tiny or facebook/wav2vec2-base-960h."
+    )

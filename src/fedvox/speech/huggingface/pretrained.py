@@ -1,0 +1,113 @@
+"""What all Hugging Face models share: an encoder that is cut where training begins."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedvox.data.audio import SAMPLE_RATE
+from fedvox.errors import FedvoxError
+from fedvox.speech.huggingface.frozen_encoder import FrozenEncoder
+from fedvox.speech.huggingface.onednn import OneDnnLinear
+from fedvox.speech.huggingface.stages import Stage, run_stages
+from fedvox.speech.model import SpeechModel
+from fedvox.speech.settings import ModelSettings, Precision
+
+
+class Pretrained(SpeechModel):
+    """Its parameters keep the names that transformers gives them. `forward` takes its extractor's output.
+
+    The class methods take the transformers module, the model's name or folder, and its configuration.
+    """
+
+    encoder_type = FrozenEncoder
+
+    def __init__(self, settings: ModelSettings, network: Any, preprocessor: Any, tokenizer: Any) -> None:
+        super().__init__(settings)
+        self.parts = network, preprocessor, tokenizer  # In a tuple, the network does not become a child.
+        for name, child in network.named_children():
+            self.add_module(name, child)
+        self.outputs = network.config.vocab_size
+        self.prepare_to_run(self.compute_precision)
+
+    @classmethod
+    def accepts(cls, library: Any, config: Any) -> bool:
+        raise NotImplementedError
+
+    @classmethod
+    def read_settings(cls, library: Any, name: str, config: Any) -> ModelSettings:
+        raise NotImplementedError
+
+    @classmethod
+    def choose_language(
+        cls, library: Any, name: str, config: Any, stated: str | None, spoken: str | None
+    ) -> str | None:
+        """Only a multilingual model has to be told a language."""
+        return stated
+
+    @classmethod
+    def load(cls, library: Any, name: str, config: Any, settings: ModelSettings) -> Self:
+        raise NotImplementedError
+
+    def stages(self) -> list[Stage]:
+        """The chain from the preprocessor's output up, as far as it does not depend on a transcript."""
+        raise NotImplementedError
+
+    def prepare_to_run(self, precision: Precision) -> None:
+        """Hand every stage below the first trainable parameter to the extractor."""
+        super().prepare_to_run(precision)
+        stages = self.stages()
+        trains = [any(each.requires_grad for each in nn.ModuleList(s.modules).parameters()) for s in stages]
+        first = [*trains, True].index(True)
+        self._frozen, self._stages = stages[:first], stages[first:]
+        self.extractor = self.encoder_type(self.parts[0], self.parts[1], self._frozen, precision)
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = mode
+        self.parts[0].eval()
+        for module in nn.ModuleList(self._running_modules()).modules():
+            # BatchNorm keeps the seed's statistics: new ones would carry users' data around the noise.
+            module.training = mode and not isinstance(module, nn.modules.batchnorm._BatchNorm)
+        return self
+
+    def _running_modules(self) -> list[nn.Module]:
+        """Those above the cut, which have dropout in training."""
+        return [module for stage in self._stages for module in stage.modules]
+
+    def _skips_block(self, rng: np.random.Generator) -> bool:
+        return bool(self.training and self.settings.layer_drop and rng.random() < self.settings.layer_drop)
+
+    def _run_stages(self, features: Tensor, lengths: Sequence[int], rng: np.random.Generator) -> list[Tensor]:
+        stages = [stage for stage in self._stages if not (stage.droppable and self._skips_block(rng))]
+        with OneDnnLinear():
+            return run_stages(stages, features.split(list(lengths)))
+
+
+def load_parts(library: Any, auto_class: Any, name: str, config: Any, purpose: str) -> tuple[Any, Any, Any]:
+    """The network in float32, its preprocessor and its tokenizer."""
+    network, report = auto_class.from_pretrained(
+        name, config=config, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+    )
+    preprocessor = library.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
+    tokenizer = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    unused = [key for key in report["missing_keys"] if key.endswith("masked_spec_embed")]
+    for key in unused:  # A few kinds have one even without masks.
+        nn.init.zeros_(network.get_parameter(key))
+    if missing := sorted(set(report["missing_keys"]) - set(unused)):
+        raise FedvoxError(
+            f"{name} has no weights for {missing[0]}, so it would write nonsense. "
+            f"Choose a model that was {purpose}."
+        )
+    if preprocessor.sampling_rate != SAMPLE_RATE:
+        raise FedvoxError(f"{name} takes audio at {preprocessor.sampling_rate} Hz. Choose a 16 kHz model.")
+    return network, preprocessor, tokenizer
+
+
+def replace_settings(config: Any, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Change those settings that the configuration has, and return what they were."""
+    before = {key: getattr(config, key) for key in changes if hasattr(config, key)}
+    config.update({key: changes[key] for key in before})
+    return before

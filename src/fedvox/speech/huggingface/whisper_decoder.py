@@ -1,0 +1,134 @@
+"""Whisper's decoder, run through the modules of transformers, but without padding or wasted projections.
+
+The tests hold both passes to the logits of transformers' own forward pass.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedvox.speech.tensors import to_device
+
+Attend = Callable[[Any, Tensor], Tensor]  # an attention module and its input, to the heads' mixed values
+
+
+def teacher_forced(
+    decoder: Any, layers: Sequence[Any], audio: Sequence[Tensor], inputs: Sequence[Sequence[int]]
+) -> Tensor:
+    """The decoder's output [all tokens, width], given each clip's encoder output and input tokens."""
+    counts, device = [len(each) for each in inputs], audio[0].device
+    tokens = to_device(np.fromiter(chain(*inputs), np.int64), device)
+    positions = to_device(np.concatenate([np.arange(count) for count in counts]), device)
+
+    def attend_to_text(attention: Any, hidden: Tensor) -> Tensor:
+        projections = attention.q_proj, attention.k_proj, attention.v_proj
+        clips = zip(*(each(hidden).split(counts) for each in projections), strict=True)
+        return torch.cat([_attend(attention, query, key, value, causal=True) for query, key, value in clips])
+
+    def attend_to_audio(attention: Any, hidden: Tensor) -> Tensor:
+        queries = attention.q_proj(hidden)
+        # Folding saves two products with every frame, and costs one for every token of every head.
+        if len(queries) <= len(audio) * attention.head_dim // 2 and not (
+            attention.dropout and attention.training
+        ):
+            return _attend_folded(attention, queries, counts, audio)
+        clips = zip(queries.split(counts), audio, strict=True)
+        return torch.cat(
+            [
+                _attend(attention, each, attention.k_proj(frames), attention.v_proj(frames))
+                for each, frames in clips
+            ]
+        )
+
+    hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[positions]
+    hidden = functional.dropout(hidden, decoder.dropout, decoder.training)
+    for layer in layers:
+        hidden = _block(layer, hidden, attend_to_text, attend_to_audio)
+    return decoder.layer_norm(hidden)
+
+
+class WhisperDecoding:
+    """Decoding a token at a time, with the keys and values of the audio and of the text so far kept."""
+
+    def __init__(self, decoder: Any, head: Callable[[Tensor], Tensor], audio: Sequence[Tensor]) -> None:
+        self.clips, self._decoder, self._head, self._read = len(audio), decoder, head, 0
+        self._text: dict[Any, list[Tensor]] = {}  # by module: keys and values, [clips, tokens, width]
+        # One pair for each clip, so that dropping a finished clip copies nothing.
+        self._audio = {
+            attention: [(attention.k_proj(frames), attention.v_proj(frames)) for frames in audio]
+            for attention in (layer.encoder_attn for layer in decoder.layers)
+        }
+
+    def step(self, tokens: Sequence[Sequence[int]]) -> Tensor:
+        positions = self._decoder.embed_positions.weight[self._read : self._read + len(tokens[0])]
+        hidden = self._decoder.embed_tokens(to_device(np.array(tokens), positions.device)) + positions
+        for layer in self._decoder.layers:
+            hidden = _block(layer, hidden, self._attend_to_text, self._attend_to_audio)
+        self._read += len(positions)
+        return self._head(self._decoder.layer_norm(hidden[:, -1]))
+
+    def keep(self, rows: Sequence[int]) -> None:
+        self._text = {module: [each[list(rows)] for each in pair] for module, pair in self._text.items()}
+        self._audio = {module: [pairs[row] for row in rows] for module, pairs in self._audio.items()}
+
+    def _attend_to_text(self, attention: Any, hidden: Tensor) -> Tensor:
+        pair = [attention.k_proj(hidden), attention.v_proj(hidden)]
+        if self._read:
+            pair = [torch.cat(both, 1) for both in zip(self._text[attention], pair, strict=True)]
+        self._text[attention] = pair
+        return _attend(attention, attention.q_proj(hidden), pair[0], pair[1], causal=not self._read)
+
+    def _attend_to_audio(self, attention: Any, hidden: Tensor) -> Tensor:
+        clips = zip(attention.q_proj(hidden), self._audio[attention], strict=True)
+        return torch.stack([_attend(attention, queries, *pair) for queries, pair in clips])
+
+
+def _block(layer: Any, hidden: Tensor, attend_to_text: Attend, attend_to_audio: Attend) -> Tensor:
+    for norm, attention, attend in (
+        (layer.self_attn_layer_norm, layer.self_attn, attend_to_text),
+        (layer.encoder_attn_layer_norm, layer.encoder_attn, attend_to_audio),
+    ):
+        mixed = attention.out_proj(attend(attention, norm(hidden)))
+        hidden = hidden + functional.dropout(mixed, layer.dropout, layer.training)
+    active = layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden)))
+    active = functional.dropout(active, layer.activation_dropout, layer.training)
+    return hidden + functional.dropout(layer.fc2(active), layer.dropout, layer.training)
+
+
+def _attend(attention: Any, queries: Tensor, keys: Tensor, values: Tensor, causal: bool = False) -> Tensor:
+    """Multi-head attention on tensors of [length, width], or of [clips, length, width]."""
+    query, key, value = (
+        each.reshape(-1, each.shape[-2], attention.num_heads, attention.head_dim).transpose(1, 2)
+        for each in (queries, keys, values)
+    )
+    rate = attention.dropout if attention.training else 0.0
+    mixed = functional.scaled_dot_product_attention(query, key, value, dropout_p=rate, is_causal=causal)
+    return mixed.transpose(1, 2).reshape(queries.shape)
+
+
+def _attend_folded(attention: Any, queries: Tensor, counts: list[int], audio: Sequence[Tensor]) -> Tensor:
+    """Attention to the audio, without projecting its 1,500 frames to keys and values.
+
+    For one head, softmax(q (X K')') X V' = (softmax((q K) X') X) V'. A sentence has far fewer tokens than
+    the audio has frames, so applying K to the queries and V to the result takes less than half the work.
+    """
+    shape = (attention.num_heads, attention.head_dim, -1)
+    keys, values = (_weight(layer).view(shape) for layer in (attention.k_proj, attention.v_proj))
+    heads = (queries * attention.scaling).view(len(queries), attention.num_heads, -1)
+    folded = torch.einsum("thd,hdw->thw", heads, keys)
+    mixed = [
+        (each.flatten(0, 1) @ frames.T).softmax(-1) @ frames
+        for each, frames in zip(folded.split(counts), audio, strict=True)
+    ]
+    heads = torch.einsum("thw,hdw->thd", torch.cat(mixed).view(folded.shape), values)
+    return heads.flatten(1) + attention.v_proj.bias  # The weights of a softmax add up to 1.
+
+
+def _weight(layer: Any) -> Tensor:
+    """A linear layer's matrix, with its LoRA adapter if it has one."""
+    return layer.weight + layer.get_delta_weight("default") if hasattr(layer, "lora_A") else layer.weight

@@ -1,0 +1,115 @@
+"""Whisper's tokenizer and generation settings, for one language."""
+
+import logging
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from fedvox.errors import FedvoxError
+from fedvox.speech.objectives.style import PUNCTUATION, SENTENCE_ENDS
+
+_MULTILINGUAL_VOCABULARY = 51865  # The English-only models have one token fewer.
+_OTHER_CODES = {"nb": "no", "jv": "jw", "iw": "he", "fil": "tl", "cmn": "zh"}  # corpora's, and Whisper's
+
+log = logging.getLogger("fedvox")
+
+
+class WhisperTokens:
+    def __init__(self, tokenizer: Any, generation: Any, language: str, positions: int) -> None:
+        self._tokenizer, self.language, self.positions = tokenizer, language, positions
+        self.end = tokenizer.convert_tokens_to_ids("<|endoftext|>")
+        task = [f"<|{language}|>", "<|transcribe|>"] if generation.is_multilingual else []
+        self.prompt = tokenizer.convert_tokens_to_ids(["<|startoftranscript|>", *task, "<|notimestamps|>"])
+        self.suppressed = list(generation.suppress_tokens or [])
+        self.suppressed_first = list(generation.begin_suppress_tokens or [])
+        self._encode = lru_cache(maxsize=1 << 16)(self._tokenize)  # Targets are made a word at a time.
+        self.sentence_ends = self._whole_tokens(SENTENCE_ENDS)
+        self.punctuation = self._whole_tokens([*PUNCTUATION, "..."])
+
+    def encode(self, text: str) -> list[int]:
+        """Without the start and end tokens that the tokenizer would add."""
+        return self._encode(text)
+
+    def text(self, tokens: Sequence[int]) -> str:
+        # Every token past the end token is a timestamp or an instruction.
+        words = [token for token in tokens if token < self.end]
+        return self._tokenizer.decode(words, clean_up_tokenization_spaces=False).strip()
+
+    def _tokenize(self, text: str) -> list[int]:
+        # Text that spells a special token, such as <|endoftext|>, must not become that token.
+        parts = re.split(r"(?<=<)(?=\|)", text)
+        return [token for part in parts for token in self._tokenizer.encode(part, add_special_tokens=False)]
+
+    def _whole_tokens(self, marks: Sequence[str]) -> list[int]:
+        return [tokens[0] for tokens in map(self.encode, marks) if len(tokens) == 1]
+
+
+def read_generation(library: Any, name: str, config: Any) -> Any:
+    """The checkpoint's generation settings. Old fine-tuned ones have them in config.json, if anywhere."""
+    generation = library.GenerationConfig.from_model_config(config)
+    with suppress(OSError):
+        generation = library.GenerationConfig.from_pretrained(name)
+    if getattr(generation, "is_multilingual", None) is None:
+        generation.is_multilingual = config.vocab_size >= _MULTILINGUAL_VOCABULARY
+    return generation
+
+
+def fix_language(generation: Any, tokenizer: Any, language: str) -> None:
+    """Make transformers transcribe in this language too. Otherwise it guesses one for each clip."""
+    vocabulary = tokenizer.get_vocab()
+    generation.forced_decoder_ids, generation._from_model_config = None, False
+    generation.no_timestamps_token_id = vocabulary["<|notimestamps|>"]
+    if generation.is_multilingual:
+        if f"<|{language}|>" not in vocabulary:
+            raise FedvoxError(_unknown(language))
+        generation.lang_to_id = {f"<|{code}|>": vocabulary[f"<|{code}|>"] for code in _codes(vocabulary)}
+        generation.task_to_id = {task: vocabulary[f"<|{task}|>"] for task in ("transcribe", "translate")}
+        generation.language, generation.task = language, "transcribe"
+
+
+def stored_language(generation: Any) -> str | None:
+    """The language that a checkpoint was trained for, if it says."""
+    return _code(getattr(generation, "language", None)) if generation.is_multilingual else "en"
+
+
+def choose_language(generation: Any, name: str, stated: str | None, spoken: str | None) -> str:
+    """The stated language; or else the data's; or else the checkpoint's; or else English."""
+    if not generation.is_multilingual:
+        if (stated or spoken) and _code(stated or spoken) != "en":
+            raise FedvoxError(
+                f"{name} knows only English, and the language is {stated or spoken!r}. "
+                "Choose a multilingual model, such as openai/whisper-tiny."
+            )
+        return "en"
+    if found := _code(stated) if stated else _code(spoken) or stored_language(generation):
+        return found
+    if stated or spoken:
+        raise FedvoxError(_unknown(stated or spoken))
+    log.warning(
+        f"No language is stated, so {name} will take the speech for English. For another, give --language "
+        "to `prepare`, `eval` or `transcribe`, or set model.language."
+    )
+    return "en"
+
+
+def _code(language: object) -> str | None:
+    """Whisper's code for a language given as fr, zh-CN, French or <|fr|>; None if it has none."""
+    from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
+
+    text = str(language or "").strip("<|>").lower()
+    code = TO_LANGUAGE_CODE.get(text) or re.split("[-_]", text)[0]
+    code = _OTHER_CODES.get(code, code)
+    return code if code in LANGUAGES else None
+
+
+def _codes(vocabulary: dict[str, int]) -> list[str]:
+    return [token[2:-2] for token in vocabulary if re.fullmatch(r"<\|[a-z]{2,3}\|>", token)]
+
+
+def _unknown(language: str | None) -> str:
+    return (
+        f"This Whisper model has no language {language!r}. Name the nearest one that it has, with "
+        "model.language in a recipe or --language in `eval` and `transcribe`."
+    )

@@ -1,0 +1,126 @@
+"""CTC targets, loss and greedy decoding."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedvox.data.manifest import Manifest, Utterance
+from fedvox.errors import FedvoxError
+from fedvox.speech.objectives.objective import Batch, Objective
+from fedvox.speech.tensors import device_of, padded_rows, to_device
+
+_SYMBOLS_A_SECOND = 5  # of a made-up target: few enough for the frames of any model
+
+log = logging.getLogger("fedvox")
+
+
+class Symbols:
+    """What a model's outputs stand for: the characters of an alphabet, and then the blank."""
+
+    def __init__(self, alphabet: str) -> None:
+        self.alphabet, self.blank = alphabet, len(alphabet)
+        self.words: dict[str, int] = {}  # the outputs of a head that writes whole words
+
+    def encode(self, text: str) -> list[int]:
+        """Symbol numbers with a space at each end. Characters outside the alphabet are left out."""
+        known = "".join(symbol for symbol in text if symbol in self.alphabet)
+        return [self.alphabet.index(symbol) for symbol in " ".join(["", *known.split(), ""])]
+
+    def text(self, numbers: list[int], language: str | None) -> str:
+        """What symbols spell, in the form of a manifest of that language."""
+        return " ".join("".join(self.alphabet[number] for number in numbers).split())
+
+
+class Ctc(Objective):
+    """The model gives logits for each frame, as `SpeechModel.forward` describes."""
+
+    name = "CTC"
+    whole_seconds = 60  # Attention's cost is quadratic in a clip's length.
+    recognition_seconds = 40
+
+    def __init__(self, symbols: Symbols) -> None:
+        self.symbols = symbols
+
+    def target(self, utterance: Utterance) -> list[int]:
+        return self.symbols.encode(utterance.text)
+
+    def check_transcripts(self, manifest: Manifest) -> None:
+        if self.symbols.words:  # An even sample tells whether they fit. Reading a million rows would be slow.
+            rows = range(0, len(manifest), max(1, len(manifest) // 20_000))
+            words = Counter(word for row in rows for word in manifest[row].text.split())
+            where = f"words in {len(rows):,} rows of {manifest.path} are outside the vocabulary"
+            _check_known(words, set(self.symbols.words), where, "State a model.vocabulary that fits.")
+        else:
+            where = f"characters in {manifest.path} are outside the alphabet"
+            cure = "State a model.alphabet that fits, or prepare the data with its --language."
+            _check_known(manifest.characters, set(self.symbols.alphabet), where, cure)
+
+    def loss(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor:
+        logits, frames = run_model(model, batch.features, batch.lengths, rng)
+        return ctc_loss(logits, frames, batch.targets, self.symbols.blank)
+
+    def transcribe(
+        self, model: nn.Module, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
+    ) -> list[str]:
+        lengths = [len(clip) for clip in clips]
+        logits, frames = run_model(model, np.concatenate(clips), lengths, np.random.default_rng(0))
+        return decode(logits, frames, self.symbols, language)
+
+    def _longest_target(self, seconds: float) -> list[int]:
+        return [int(self.symbols.blank == 0)] * max(1, int(seconds * _SYMBOLS_A_SECOND))  # not the blank
+
+
+def run_model(
+    model: nn.Module, features: np.ndarray, lengths: Sequence[int], rng: np.random.Generator
+) -> tuple[Tensor, list[int]]:
+    """The model's logits, and each utterance's number of output frames."""
+    return model(to_device(features, device_of(model)), lengths, rng)
+
+
+def decode(logits: Tensor, frames: Sequence[int], symbols: Symbols, language: str | None = None) -> list[str]:
+    paths = logits.argmax(-1).cpu().split(list(frames))
+    return [
+        symbols.text([number for number, _ in groupby(path.tolist()) if number != symbols.blank], language)
+        for path in paths
+    ]
+
+
+def ctc_loss(
+    logits: Tensor, frames: Sequence[int], targets: Sequence[Sequence[int]], blank: int | None = None
+) -> Tensor:
+    """Summed over time and averaged over utterances. One with too few frames for its target counts as 0.
+
+    Unless `blank` says otherwise, it is the last output.
+    """
+    sizes = np.array(frames)
+    rows = to_device(padded_rows(sizes, sizes.cumsum() - sizes).T.ravel(), logits.device)
+    log_probs = (
+        logits.log_softmax(-1, torch.float32).index_select(0, rows).view(-1, len(frames), logits.shape[1])
+    )
+    total = functional.ctc_loss(
+        log_probs,
+        to_device(np.array([number for target in targets for number in target], np.int64), logits.device),
+        torch.from_numpy(sizes),
+        torch.tensor([len(target) for target in targets]),
+        blank=logits.shape[1] - 1 if blank is None else blank,
+        reduction="sum",
+        zero_infinity=True,
+    )
+    return total / len(frames)
+
+
+def _check_known(counts: Counter[str], known: set[str], where: str, cure: str) -> None:
+    unknown = {symbol: count for symbol, count in counts.most_common() if symbol not in known}
+    if not unknown:
+        return
+    listed = ", ".join(f"{symbol!r} {count:,}" for symbol, count in list(unknown.items())[:30])
+    found = f"{sum(unknown.values()):,} {where}"
+    if 2 * sum(unknown.values()) > counts.total():
+        raise FedvoxError(f"Most of the text cannot be learnt: {found} ({listed}). {cure}")
+    log.warning(f"{found} and are left out of the targets: {listed}{', ...' * (len(unknown) > 30)}")

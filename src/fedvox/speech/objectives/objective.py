@@ -1,0 +1,67 @@
+"""The seam between a model's outputs and text."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from fedvox.data.manifest import Manifest, Utterance
+from fedvox.speech.features.extractor import Extractor
+
+LONGEST_SECONDS = 30  # Longer utterances are left out of training, and never out of evaluation.
+
+
+@dataclass(frozen=True)
+class Batch:
+    features: np.ndarray  # [sum(lengths), channels]: the utterances end to end
+    lengths: list[int]
+    targets: list[Any]  # what `Objective.target` gives for each
+
+
+class Objective(ABC):
+    """How text becomes targets, what the loss is, and how outputs become text."""
+
+    name: ClassVar[str]
+    normaliser = "basic"  # the one that scores this model, unless the user chooses another
+    training_seconds: float = LONGEST_SECONDS  # the longest clip that is trained on
+    whole_seconds: float  # A longer clip is cut at pauses and transcribed in pieces.
+    recognition_seconds: float  # the audio that is transcribed at once
+
+    @abstractmethod
+    def target(self, utterance: Utterance) -> Any:
+        """What the model should write. It depends on this utterance alone, never on another user's."""
+
+    @abstractmethod
+    def check_transcripts(self, manifest: Manifest) -> None:
+        """Warn of text that the model cannot learn, and refuse a manifest that holds little else."""
+
+    def trainable_rows(self, manifest: Manifest) -> np.ndarray:
+        """A mask of the rows that can be trained on."""
+        return manifest.durations <= self.training_seconds
+
+    @abstractmethod
+    def loss(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor: ...
+
+    @abstractmethod
+    def transcribe(
+        self, model: nn.Module, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
+    ) -> list[str]:
+        """The greedy transcript of each clip's features, as the model writes it."""
+
+    def plain_text(self, transcript: str, language: str | None) -> str:
+        """A transcript in the form of a manifest's `text`."""
+        return transcript
+
+    def largest_batch(self, extractor: Extractor, batch_seconds: float) -> Batch:
+        """Random features and targets, as large as a batch of that many seconds can be."""
+        seconds = float(extractor.padded_seconds(np.array(min(batch_seconds, self.training_seconds))))
+        clips, (rate, channels) = max(1, int(batch_seconds // seconds)), extractor.shape
+        frames = max(1, round(seconds * rate))
+        features = np.random.default_rng(0).standard_normal((clips * frames, channels), np.float32)
+        return Batch(features, [frames] * clips, [self._longest_target(seconds)] * clips)
+
+    @abstractmethod
+    def _longest_target(self, seconds: float) -> Any: ...

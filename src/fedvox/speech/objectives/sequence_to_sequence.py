@@ -1,0 +1,145 @@
+"""Predicting each token of the transcript from the audio and the tokens before it, as Whisper does."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedvox.data.manifest import Manifest, Utterance
+from fedvox.data.text import normalise
+from fedvox.errors import FedvoxError
+from fedvox.speech.decoding.greedy import greedy_tokens
+from fedvox.speech.objectives.objective import LONGEST_SECONDS, Batch, Objective
+from fedvox.speech.objectives.style import styled
+from fedvox.speech.tensors import device_of, to_device
+
+_CLIPS_AT_ONCE = 16  # in recognition, where each step reads all of the decoder's weights
+_SPARE_TOKENS = 16  # that a clip may have, beyond its share of the decoder's length
+
+log = logging.getLogger("fedvox")
+
+
+class Tokens(Protocol):
+    """A sequence-to-sequence model's tokenizer, for one language."""
+
+    language: str
+    prompt: list[int]  # the start, language and task tokens, which are given and never predicted
+    end: int
+    positions: int  # the most tokens that the decoder reads, the prompt included
+    punctuation: list[int]
+    sentence_ends: list[int]
+    suppressed: list[int]  # never written
+    suppressed_first: list[int]  # never written as the first token
+
+    def encode(self, text: str) -> list[int]: ...
+
+    def text(self, tokens: Sequence[int]) -> str: ...
+
+
+@dataclass(frozen=True)
+class Target:
+    """For each token of a transcript, and then for its end, the tokens that count as right.
+
+    The first choice is the one that the decoder reads next. At the first `unpunctuated` positions,
+    punctuation is neither right nor wrong.
+    """
+
+    choices: list[list[int]]
+    unpunctuated: int = 0
+
+
+class SequenceToSequence(Objective):
+    """The model is called with features, their lengths, each clip's input tokens, the number of leading
+    positions that need no logits, and a generator. It also has a `start_decoding` method."""
+
+    name = "sequence-to-sequence"
+
+    def __init__(self, tokens: Tokens, window_seconds: float) -> None:
+        self.tokens = tokens
+        self.normaliser = "english" if tokens.language == "en" else "basic"
+        self.whole_seconds, self.recognition_seconds = window_seconds, _CLIPS_AT_ONCE * window_seconds
+        self.training_seconds = min(window_seconds, LONGEST_SECONDS)
+        self._room = tokens.positions - len(tokens.prompt)  # for the transcript's tokens
+
+    def target(self, utterance: Utterance) -> Target:
+        style = styled(utterance.written or utterance.text, self.tokens.language)
+        text = style.text[:-1] if style.open_punctuation else style.text
+        choices = []
+        for number, word in enumerate(text.split()):
+            pieces = [[token] for token in self.tokens.encode(" " + word)]
+            if style.open_case and number and pieces:  # It may be a name.
+                pieces[0] = _distinct([*pieces[0], *self.tokens.encode(" " + word.capitalize())[:1]])
+            choices += pieces
+        unpunctuated = len(choices) if style.open_punctuation else 0
+        if style.open_punctuation:
+            *start, stop = self.tokens.encode(style.text[-1])
+            choices += [*([token] for token in start), _distinct([stop, *self.tokens.sentence_ends])]
+        return Target([*choices, [self.tokens.end]], unpunctuated)
+
+    def trainable_rows(self, manifest: Manifest) -> np.ndarray:
+        return super().trainable_rows(manifest) & self._fitting(manifest)
+
+    def check_transcripts(self, manifest: Manifest) -> None:
+        long = np.flatnonzero(~self._fitting(manifest))
+        if not len(long):
+            return
+        found = (
+            f"{len(long):,} transcripts in {manifest.path}, such as that of {manifest[int(long[0])].audio}, "
+            f"do not fit the model's limit of {self.tokens.positions} tokens"
+        )
+        if not self.trainable_rows(manifest).any():
+            raise FedvoxError(f"{found}, and nothing else is left to train on. Cut them into segments.")
+        log.warning(f"{found}, and are left out of training.")
+
+    def loss(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor:
+        """The mean over the transcripts' tokens of -log(the probability of any right choice)."""
+        device, prompt = device_of(model), self.tokens.prompt
+        inputs = [prompt + [each[0] for each in target.choices[:-1]] for target in batch.targets]
+        logits = model(to_device(batch.features, device), batch.lengths, inputs, len(prompt) - 1, rng).float()
+        choices = [each for target in batch.targets for each in target.choices]
+        widest = max(map(len, choices))
+        right = to_device(np.array([each + [-1] * (widest - len(each)) for each in choices]), device)
+        unpunctuated = np.concatenate([np.arange(len(t.choices)) < t.unpunctuated for t in batch.targets])
+        rows = to_device(np.flatnonzero(unpunctuated)[:, None], device)
+        scores = logits.gather(1, right.clamp(min=0)).masked_fill(right < 0, -torch.inf)
+        marks = to_device(np.array(self.tokens.punctuation, np.int64), device)
+        rivals = logits.index_put((rows, marks), logits.new_tensor(-torch.inf))
+        # A right choice always stays among its rivals, or its probability could pass 1.
+        rivals = rivals.scatter_(1, right[:, :1], scores[:, :1])
+        return (rivals.logsumexp(1) - scores.logsumexp(1)).mean()
+
+    def transcribe(
+        self, model: Any, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
+    ) -> list[str]:
+        # Nobody speaks faster than would fill the decoder in one window, so more tokens are a runaway.
+        rate = self._room / self.whole_seconds
+        limits = [min(self._room, _SPARE_TOKENS + int(rate * each)) for each in seconds]
+        device, tokens = device_of(model), self.tokens
+        found: list[list[int]] = []
+        for decoding in model.start_decoding([to_device(clip, device) for clip in clips]):
+            mine = limits[len(found) : len(found) + decoding.clips]
+            found += greedy_tokens(
+                decoding, tokens.prompt, tokens.end, mine, tokens.suppressed, tokens.suppressed_first
+            )
+        return [tokens.text(each) for each in found]
+
+    def plain_text(self, transcript: str, language: str | None) -> str:
+        return normalise(transcript, language)
+
+    def _fitting(self, manifest: Manifest) -> np.ndarray:
+        # A token has at least one byte, and a change of case at most doubles the bytes.
+        fits = 2 * manifest.text_bytes + 4 <= self._room
+        for row in np.flatnonzero(~fits).tolist():
+            fits[row] = len(self.target(manifest[row]).choices) - 1 <= self._room
+        return fits
+
+    def _longest_target(self, seconds: float) -> Target:
+        return Target([self.tokens.encode(" a")[-1:]] * self._room + [[self.tokens.end]])
+
+
+def _distinct(tokens: list[int]) -> list[int]:
+    return list(dict.fromkeys(tokens))

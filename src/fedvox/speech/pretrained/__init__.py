@@ -1,1 +1,0 @@
-"""Hugging Face CTC models. Only `loading` imports transformers, and only when it is called."""

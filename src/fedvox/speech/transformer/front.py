@@ -1,0 +1,79 @@
+"""The transformer's input: a strided convolution of gain * features + bias, and positions."""
+
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedvox.speech.features.log_mel import BINS
+from fedvox.speech.tensors import to_device
+
+KERNEL = 7
+STRIDE = 3
+FRAME_SECONDS = 0.03
+
+
+def convolve(
+    features: Tensor, lengths: tuple[int, ...], gain: Tensor, shift: Tensor, weight: Tensor, bias: Tensor
+) -> Tensor:
+    """[output frames, channels], with zeros beyond each utterance's ends. `weight` is [channels, 7 * 80]."""
+    rows, inside = _taps(lengths, features.device)
+    windows = features.index_select(0, rows).view(-1, KERNEL, BINS).mul_(inside)
+    if windows.is_cpu and torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu"):
+        return _CpuConvolution.apply(windows, inside, gain, shift, weight, bias)
+    return functional.linear((windows * gain + inside * shift).flatten(1), weight, bias)
+
+
+class _CpuConvolution(torch.autograd.Function):
+    """Applies gain and shift after the product. Their gradients then need none for the windows."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
+        windows, inside, gain, shift, weight, bias = inputs
+        of_windows = windows.flatten(1).mm(weight.T)
+        by_tap = weight.view(-1, BINS).mv(weight.new_ones(BINS)).view(-1, KERNEL)
+        of_inside = inside.flatten(1).mm(by_tap.T)
+        ctx.save_for_backward(windows, inside, gain, shift, of_windows, of_inside)
+        return torch.addcmul(bias, of_windows, gain).addcmul_(of_inside, shift)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        windows, inside, gain, shift, *products = ctx.saved_tensors
+        (d_result,) = gradients
+        d_gain, d_shift = (d_result.flatten().dot(each.flatten()).view(1) for each in products)
+        d_weight = d_result.T.mm(torch.addcmul(inside * shift, windows, gain).flatten(1))
+        return None, None, d_gain, d_shift, d_weight, d_result.sum(0)
+
+
+@lru_cache(maxsize=1)  # A user with one batch repeats its lengths in every step.
+def _taps(lengths: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+    """The row under each tap of each window, and [windows, 7, 1]: 1 where that lies in the utterance."""
+    rows, inside, first = [], [], 0
+    for length in lengths:
+        wanted = np.arange(0, length, STRIDE)[:, None] + np.arange(-(KERNEL // 2), KERNEL // 2 + 1)
+        found = np.minimum(np.maximum(wanted, 0), length - 1)
+        rows.append(found + first)
+        inside.append(found == wanted)
+        first += length
+    weights = np.concatenate(inside, dtype=np.float32)[..., None]
+    return to_device(np.concatenate(rows).ravel(), device), to_device(weights, device)
+
+
+def positions(frames: list[int], shifts: np.ndarray, width: int, device: torch.device) -> Tensor:
+    """CAPE (Likhomanenko et al., arXiv 2106.03143): sinusoids of seconds from the utterance's middle."""
+    counts = np.array(frames)
+    middles = counts.cumsum() - (counts + 1) / 2
+    seconds = np.arange(counts.sum()) * FRAME_SECONDS + (shifts - middles * FRAME_SECONDS).repeat(counts)
+    rates, phases = _waves(width, device)
+    return torch.addcmul(phases, to_device(seconds.astype(np.float32)[:, None], device), rates).sin_()
+
+
+@cache
+def _waves(width: int, device: torch.device) -> Tensor:
+    """Each channel's rate and phase: the odd ones are cosines."""
+    channels = np.arange(width)
+    waves = [30 * 10000 ** (-(channels // 2 * 2) / width), channels % 2 * np.pi / 2]
+    return to_device(np.array(waves, np.float32), device)

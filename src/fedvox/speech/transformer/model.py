@@ -1,0 +1,77 @@
+"""The paper's CTC transformer, at any size, on batches without padding."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedvox.speech.features.log_mel import BINS
+from fedvox.speech.model import SpeechModel
+from fedvox.speech.settings import ModelSettings
+from fedvox.speech.transformer.attention import attend
+from fedvox.speech.transformer.cpu_block import CpuBlock
+from fedvox.speech.transformer.dropout import Dropout
+from fedvox.speech.transformer.front import KERNEL, STRIDE, convolve, positions
+from fedvox.speech.transformer.packing import Packing, packing_of
+
+
+class Transformer(SpeechModel):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings)
+        self.convolution = nn.Linear(KERNEL * BINS, 2 * settings.width)
+        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.blocks))
+        self.norm = nn.LayerNorm(settings.width)
+        self.output = nn.Linear(settings.width, self.outputs)
+        # Last, so that the matrices before them stay aligned when all weights share one buffer.
+        self.input = nn.ParameterDict({"gain": torch.ones(1), "bias": torch.zeros(1)})
+
+    def forward(
+        self, features: Tensor, lengths: Sequence[int], rng: np.random.Generator
+    ) -> tuple[Tensor, list[int]]:
+        settings = self.settings
+        dropout = Dropout(settings.dropout if self.training else 0, rng)
+        frames = [-(-length // STRIDE) for length in lengths]
+        shifts = rng.uniform(-1, 1, len(frames)) * (settings.position_shift if self.training else 0)
+        weights = self.input["gain"], self.input["bias"], self.convolution.weight, self.convolution.bias
+        hidden = dropout(functional.glu(convolve(features, tuple(lengths), *weights)))
+        hidden = hidden + positions(frames, shifts, settings.width, features.device)
+        packing = packing_of(tuple(frames), settings.heads, features.device)
+        for block in self.blocks:
+            if not self.training or rng.random() >= settings.layer_drop:
+                hidden = block(hidden, packing, dropout)
+        return self.output(self.norm(hidden)), frames
+
+
+class Block(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.post_norm = settings.norm == "post"
+        self.attention_norm = nn.LayerNorm(settings.width)
+        self.attention_qkv = nn.Linear(settings.width, 3 * settings.width, bias=False)
+        self.attention_out = nn.Linear(settings.width, settings.width, bias=False)
+        self.mlp_norm = nn.LayerNorm(settings.width)
+        self.mlp_in = nn.Linear(settings.width, settings.mlp, bias=False)
+        self.mlp_out = nn.Linear(settings.mlp, settings.width, bias=False)
+
+    def forward(self, hidden: Tensor, packing: Packing, dropout: Dropout) -> Tensor:
+        if self.post_norm:
+            hidden = self.attention_norm(hidden + self._attention(hidden, packing, dropout))
+            return self.mlp_norm(hidden + self._mlp(hidden, dropout))
+        plain = type(self.mlp_in) is nn.Linear  # CpuBlock reads the weights, and would miss LoRA's adapters.
+        if plain and hidden.is_cpu and hidden.requires_grad and not torch.is_autocast_enabled("cpu"):
+            return CpuBlock.apply(hidden, packing, dropout, *self._weights())
+        hidden = hidden + self._attention(self.attention_norm(hidden), packing, dropout)
+        return hidden + self._mlp(self.mlp_norm(hidden), dropout)
+
+    def _weights(self) -> tuple[Tensor, ...]:
+        first, second = self.attention_norm, self.mlp_norm
+        attention = first.weight, first.bias, self.attention_qkv.weight, self.attention_out.weight
+        return *attention, second.weight, second.bias, self.mlp_in.weight, self.mlp_out.weight
+
+    def _attention(self, hidden: Tensor, packing: Packing, dropout: Dropout) -> Tensor:
+        return self.attention_out(attend(self.attention_qkv(hidden), packing, dropout))
+
+    def _mlp(self, hidden: Tensor, dropout: Dropout) -> Tensor:
+        return self.mlp_out(dropout(self.mlp_in(hidden).relu_()))

@@ -1,0 +1,54 @@
+"""What every objective must do."""
+
+import numpy as np
+import pytest
+import torch
+
+from fedvox.data.manifest import Manifest
+from fedvox.runs.seeds import find_model, starting_model
+from fedvox.speech.decoding.recognition import recognise_rows
+from fedvox.speech.features.cache import FeatureCache
+from fedvox.speech.objectives import OBJECTIVES
+from fedvox.speech.settings import AugmentSettings
+from fedvox.speech.task import SpeechTask
+from tests.builders import small_manifest
+from tests.pretrained import SEEDS
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture(params=OBJECTIVES)
+def model(request, tmp_path):
+    seed = find_model(SEEDS[request.param](tmp_path / "seed"))
+    model = starting_model(seed.settings().model_copy(update={"train": ("top:3",), "dropout": 0}), seed)
+    assert type(model.objective) is OBJECTIVES[request.param]
+    return model
+
+
+def task_of(model, manifest, seconds=10):
+    plain = AugmentSettings(frequency_masks=0, time_masks=0)
+    return SpeechTask(manifest, model, FeatureCache(0, model.extractor), plain, seconds)
+
+
+def test_lowering_the_loss_teaches_the_model_to_write_the_transcripts(model, tmp_path):
+    manifest = Manifest(small_manifest(tmp_path / "clips.jsonl", speakers=1))
+    task, rows = task_of(model, manifest), np.arange(len(manifest))
+    batch = task.batch(rows, 0, RNG)
+    optimizer = torch.optim.Adam([each for each in model.parameters() if each.requires_grad], 0.01)
+    for _ in range(1000):
+        optimizer.zero_grad()
+        if (loss := task.loss(model.train(), batch, RNG)) < 0.05:
+            break
+        loss.backward()
+        optimizer.step()
+    found = dict(recognise_rows(model, manifest, rows, task.cache))
+    texts = [model.objective.plain_text(found[row], "en") for row in rows]
+    assert texts == [each.text for each in manifest] and len(set(texts)) > 1
+
+
+def test_no_real_batch_is_larger_than_the_made_up_one_and_that_trains(model, tmp_path):
+    manifest = Manifest(small_manifest(tmp_path / "clips.jsonl"))
+    task, largest = task_of(model, manifest, 7), model.objective.largest_batch(model.extractor, 7)
+    real = [task.batch(rows, 0, RNG) for rows in task.split(np.arange(len(manifest)))]
+    assert 0.8 * largest.features.size < max(each.features.size for each in real) <= largest.features.size
+    assert 0 < task.loss(model.train(), largest, RNG) < np.inf

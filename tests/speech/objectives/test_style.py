@@ -1,0 +1,24 @@
+import pytest
+
+from fedvox.speech.objectives.style import Styled, styled
+
+
+@pytest.mark.parametrize(
+    ("written", "language", "expected"),
+    [
+        ("IT'S HARD AND I KNOW IT", "en", Styled("It's hard and I know it.", True, True)),
+        ("i'm  here", "en", Styled("I'm here.", True, True)),
+        ("WHERE? IN PARIS. GO!", "en", Styled("Where? In paris. Go!", True, False)),
+        ("I live in Paris", "en", Styled("I live in Paris.", False, True)),
+        ("It costs 3.50 or 1,000", "en", Styled("It costs 3.50 or 1,000.", False, True)),
+        ("Well, NASA said so.", "en", Styled("Well, NASA said so.", False, False)),
+        ("I GATTI E I CANI", "it", Styled("I gatti e i cani.", True, True)),
+        ("ISPARTA İLİ ILIK", "tr", Styled("Isparta ili ılık.", True, True)),
+        ("你好", "zh", Styled("你好。", False, True)),
+        ("", "en", Styled("", False, False)),
+    ],
+)
+def test_a_transcript_gets_the_style_that_it_lacks_and_keeps_the_style_that_it_has(
+    written, language, expected
+):
+    assert styled(written, language) == expected
