@@ -20,13 +20,13 @@ from tempfile import TemporaryDirectory
 
 import fedvox
 from fedvox.data.manifest import Manifest
-from fedvox.deploy.defaults import LOOPBACK
-from fedvox.deploy.deployment import Deployment
-from fedvox.deploy.local import LocalFederation, free_ports
+from fedvox.deploy.flower.loopback import LocalFederation, free_ports
+from fedvox.deploy.setup.defaults import LOOPBACK
+from fedvox.deploy.setup.folder import Deployment
 from fedvox.deploy.tryout import deal
-from fedvox.runs.folder import RunFolder
-from fedvox.runs.inputs import open_inputs
-from fedvox.runs.recipe_files import load_recipe, parse_overrides
+from fedvox.recipe.loading import load_recipe, parse_overrides
+from fedvox.storage.run_folder import RunFolder
+from fedvox.training.inputs import open_inputs
 
 NODES = 3
 

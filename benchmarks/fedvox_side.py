@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from phases import TimedMechanism
+from phases import timed_phases
 from teams import Setup, serve
 from torch import Tensor, distributed
 from workloads import (
@@ -21,14 +21,18 @@ from workloads import (
 )
 
 from fedvox.data.text import PAPER_ALPHABET
+from fedvox.federated.aggregators import WorkerAllReduce
 from fedvox.federated.client import Client, Update
-from fedvox.federated.federation import Federation
+from fedvox.federated.round import run_round
 from fedvox.federated.settings import ClientSettings
 from fedvox.federated.workers import Workers
 from fedvox.optim.optimizers import Optimizer
 from fedvox.optim.settings import ServerSettings
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import MAX_ROUNDS, Ledger, Spend
+from fedvox.privacy.mechanism import Mechanism
+from fedvox.privacy.plan import plan_of
+from fedvox.privacy.sampling import Sampler
 from fedvox.privacy.settings import PrivacySettings
 from fedvox.speech.features.log_mel import FRAMES_PER_SECOND
 from fedvox.speech.objectives.ctc import Ctc, Symbols
@@ -66,15 +70,14 @@ class FedvoxSide:
         workload, self._population = WORKLOADS[setup.workload], setup.population
         if setup.processes > 1:
             distributed.init_process_group("gloo")
-        workers = Workers(int(os.environ["RANK"]), setup.processes, workload.device())
+        workers = self._workers = Workers(int(os.environ["RANK"]), setup.processes, workload.device())
         task = MemoryTask([workload.batch(user) for user in range(setup.users)])
         settings = ClientSettings(
             steps=workload.steps, lr=LOCAL_RATE, batch_seconds=BATCH_SECONDS, gradient_clip=GRADIENT_CLIP
         )
         self._client = RecordingClient(workload.build_model().to(workers.device), task, settings, SEED)
-        self._mechanism = self._new_mechanism(setup.users, Ledger())
-        optimizer = Optimizer(ServerSettings(optimizer="lamb", lr=SERVER_RATE))
-        self._federation = Federation(self._client, self._mechanism, optimizer, workers)
+        self._set_cohort(setup.users, Ledger())
+        self._optimizer = Optimizer(ServerSettings(optimizer="lamb", lr=SERVER_RATE))
 
     @property
     def losses(self) -> list[Tensor]:
@@ -82,14 +85,12 @@ class FedvoxSide:
 
     def prepare(self, cohort: int, kept: Kept) -> None:
         self._client.updates = {}
-        if cohort != self._mechanism.plan.cohort:
-            self._mechanism = self._new_mechanism(cohort, self._mechanism.ledger)
-            self._federation.mechanism = self._mechanism
+        if cohort != self._mechanism.plan.spend.cohort:
+            self._set_cohort(cohort, self._mechanism.ledger)
 
     def train(self) -> None:
-        diagnostics = self._federation.run_round()
-        if diagnostics["failed"]:  # A private round goes on without them, and would seem fast.
-            raise RuntimeError(f"Updates failed: {diagnostics}")
+        with timed_phases() as self._phases:
+            run_round(self._client.weights, self._aggregator, self._mechanism, self._optimizer)
 
     def report(self) -> dict[str, Any]:
         names = [name.split(".") for name in self._client.weights.sizes]
@@ -101,14 +102,17 @@ class FedvoxSide:
             user: [blocks(layers) for layers, _ in update.gradient_norms]
             for user, update in self._client.updates.items()
         }
-        return {"kept": kept, "phases": self._mechanism.seconds}
+        return {"kept": kept, "phases": self._phases}
 
-    def _new_mechanism(self, cohort: int, ledger: Ledger) -> TimedMechanism:
+    def _set_cohort(self, cohort: int, ledger: Ledger) -> None:
         """Without a population, the cohort is all of it, and so the same users train in every round."""
         users = [str(user) for user in range(self._population or cohort)]
         settings = PrivacySettings(sigma=SIGMA, delta=1e-9, clip=CLIP, clipping="global")
         plan = Spend("poisson", cohort, len(users), SIGMA * cohort, MAX_ROUNDS)
-        return TimedMechanism(settings, plan, users, self._client.weights.sizes, Key.from_seed(SEED), ledger)
+        self._mechanism = Mechanism(
+            settings, plan_of(plan), self._client.weights.sizes, Key.from_seed(SEED), ledger
+        )
+        self._aggregator = WorkerAllReduce(self._client, Sampler(users, Key.from_seed(SEED)), self._workers)
 
 
 if __name__ == "__main__":

@@ -31,8 +31,8 @@ from fedvox.cli.main import main as command_line
 from fedvox.data.manifest import Manifest, write_manifest
 from fedvox.data.synthetic import manifest_path
 from fedvox.privacy.key import Key
-from fedvox.runs.folder import RunFolder
-from fedvox.runs.state import load_checkpoint
+from fedvox.storage.checkpoint import load_checkpoint
+from fedvox.storage.run_folder import RunFolder
 
 PRIVATE = {"privacy": {"epsilon": 8, "delta": 1e-3, "clip": 0.01, "accountant": "rdp"}}
 RUNS: dict[str, dict[str, Any]] = {

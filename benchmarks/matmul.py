@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from teams import CORES
 
-from fedvox.runs.machine import working
+from fedvox.training.machine import using_device
 
 TRIALS = 5
 TRIAL_SECONDS = 0.1
@@ -23,7 +23,7 @@ def matmul_rate(device: torch.device) -> float:
     rates = []
     for streams, threads in ((CORES, 1), (1, CORES)):
         with (
-            working(device, threads),
+            using_device(device, threads),
             ThreadPoolExecutor(streams, initializer=torch.set_num_threads, initargs=(threads,)) as pool,
         ):
             for size in (512, 1024, 2048):

@@ -9,25 +9,20 @@ import json
 import os
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import output
 from peaks import family_peaks_mib, peak_mib
-from phases import TimedMechanism
+from phases import timed_phases
 
 import fedvox
-from fedvox.optim.optimizers import Optimizer
-from fedvox.runs import loop
-from fedvox.runs.federated import FederatedTrainer
-from fedvox.runs.folder import RunFolder
-from fedvox.runs.recipe_files import parse_overrides
-from fedvox.runs.state import load_checkpoint
+from fedvox.recipe.loading import parse_overrides
+from fedvox.storage.checkpoint import load_checkpoint
+from fedvox.storage.run_folder import RunFolder
+from fedvox.training import loop
 
 RECIPE = {  # The model's defaults are the paper's.
     "data": {"train": "synthetic:users"},
@@ -44,49 +39,34 @@ RECIPE = {  # The model's defaults are the paper's.
 
 def train(folder: Path, overrides: dict[str, Any]) -> dict[str, Any]:
     """Take the run one round further."""
-    times: defaultdict[str, list[float]] = defaultdict(list)
-    mechanisms: list[TimedMechanism] = []
     rounds: list[int] = []
     peaks: list[float] = []
-
-    def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any, **options: Any) -> Any:
-            started = time.perf_counter()
-            result = function(*arguments, **options)
-            times[name].append(time.perf_counter() - started)
-            return result
-
-        return call
-
-    def mechanism(*arguments: Any) -> TimedMechanism:
-        mechanisms.append(TimedMechanism(*arguments))
-        return mechanisms[-1]
 
     def progress(report: loop.Progress) -> None:
         rounds.append(report.round)
         peaks[:] = family_peaks_mib(os.getpid())  # The other workers are gone once `train` returns.
+        if len(rounds) == 1:
+            phases.clear()  # of the checkpoint that a run starts with
 
-    with (
-        patch.object(FederatedTrainer, "mechanism_type", staticmethod(mechanism)),
-        patch.object(Optimizer, "step", timed("lamb", Optimizer.step)),
-        patch.object(loop, "save_checkpoint", timed("checkpoint", loop.save_checkpoint)),
-    ):
-        timed("all", fedvox.train)(folder / "recipe.yaml", overrides, out=folder / "run", progress=progress)
+    started = time.perf_counter()
+    with timed_phases(checkpoint=(loop, "save_checkpoint")) as phases:
+        fedvox.train(folder / "recipe.yaml", overrides, out=folder / "run", progress=progress)
+    seconds = time.perf_counter() - started
     peaks[0] = peak_mib(os.getpid())  # Writing the model came after the last round.
     run = RunFolder(folder / "run")
     state, _ = load_checkpoint(run)
     if rounds != [overrides["rounds"] - 1, overrides["rounds"]] or state.diagnostics[-1]["failed"]:
         raise RuntimeError(f"Expected one more round, with no failed update. The run went through {rounds}.")
-    phases, users = mechanisms[0].seconds, -(-state.recipe.cohort // len(peaks))
+    users = -(-state.recipe.cohort // len(peaks))
     return {
         "parameters": state.parameters,
         "peak_memory_mib": peaks,
         "clipping_seconds_per_user": phases["clipping"] / users,
         "noise_seconds": phases["noise"],
-        "lamb_seconds": times["lamb"][-1],
-        "checkpoint_seconds": times["checkpoint"][-1],
+        "lamb_seconds": phases["optimizer"],
+        "checkpoint_seconds": phases["checkpoint"],
         "checkpoint_mib": run.checkpoint.stat().st_size / 2**20,
-        "total_seconds": times["all"][-1],
+        "total_seconds": seconds,
     }
 
 

@@ -1,58 +1,40 @@
-"""The time that each phase of the private mechanism takes."""
+"""The time that each phase of a private round takes."""
 
 import time
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
-import numpy as np
-from torch import Tensor
-
-from fedvox.privacy.collector import Contributions
+from fedvox.optim.optimizers import Optimizer
+from fedvox.privacy.clipped_sum import ClippedSum
 from fedvox.privacy.mechanism import Mechanism
+from fedvox.privacy.sampling import Sampler
+
+PHASES = {
+    "drawing": (Sampler, "cohort"),
+    "clipping": (ClippedSum, "add_user"),  # the norms, and adding the scaled delta to the sum
+    "noise": (Mechanism, "release"),
+    "optimizer": (Optimizer, "step"),
+}
 
 
-class TimedMechanism(Mechanism):
-    """The real mechanism. `seconds` holds this worker's last round by phase, as the host's clock saw it."""
+@contextmanager
+def timed_phases(**others: tuple[Any, str]) -> Iterator[dict[str, float]]:
+    """This process's seconds in each phase, by the host's clock. `others` name more functions to time."""
+    seconds: defaultdict[str, float] = defaultdict(float)
 
-    seconds: dict[str, float]
+    def timed(phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **options: Any) -> Any:
+            started = time.perf_counter()
+            result = function(*arguments, **options)
+            seconds[phase] += time.perf_counter() - started
+            return result
 
-    def private_mean(self, contributions: Contributions) -> Tensor:
-        watched = _Watched(contributions)
-        mean = super().private_mean(watched)
-        watched.end("noise")
-        self.seconds = dict(watched.seconds)
-        return mean
+        return call
 
-
-class _Watched:
-    """Contributions that note the time whenever the mechanism turns to them."""
-
-    def __init__(self, contributions: Contributions) -> None:
-        self._contributions = contributions
-        self.seconds: defaultdict[str, float] = defaultdict(float)
-        self._since = time.perf_counter()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._contributions, name)
-
-    def end(self, phase: str) -> None:
-        now = time.perf_counter()
-        self.seconds[phase] += now - self._since
-        self._since = now
-
-    def share(self, cohort: list[str]) -> list[str]:
-        self.end("drawing")
-        return self._contributions.share(cohort)
-
-    def delta(self, user: str) -> Tensor:
-        delta = self._contributions.delta(user)
-        self.end("training")
-        return delta
-
-    def observe(self, norms: np.ndarray, factors: np.ndarray) -> None:
-        self.end("clipping")  # the norms, and adding the scaled delta to the sum
-        self._contributions.observe(norms, factors)
-
-    def reduce(self) -> None:
-        self._contributions.reduce()
-        self.end("reducing")  # waiting for slower workers too
+    with ExitStack() as stack:
+        for phase, (owner, name) in (PHASES | others).items():
+            stack.enter_context(patch.object(owner, name, timed(phase, getattr(owner, name))))
+        yield seconds

@@ -21,7 +21,7 @@ from torch import Tensor, distributed
 from workloads import WORKLOADS, Kept
 
 import fedvox
-from fedvox.runs.machine import working
+from fedvox.training.machine import using_device
 
 CORES = torch.get_num_threads()  # the count that `fedvox train` goes by
 
@@ -139,7 +139,7 @@ def serve(build: Callable[[Setup], Side]) -> None:
     setup = Setup(**json.loads(sys.argv[1]))
     device = WORKLOADS[setup.workload].device()
     gpu = device.type == "cuda"
-    with working(device, setup.threads):
+    with using_device(device, setup.threads):
         side = build(setup)
         for order in sys.stdin:
             side.prepare(**json.loads(order))

@@ -14,18 +14,19 @@ if TYPE_CHECKING:
     from fedvox.data.download import download
     from fedvox.data.prepare import prepare
     from fedvox.data.split import split
-    from fedvox.report.planning import plan
-    from fedvox.runs.recipe_files import recipes
-    from fedvox.showcase import demo
+    from fedvox.experiments.demo import demo
+    from fedvox.recipe.loading import recipes
+    from fedvox.reports.planning import plan
     from fedvox.speech.model import SpeechModel
 else:
-    from fedvox import deploy, report  # subpackages, each callable as the function of its name
+    from fedvox import deploy  # a subpackage, which can be called as the function of that name
 
 _HOMES = {
-    "demo": "showcase",
+    "demo": "experiments.demo",
     "download": "data.download",
     "dry_run": "api",
-    "plan": "report.planning",
+    "plan": "reports.planning",
+    "report": "reports.pages",
     "prepare": "data.prepare",
     "split": "data.split",
     "audit": "api",
@@ -36,7 +37,7 @@ _HOMES = {
     "train": "api",
     "transcribe": "api",
     "tryout": "api",
-    "recipes": "runs.recipe_files",
+    "recipes": "recipe.loading",
     "SpeechModel": "speech.model",
 }
 

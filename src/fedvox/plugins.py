@@ -2,7 +2,6 @@
 
 import difflib
 import pkgutil
-import sys
 from collections.abc import Iterable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
@@ -37,19 +36,6 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
             f"`make install` or `pip install '.[{extra}]'`."
         )
     return import_module(module)
-
-
-def make_callable(package: str, function: str) -> None:
-    """Let a subpackage stand in for the API's function of the same name, given as module:name.
-
-    Python binds a package to its name whenever one of its modules is imported, which would hide the function.
-    """
-
-    class Callable(ModuleType):
-        def __call__(self, *arguments: object, **options: object) -> object:
-            return pkgutil.resolve_name(function)(*arguments, **options)
-
-    sys.modules[package].__class__ = Callable
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ import fedvox
 from fedvox.data.audio import read_audio
 from fedvox.data.manifest import Manifest, write_manifest
 from fedvox.data.synthetic import manifest_path
-from fedvox.runs.loop import Progress
+from fedvox.training.loop import Progress
 from tests.builders import tiny_recipe
 from tests.command import fedvox as command
 from tests.command import fedvox_error, fedvox_json

@@ -1,18 +1,16 @@
 """A deployed run whose nodes are calls in this process: everything but Flower."""
 
-from functools import partial
-
 from fedvox.data.manifest import Manifest
 from fedvox.deploy.node import answer
-from fedvox.deploy.server import DeployedTrainer, Reply
+from fedvox.deploy.server import Deployed, Reply
 from fedvox.deploy.settings import deployable
 from fedvox.deploy.tryout import deal
-from fedvox.report.pages import write_run_reports
-from fedvox.runs.folder import RunFolder
-from fedvox.runs.inputs import open_inputs
-from fedvox.runs.recipe_files import load_recipe
-from fedvox.runs.results import Run
-from fedvox.runs.training import run
+from fedvox.recipe.loading import load_recipe
+from fedvox.reports.pages import write_run_reports
+from fedvox.storage.results import Run
+from fedvox.storage.run_folder import RunFolder
+from fedvox.training.inputs import open_inputs
+from fedvox.training.run import run
 
 
 class Calls:
@@ -38,6 +36,6 @@ class Calls:
                 yield reply
 
     def train(self, out, node_speakers=12):
-        kind = partial(DeployedTrainer, nodes=self, node_speakers=node_speakers)
+        kind = Deployed(self, node_speakers)
         run(self.recipe, RunFolder(out), write_run_reports, kind=kind)
         return Run.open(out)

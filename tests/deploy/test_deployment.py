@@ -7,7 +7,7 @@ import pytest
 
 import fedvox
 from fedvox import FedvoxError
-from fedvox.deploy.deployment import QUIET
+from fedvox.deploy.setup.folder import QUIET
 from tests.builders import CENTRAL, SCAFFOLD, tiny_recipe
 from tests.command import fedvox_json
 

@@ -12,13 +12,13 @@ import pytest
 
 import fedvox
 from fedvox.data.manifest import Manifest
-from fedvox.deploy.credentials import write_node_key
-from fedvox.deploy.deployment import Deployment
-from fedvox.deploy.local import LocalFederation, free_ports
+from fedvox.deploy.flower.loopback import LocalFederation, free_ports
+from fedvox.deploy.setup.certificates import write_node_key
+from fedvox.deploy.setup.folder import Deployment
 from fedvox.deploy.tryout import deal
-from fedvox.runs.folder import RunFolder
-from fedvox.runs.recipe_files import load_recipe
-from fedvox.runs.results import Run
+from fedvox.recipe.loading import load_recipe
+from fedvox.storage.results import Run
+from fedvox.storage.run_folder import RunFolder
 from tests.builders import read_rows, tiny_recipe, write_rows
 from tests.command import fedvox_json
 from tests.deploy.helpers import Calls

@@ -12,12 +12,12 @@ from fedvox import FedvoxError
 from fedvox.deploy import payload
 from fedvox.deploy.protocol import VOTES, Status
 from fedvox.federated.client import Client
-from fedvox.runs.folder import RunFolder
-from fedvox.runs.state import load_checkpoint
+from fedvox.storage.checkpoint import load_checkpoint
+from fedvox.storage.run_folder import RunFolder
 from tests.builders import NOISELESS, read_rows, tiny_recipe, write_rows
 from tests.deploy.helpers import Calls
 from tests.pretrained import SEED_SHAPE, tiny_model
-from tests.runs.helpers import Stop, weights
+from tests.runs import Stop, weights
 
 # With SGD the model shows every change to a round's sum, and rounding does not grow.
 SEEDED = {"privacy.noise_seed": 3, "rounds": 2, "cohort": 8, "server.optimizer": "sgd", "server.lr": 1}
@@ -78,7 +78,9 @@ def test_with_secret_keys_replies_look_alike_and_nodes_draw_without_the_runs_key
     recipe, tmp_path, monkeypatch
 ):
     trained, update = [], Client.update
-    monkeypatch.setattr(Client, "update", lambda self, *rest: trained.append(rest[0]) or update(self, *rest))
+    monkeypatch.setattr(
+        Client, "update", lambda self, *rest, **more: trained.append(rest[0]) or update(self, *rest, **more)
+    )
     calls = Calls(recipe, {"privacy.noise_seed": None, "cohort": 2, "rounds": 16, "client.steps": 1})
     run = calls.train(tmp_path / "run")
     assert run.privacy["secure"] and 8 <= len(trained) <= 64  # 32 are expected

@@ -4,15 +4,17 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedvox.federated.aggregators import WorkerAllReduce
 from fedvox.federated.client import Client
-from fedvox.federated.federation import Federation
+from fedvox.federated.round import run_round
 from fedvox.federated.settings import ClientSettings
-from fedvox.federated.workers import Workers
 from fedvox.optim.optimizers import Optimizer
 from fedvox.optim.settings import ServerSettings
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Ledger, Spend
 from fedvox.privacy.mechanism import Mechanism
+from fedvox.privacy.plan import plan_of
+from fedvox.privacy.sampling import Sampler
 from fedvox.privacy.settings import PrivacySettings
 
 
@@ -48,11 +50,25 @@ def linear():
     return nn.Linear(3, 1)
 
 
-def federation(users, model=None, z=0.0, privacy=None, **client):
+class Simulation:
     """Everyone in every round, and plain averaging on the server."""
-    trainer = Client(model or linear(), LeastSquares(users), ClientSettings(**client), seed=0)
-    plan, settings = Spend("poisson", 4, 4, z, 1000), PrivacySettings(**privacy or {})
-    mechanism = Mechanism(settings, plan, list(users), trainer.weights.sizes, Key.from_seed(0), Ledger())
-    return Federation(
-        trainer, mechanism, Optimizer(ServerSettings(optimizer="sgd", lr=1, momentum=0)), Workers()
-    )
+
+    def __init__(self, users, model=None, z=0.0, privacy=None, **client):
+        self.client = Client(model or linear(), LeastSquares(users), ClientSettings(**client), seed=0)
+        self.weights, key = self.client.weights.flat, Key.from_seed(0)
+        plan, settings = plan_of(Spend("poisson", 4, 4, z, 1000)), PrivacySettings(**privacy or {})
+        self.mechanism = Mechanism(settings, plan, self.client.weights.sizes, key, Ledger())
+        self.aggregator = WorkerAllReduce(self.client, Sampler(list(users), key), tolerates_errors=z > 0)
+        self._optimizer = Optimizer(ServerSettings(optimizer="sgd", lr=1, momentum=0))
+
+    def run_round(self, diagnose=False):
+        return run_round(
+            self.client.weights, self.aggregator, self.mechanism, self._optimizer, diagnose
+        ).diagnostics
+
+    def deltas(self):
+        """Each user's, before clipping."""
+        server = self.weights.clone()
+        found = [self.client.update(user, server, 0).delta.clone() for user in self.aggregator.sampler.users]
+        self.client.load(server)
+        return torch.stack(found)

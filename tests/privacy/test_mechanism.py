@@ -5,43 +5,36 @@ from scipy import stats
 
 from fedvox import FedvoxError
 from fedvox.privacy import gaussian
+from fedvox.privacy.clipped_sum import ClippedSum
 from fedvox.privacy.clipping import RULES
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Ledger, Spend
 from fedvox.privacy.mechanism import Mechanism
-from fedvox.privacy.sampling import Sampler
+from fedvox.privacy.plan import plan_of
 from fedvox.privacy.settings import PrivacySettings
 
 LAYERS = {"a.weight": 900, "a.bias": 99, "gain": 1}
 KEY = Key.from_seed(0)
 
 
-class Given:
-    def __init__(self, deltas, size):
-        self.deltas, self.total, self.cohort = deltas, torch.full((size,), torch.nan), None
-        self.votes = torch.full((1,), torch.nan)
-
-    def share(self, cohort):
-        self.cohort = cohort
-        return cohort
-
-    def delta(self, user):
-        return self.deltas[user]
-
-    def observe(self, norms, factors):
-        pass
-
-    def reduce(self):
-        pass
+def mechanism(z=0.0, cohort=1, population=1, layers=LAYERS, key=KEY, **settings):
+    plan = plan_of(Spend("poisson", cohort, population, z, rounds=3))
+    return Mechanism(PrivacySettings(**{"clip": 1} | settings), plan, layers, key, Ledger())
 
 
-def mechanism(users, z=0.0, cohort=1, population=1, layers=LAYERS, key=KEY, **settings):
-    plan = Spend("poisson", cohort, population, z, rounds=3)
-    return Mechanism(PrivacySettings(**{"clip": 1} | settings), plan, users, layers, key, Ledger())
+def sum_of(mechanism, deltas):
+    summed = ClippedSum(mechanism.next_round(), torch.device("cpu"))
+    for delta in deltas:
+        summed.add_user(delta)
+    return summed
+
+
+def release(mechanism, deltas=()):
+    return mechanism.release(sum_of(mechanism, deltas))
 
 
 def clipped_sum(deltas, **settings):
-    return mechanism(list(deltas), **settings).private_mean(Given(deltas, 1000)).double()
+    return release(mechanism(**settings), deltas.values()).double()
 
 
 def greedy(norms, sizes):
@@ -105,16 +98,24 @@ def test_rules_give_their_bounds(settings, before, after):
 
 
 def test_the_sum_is_divided_by_the_expected_cohort_not_the_realised_one():
-    users = [str(number) for number in range(100)]
-    given = Given(dict.fromkeys(users, torch.full((1000,), 0.01)), 1000)
-    mean = mechanism(users, cohort=30, population=100).private_mean(given)
-    assert len(given.cohort) != 30
-    assert mean[0].item() == pytest.approx(0.01 * len(given.cohort) / 30)
+    mean = release(mechanism(cohort=30, population=100), [torch.full((1000,), 0.01)] * 24)
+    assert mean[0].item() == pytest.approx(0.01 * 24 / 30)
+
+
+def test_only_a_sum_clipped_for_this_very_round_is_released_and_only_once():
+    strict, lax = mechanism(z=1), mechanism(z=1, clip=100)
+    summed = sum_of(strict, [torch.ones(1000)])
+    with pytest.raises(ValueError, match="not clipped under the terms"):
+        strict.release(sum_of(lax, [torch.ones(1000)]))
+    strict.release(summed)
+    with pytest.raises(ValueError, match="not clipped under the terms"):
+        strict.release(summed)
+    assert strict.ledger.rounds == 1
 
 
 def test_an_empty_round_has_the_accounted_gaussian_noise_and_is_counted():
-    empty = mechanism([], z=1.3, cohort=20, population=100, clip=0.01, layers={"a": 150_001, "b": 50_000})
-    noise = empty.private_mean(Given({}, 200_001)).numpy() * 20 / 0.01
+    empty = mechanism(z=1.3, cohort=20, population=100, clip=0.01, layers={"a": 150_001, "b": 50_000})
+    noise = release(empty).numpy() * 20 / 0.01
     assert empty.ledger.own == (Spend("poisson", 20, 100, 1.3, 1),)
     assert noise.std() == pytest.approx(1.3, rel=0.005)
     assert stats.kstest(noise, "norm", (0, 1.3)).pvalue > 0.01
@@ -124,8 +125,8 @@ def test_an_empty_round_has_the_accounted_gaussian_noise_and_is_counted():
 def test_no_two_rounds_layers_chunks_or_keys_share_noise():
     size, layers, draws = 1 << 16, {"a": 1 << 17, "b": 1 << 16}, []
     for key in (KEY, Key.from_seed(1)):
-        noisy = mechanism([], z=1, layers=layers, key=key)
-        draws += [noisy.private_mean(Given({}, 3 * size)).view(3, size) for _ in range(3)]
+        noisy = mechanism(z=1, layers=layers, key=key)
+        draws += [release(noisy).view(3, size) for _ in range(3)]
     assert (torch.corrcoef(torch.cat(draws)) - torch.eye(18)).abs().max() < 0.02
 
 
@@ -138,35 +139,15 @@ def test_noise_does_not_depend_on_the_chunk_size_of_the_device(monkeypatch):
 
 
 def test_noise_can_be_kept_to_chosen_layers():
-    mean = mechanism([], z=1, sigma=1, delta=1e-5, noise_layers=["*.bias"]).private_mean(Given({}, 1000))
+    mean = release(mechanism(z=1, sigma=1, delta=1e-5, noise_layers=["*.bias"]))
     assert mean.nonzero().flatten().tolist() == list(range(900, 999))
     with pytest.raises(FedvoxError, match="'mlp' matches no layer"):
-        mechanism([], z=1, sigma=1, delta=1e-5, noise_layers=["mlp"])
+        mechanism(z=1, sigma=1, delta=1e-5, noise_layers=["mlp"])
 
 
 def test_no_round_runs_past_the_plan():
-    planned = mechanism([], z=1)
+    planned = mechanism(z=1)
     for _ in range(3):
-        planned.private_mean(Given({}, 1000))
+        release(planned)
     with pytest.raises(FedvoxError, match="3 planned rounds"):
-        planned.private_mean(Given({}, 1000))
-
-
-@pytest.mark.parametrize("sampling", ["poisson", "fixed"])
-def test_cohorts_have_the_accounted_distribution(sampling):
-    users, spend = [f"user {number}" for number in range(50)], Spend(sampling, 10, 50, 1, 1)
-    sampler = Sampler(users, KEY)
-    joined = np.array([np.isin(users, sampler.cohort(spend, number)) for number in range(2000)])
-    assert np.abs(joined.mean(0) - 0.2).max() < 0.035
-    assert joined.sum(1).mean() == pytest.approx(10, abs=0.2)
-    assert joined.sum(1).var() == pytest.approx(50 * 0.2 * 0.8 if sampling == "poisson" else 0, rel=0.1)
-    assert (joined[1:] & joined[:-1]).mean() == pytest.approx(0.04, abs=0.003)
-
-
-def test_whether_a_user_is_drawn_depends_on_the_key_and_on_no_other_user():
-    users, spend = [str(number) for number in range(200)], Spend("poisson", 50, 200, 1, 1)
-    cohort = Sampler(users, KEY).cohort(spend, 0)
-    fewer = [user for user in reversed(users) if user != cohort[0]]
-    assert Sampler(fewer, KEY).cohort(spend, 0) == cohort[1:]
-    assert Sampler(users, Key.generate()).cohort(spend, 0) != cohort
-    assert len(Sampler(users, KEY).cohort(Spend("poisson", 200, 200, 1, 1), 0)) == 200
+        release(planned)

@@ -7,7 +7,7 @@ import pytest
 from fedvox import privacy
 from fedvox.errors import FedvoxError
 from fedvox.privacy.ledger import Ledger, Spend
-from fedvox.report.planning import plan
+from fedvox.reports.planning import plan
 
 WORDS = {"cohort": 200, "population": 1450, "rounds": 100, "delta": 1e-4}
 SPEND = Spend("poisson", 200, 1450, 1.03, 100)

@@ -3,9 +3,9 @@ import transformers
 
 from fedvox import FedvoxError
 from fedvox.data.manifest import Manifest
-from fedvox.runs.seeds import find_model
 from fedvox.speech.normalisers import choose_normaliser, english
 from fedvox.speech.objectives.ctc import Ctc, Symbols
+from fedvox.storage.find_model import find_model
 from tests.builders import write_rows
 from tests.pretrained import tiny_whisper
 

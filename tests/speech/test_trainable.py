@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from fedvox import FedvoxError
-from fedvox.runs.seeds import starting_model
 from fedvox.speech.objectives.ctc import run_model
 from fedvox.speech.settings import ModelSettings
 from fedvox.speech.trainable import merge_lora
+from fedvox.training.seed_model import starting_model
 
 FEATURES = np.random.default_rng(0).standard_normal((90, 80), np.float32)
 

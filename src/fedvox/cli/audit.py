@@ -13,7 +13,7 @@ from fedvox.cli.training import Overrides, RecipeName
 from fedvox.privacy.accounting import rounded_up
 
 if TYPE_CHECKING:
-    from fedvox.runs.audit import Audit
+    from fedvox.experiments.audit import Audit
 
 REFUTED = 3  # 1 is a user's mistake, and 2 a wrong argument.
 
@@ -31,7 +31,7 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Train with canary users and bound epsilon from below. Exits with 3 if that refutes the claim."""
-    from fedvox.runs.recipe_files import parse_overrides
+    from fedvox.recipe.loading import parse_overrides
 
     changes = parse_overrides(overrides or [])
     with training_progress() as progress:

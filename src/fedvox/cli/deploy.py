@@ -8,7 +8,7 @@ import typer
 import fedvox
 from fedvox.cli.output import Json, show
 from fedvox.cli.training import Overrides, RecipeName, show_run
-from fedvox.deploy.defaults import LINK_PORT, LOOPBACK, PORT, TIMEOUT
+from fedvox.deploy.setup.defaults import LINK_PORT, LOOPBACK, PORT, TIMEOUT
 
 app = typer.Typer()
 
@@ -35,7 +35,7 @@ def deploy(
     as_json: Json = False,
 ) -> None:
     """Write the Flower app for a recipe, and print the commands for the server and the nodes."""
-    from fedvox.runs.recipe_files import parse_overrides
+    from fedvox.recipe.loading import parse_overrides
 
     commands = fedvox.deploy(
         recipe,
@@ -64,7 +64,7 @@ def tryout(
     as_json: Json = False,
 ) -> None:
     """Train with a whole Flower federation on this machine's loopback. The same command again resumes."""
-    from fedvox.runs.recipe_files import parse_overrides
+    from fedvox.recipe.loading import parse_overrides
 
     run = fedvox.tryout(recipe, parse_overrides(overrides or []), out=out, nodes=nodes, timeout=timeout)
     show_run(run, as_json)

@@ -3,6 +3,8 @@
 import logging
 import signal
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -22,6 +24,21 @@ app.add_typer(studies.app)
 app.add_typer(audit.app)
 app.add_typer(deploy.app)
 app.add_typer(privacy.app, name="privacy")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fedvox {metadata.version('fedvox')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 class _Messages(logging.Handler):

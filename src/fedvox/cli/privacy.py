@@ -135,7 +135,7 @@ def plan(
 
     Give --run, or the --sigma, --cohort, --population, --rounds and --delta that were trained.
     """
-    from fedvox.report.planning import plan as make_plan
+    from fedvox.reports.planning import plan as make_plan
 
     try:
         sizes = [] if cohorts is None else [int(size) for size in cohorts.split(",")]

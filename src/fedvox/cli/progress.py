@@ -9,7 +9,7 @@ from rich import progress as bars
 from fedvox.cli.output import stderr
 
 if TYPE_CHECKING:
-    from fedvox.runs.loop import Progress
+    from fedvox.training.loop import Progress
 
 
 @contextmanager

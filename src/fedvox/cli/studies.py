@@ -28,9 +28,9 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Train every combination of some settings, and compare them. The same command again resumes."""
-    from fedvox.report.pages import TUNING
-    from fedvox.runs.sweep import FAILURES, REPORT, TABLE
-    from fedvox.runs.sweep_grid import parse_grid
+    from fedvox.experiments.grid import parse_grid
+    from fedvox.experiments.sweep import FAILURES, REPORT, TABLE
+    from fedvox.reports.pages import TUNING
 
     done = fedvox.sweep(recipe, parse_grid(grid or []), out=out, repeats=repeats, jobs=jobs)
     report = str(out / REPORT) if done.runs else None

@@ -15,8 +15,8 @@ from fedvox.plugins import suggestion
 from fedvox.privacy.accounting import rounded_up
 
 if TYPE_CHECKING:
-    from fedvox.runs.estimate import Estimate
-    from fedvox.runs.results import Run
+    from fedvox.experiments.dry_run import Estimate
+    from fedvox.storage.results import Run
 
 app = typer.Typer()
 
@@ -83,7 +83,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a recipe. The same command again resumes."""
-    from fedvox.runs.recipe_files import parse_overrides
+    from fedvox.recipe.loading import parse_overrides
 
     changes = parse_overrides(overrides or [])
     if dry_run:

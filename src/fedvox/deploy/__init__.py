@@ -1,8 +1,16 @@
-"""Running a recipe across machines with Flower. Calling this package calls `fedvox.api.deploy`.
+"""Running a recipe across machines with Flower.
 
-Only `apps`, `messages` and `nodes` import Flower.
+`fedvox.deploy` names both this package and a function of the public API, so calling the package calls that.
 """
 
-from fedvox.plugins import make_callable
+import pkgutil
+import sys
+from types import ModuleType
 
-make_callable(__name__, "fedvox.api:deploy")
+
+class _CallablePackage(ModuleType):
+    def __call__(self, *arguments: object, **options: object) -> object:
+        return pkgutil.resolve_name("fedvox.api:deploy")(*arguments, **options)
+
+
+sys.modules[__name__].__class__ = _CallablePackage

@@ -5,24 +5,28 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from fedvox.data.manifest import Manifest
 from fedvox.deploy.payload import pack, unpack
-from fedvox.deploy.protocol import VERSION, Order, Status, by_name, fixed_digest, reply_tensors
+from fedvox.deploy.protocol import VERSION, Order, Status, frozen_digest, reply_tensors
 from fedvox.errors import FedvoxError
+from fedvox.federated.aggregators import WorkerAllReduce
 from fedvox.federated.client import Client
-from fedvox.privacy.collector import Collector
-from fedvox.runs.beginning import first_model, new_key, uncalibrated
-from fedvox.runs.federated import rehearse
-from fedvox.runs.machine import choose_device, precision_before_the_key
-from fedvox.runs.recipe import Recipe
-from fedvox.runs.seeds import find_model
-from fedvox.runs.trainer import speech_task
+from fedvox.privacy.clipped_sum import RoundTerms
+from fedvox.privacy.clipping import Clipper
+from fedvox.privacy.plan import plan_of
+from fedvox.privacy.sampling import Sampler
+from fedvox.recipe.schema import Recipe
 from fedvox.speech.features.cache import FeatureCache
+from fedvox.speech.hardware import choose_device, precision_of_first_release
 from fedvox.speech.task import SpeechTask, check_utterances
+from fedvox.storage.find_model import find_model
+from fedvox.training.budget import new_key, uncalibrated_spend
+from fedvox.training.federated import rehearse
+from fedvox.training.machine import precision_of
+from fedvox.training.seed_model import first_model
+from fedvox.training.trainer import speech_task
 
 log = logging.getLogger("fedvox")
 
@@ -40,7 +44,7 @@ def answer(
     `config` is the node's own: its `manifest`, and the folder of the `seed` unless that is on the hub.
     """
     try:
-        with ExitStack() as stack, _blaming(Status.MODEL):
+        with ExitStack() as stack, _report_as(Status.MODEL):
             return Status.READY, _work(recipe, config, order, weights, stack)
     except _FaultError as fault:
         return fault.status, b""
@@ -49,36 +53,39 @@ def answer(
 def _work(
     recipe: Recipe, config: Mapping[str, object], order: Order, weights: bytes | None, stack: ExitStack
 ) -> bytes:
-    with _blaming(Status.VERSION):
+    with _report_as(Status.VERSION):
         if order.version != VERSION:
             raise FedvoxError("The server runs another version of fedvox. Install the same one here.")
-    with _blaming(Status.MANIFEST):
+    with _report_as(Status.MANIFEST):
         manifest = _manifest(config)
-    if "precision" not in recipe.model_fields_set:
-        recipe = recipe.model_copy(update={"precision": precision_before_the_key(recipe)})
-    with _blaming(Status.SEED):
+    with _report_as(Status.SEED):
         name = Path(str(config["seed"])) if "seed" in config else recipe.init
-        model = first_model(recipe, find_model(name) if name and recipe.init else None)
-        if fixed_digest(model) != order.fixed:
+        model, _ = first_model(recipe, find_model(name) if name and recipe.init else None)
+        if frozen_digest(model) != order.fixed:
             raise FedvoxError("The seed here is not the server's. Copy it again, and name it as seed=...")
+    stated = "precision" in recipe.model_fields_set
+    model.prepare_to_run(precision_of(recipe) if stated else precision_of_first_release(recipe.device))
     model.to(choose_device(recipe.device))
     cache = stack.enter_context(closing(FeatureCache(recipe.cache.gigabytes, model.extractor)))
     task = speech_task(recipe, manifest, model, cache)
     client = Client(model, task, recipe.client, recipe.seed)
     if weights is None:
         rehearse(model, client, task)
-        with _blaming(Status.MANIFEST):
+        with _report_as(Status.MANIFEST):
             check_utterances(manifest, model.objective)
             _fill_cache(task)
         return b""
-    sizes, flat = client.weights.sizes, client.weights.flat
-    received = unpack(weights, by_name(sizes, client.weights.layers(flat)))
-    speakers = _Speakers(client, torch.cat([each.flatten() for each in received.values()]), order.round)
+    own = client.weights
+    own.flat.copy_(torch.cat([each.flatten() for each in unpack(weights, own.named(own.flat)).values()]))
+    clipper = Clipper(recipe.privacy, own.sizes).with_bound(order.clip or None)
+    terms = RoundTerms(plan_of(uncalibrated_spend(recipe)), order.round, clipper)
     # A secret key here is this node's own, and serves one round.
-    collector = Collector(recipe.privacy, uncalibrated(recipe), manifest.speakers, sizes, new_key(recipe))
-    total, votes = collector.collect(speakers, order.round, order.clip or None)
+    speakers = WorkerAllReduce(client, Sampler(manifest.speakers, new_key(recipe)), tolerates_errors=True)
+    summed, diagnostics = speakers.gather(terms, own, diagnose=False)
+    if diagnostics["failure"]:
+        log.warning(f"{diagnostics['failed']} speakers count as zero in this round: {diagnostics['failure']}")
     manifest.check_unedited()
-    return pack(reply_tensors(by_name(sizes, client.weights.layers(total)), votes))
+    return pack(reply_tensors(own.named(summed.total), summed.votes))
 
 
 def _fill_cache(task: SpeechTask) -> None:
@@ -106,8 +113,8 @@ def _manifest(config: Mapping[str, object]) -> Manifest:
 
 
 @contextmanager
-def _blaming(status: Status) -> Iterator[None]:
-    """Keep an error's text on this machine. Flower would send that of an exception to the server."""
+def _report_as(status: Status) -> Iterator[None]:
+    """Report any error to the server as `status` alone. Flower would send the exception's text."""
     try:
         yield
     except _FaultError:
@@ -115,27 +122,3 @@ def _blaming(status: Status) -> Iterator[None]:
     except Exception as error:
         log.error(f"This node cannot take part: {error}", exc_info=not isinstance(error, FedvoxError))
         raise _FaultError(status) from None
-
-
-class _Speakers:
-    """This node's `Contributions`. It keeps no diagnostics, so no loss or norm can leave."""
-
-    def __init__(self, client: Client, server: Tensor, round_number: int) -> None:
-        self._client, self._server, self._round = client, server, round_number
-        self.total, self.votes = torch.empty_like(server), server.new_empty(1)
-
-    def share(self, cohort: list[str]) -> list[str]:
-        return cohort
-
-    def delta(self, user: str) -> Tensor:
-        try:
-            return self._client.update(user, self._server, self._round).delta
-        except Exception as error:
-            log.warning(f"Speaker {user!r} counts as zero in this round: {error}")
-            return torch.full_like(self._server, torch.nan)
-
-    def observe(self, norms: np.ndarray, factors: np.ndarray) -> None:
-        pass
-
-    def reduce(self) -> None:
-        pass

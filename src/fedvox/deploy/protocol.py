@@ -1,13 +1,12 @@
 """What the server asks of a node, and what a node may answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
-import torch
 from torch import Tensor, nn
 
-from fedvox.runs.tensor_files import digest
+from fedvox.storage.tensor_files import digest
 
 VERSION = 1
 VOTES = "/votes"  # beside a sum's layers. No parameter's name has a slash.
@@ -20,7 +19,7 @@ class Order:
     version: int
     round: int
     clip: float  # 0 for none
-    fixed: str  # see `fixed_digest`
+    fixed: str  # see `frozen_digest`
 
 
 class Status(IntEnum):
@@ -41,15 +40,11 @@ FAULTS = {
 }
 
 
-def fixed_digest(model: nn.Module) -> str:
+def frozen_digest(model: nn.Module) -> str:
     """Of the frozen parameters and the buffers. They never travel, so each node must hold the same."""
     trainable = {name for name, each in model.named_parameters(remove_duplicate=False) if each.requires_grad}
     return digest({name: each for name, each in model.state_dict().items() if name not in trainable})
 
 
-def by_name(names: Mapping[str, int], layers: Sequence[Tensor]) -> dict[str, Tensor]:
-    return dict(zip(names, layers, strict=True))
-
-
-def reply_tensors(layers: Mapping[str, Tensor], votes: Tensor | None = None) -> dict[str, Tensor]:
-    return {**layers, VOTES: torch.zeros(1) if votes is None else votes}
+def reply_tensors(layers: Mapping[str, Tensor], votes: Tensor) -> dict[str, Tensor]:
+    return {**layers, VOTES: votes}

@@ -1,28 +1,28 @@
-"""The server's side of a deployed run: simulation's loop, mechanism and optimizer over the nodes' sums."""
+"""The server's side of a deployed run: an ordinary federated run whose sums come from nodes."""
 
 import json
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fedvox.deploy.payload import BadPayloadError, pack, unpack
-from fedvox.deploy.protocol import FAULTS, VERSION, VOTES, Order, Status, by_name, fixed_digest, reply_tensors
+from fedvox.deploy.protocol import FAULTS, VERSION, VOTES, Order, Status, frozen_digest, reply_tensors
 from fedvox.errors import FedvoxError
+from fedvox.federated.aggregators import Aggregator, NodeSums
 from fedvox.federated.weights import FlatWeights
-from fedvox.federated.workers import Workers
 from fedvox.files import OWNER_ONLY
-from fedvox.privacy.collector import layer_norms
-from fedvox.privacy.mechanism import Mechanism
-from fedvox.runs.beginning import read_key
-from fedvox.runs.folder import FORMAT, RunFolder
-from fedvox.runs.state import RunState
-from fedvox.runs.trainer import Trainer
+from fedvox.privacy.clipped_sum import RoundTerms
+from fedvox.privacy.key import Key
+from fedvox.storage.run_folder import FORMAT
+from fedvox.training.federated import FederatedTrainer
+from fedvox.training.inputs import Inputs
+from fedvox.training.kind import RunKind
+from fedvox.training.start import Start
 
 log = logging.getLogger("fedvox")
 
@@ -42,53 +42,70 @@ class Nodes(Protocol):
         """The replies that come in time, at most one from a node. Without `weights` this is the check."""
 
 
-class DeployedTrainer(Trainer):
-    """`run_rounds` checkpoints each round, ledger included, before the next one sends its weights out."""
+@dataclass(frozen=True)
+class Deployed(RunKind):
+    nodes: Nodes
+    node_speakers: int  # the most speakers on one node
 
-    def __init__(
-        self,
-        folder: RunFolder,
-        state: RunState,
-        tensors: Mapping[str, Tensor],
-        workers: Workers,
-        train: None,
-        *,
-        nodes: Nodes,
-        node_speakers: int,
-    ) -> None:
-        super().__init__(folder, state, tensors, workers)
-        assert state.plan and state.recipe.checkpoint_seconds == 0  # See `deployable`.
-        self._nodes, self._node_speakers = nodes, node_speakers
-        self._weights, self._fixed = FlatWeights(self.model), fixed_digest(self.model)
-        self._mechanism = Mechanism(
-            state.recipe.privacy,
-            state.plan,
-            [],
-            self.layers,
-            read_key(folder, state),
-            state.ledger,
-            state.clip,
-        )
+    def check(self, inputs: Inputs) -> None:
+        # Each round, with its ledger entry, must be checkpointed before the next one sends its weights out.
+        assert inputs.recipe.deployed and inputs.recipe.checkpoint_seconds == 0  # See `deployable`.
+
+    def trainer(self, start: Start) -> FederatedTrainer:
+        return _ServerTrainer(start, self)
+
+
+class _ServerTrainer(FederatedTrainer):
+    def __init__(self, start: Start, deployed: Deployed) -> None:
+        self._nodes, self._node_speakers = deployed.nodes, deployed.node_speakers
         self._counted = 0  # nodes, in the last round
+        self._frozen = frozen_digest(start.model)
+        super().__init__(start)
 
-    def run_round(self, diagnose: bool) -> dict[str, Any]:
-        weights, mechanism = self._weights, self._mechanism
+    def connect(self, start: Start, key: Key) -> tuple[FlatWeights, Aggregator]:
+        return FlatWeights(self.model), NodeSums(self._ask_for_sums, self._node_speakers)
+
+    def _ask_for_sums(self, terms: RoundTerms, weights: FlatWeights) -> Iterator[tuple[int, Tensor, Tensor]]:
         if not self._counted:
             self._check_nodes()
-        mean = mechanism.release(self._collect)
-        self.optimizer.step(weights.layers(weights.flat), weights.layers(mean), self.state.round)
-        self.state.ledger, self.state.clip = mechanism.ledger, mechanism.clip
-        return {}
+        nodes, started = self._nodes.online(everyone=False), time.monotonic()
+        order = Order(VERSION, terms.number, terms.clipper.clip or 0.0, self._frozen)
+        current = weights.named(weights.flat)
+        sent, like = pack(current), reply_tensors(current, weights.flat.new_zeros(1))
+        counted, received = [], 0
+        for reply in self._nodes.ask(nodes, order, sent):
+            received += len(reply.payload)
+            try:
+                if reply.status != Status.READY:
+                    raise BadPayloadError(f"it {FAULTS[reply.status]}")
+                tensors = unpack(reply.payload, like)
+            except BadPayloadError as error:
+                log.warning(f"The reply of node {reply.node} is refused: {error}.")
+                continue
+            votes = tensors.pop(VOTES)
+            counted.append(reply.node)
+            yield reply.node, torch.cat([each.flatten() for each in tensors.values()]), votes
+        self._counted = len(counted)
+        if missing := sorted(set(nodes) - set(counted)):
+            log.warning(f"In round {terms.number + 1} these nodes count as zero: {missing}.")
+        row = {"round": terms.number + 1, "asked": len(nodes), "counted": len(counted)}
+        row |= {"bytes_sent": len(sent) * len(nodes), "bytes_received": received}
+        self.folder.traffic.touch(OWNER_ONLY)
+        with self.folder.traffic.open("a") as file:
+            print(json.dumps({"format": FORMAT, **row, "seconds": time.monotonic() - started}), file=file)
 
     def _check_nodes(self) -> None:
-        """At each start, and after a round that nobody gave to, so that no budget is spent on nothing.
+        """At each start, and after a round in which no node replied, so that no budget is wasted.
 
-        A new run needs every node, and a run that goes on needs one.
+        A new run needs every node, and a resumed run needs one.
         """
         new = self.state.round == 0
         nodes = self._nodes.online(everyone=new)
         log.info(f"Checking {len(nodes)} nodes, which fill their caches.")
-        found = {each.node: each.status for each in self._nodes.ask(nodes, self._order(0, None), None)}
+        found = {
+            each.node: each.status
+            for each in self._nodes.ask(nodes, Order(VERSION, 0, 0.0, self._frozen), None)
+        }
         faults = [
             f"node {node} {FAULTS[found[node]] if node in found else 'gave no answer'}"
             for node in nodes
@@ -101,48 +118,3 @@ class DeployedTrainer(Trainer):
             )
         for fault in faults:
             log.warning(f"Going on, although {fault}.")
-
-    def _collect(self, round_number: int, clip: float | None) -> tuple[Tensor, Tensor]:
-        nodes, started = self._nodes.online(everyone=False), time.monotonic()
-        current = by_name(self.layers, self._weights.layers(self._weights.flat))
-        sent, like = pack(current), reply_tensors(current)
-        total, votes = torch.zeros_like(self._weights.flat), torch.zeros(1)
-        counted, received = [], 0
-        for reply in self._nodes.ask(nodes, self._order(round_number, clip), sent):
-            received += len(reply.payload)
-            try:
-                if reply.status != Status.READY:
-                    raise BadPayloadError(f"it {FAULTS[reply.status]}")
-                tensors = unpack(reply.payload, like)
-            except BadPayloadError as error:
-                log.warning(f"The reply of node {reply.node} is refused: {error}.")
-                continue
-            votes += tensors.pop(VOTES).clamp(-self._node_speakers / 2, self._node_speakers / 2)
-            factor = self._shrink(reply.node, list(tensors.values()), clip)
-            for layer, part in zip(self._weights.layers(total), tensors.values(), strict=True):
-                layer.add_(part, alpha=factor)
-            counted.append(reply.node)
-        self._counted = len(counted)
-        if missing := sorted(set(nodes) - set(counted)):
-            log.warning(f"In round {round_number + 1} these nodes count as zero: {missing}.")
-        row = {"round": round_number + 1, "asked": len(nodes), "counted": len(counted)}
-        row |= {"bytes_sent": len(sent) * len(nodes), "bytes_received": received}
-        self.folder.traffic.touch(OWNER_ONLY)
-        with self.folder.traffic.open("a") as file:
-            print(json.dumps({"format": FORMAT, **row, "seconds": time.monotonic() - started}), file=file)
-        return total, votes
-
-    def _shrink(self, node: int, layers: list[Tensor], clip: float | None) -> float:
-        """What brings a sum within the norm that a node's speakers could give it.
-
-        Dropping a long sum would let one speaker decide whether all the others count. Projecting it onto
-        the ball moves no two sums further apart, so one speaker still changes the total by at most C.
-        """
-        norm = float(np.linalg.norm(layer_norms(layers)))
-        if clip is None or norm <= clip * self._node_speakers:
-            return 1.0
-        log.warning(f"The sum of node {node} is longer than {self._node_speakers} speakers' and is cut down.")
-        return clip * self._node_speakers / norm
-
-    def _order(self, round_number: int, clip: float | None) -> Order:
-        return Order(VERSION, round_number, clip or 0.0, self._fixed)

@@ -1,7 +1,7 @@
 """What a recipe must be like to run across machines."""
 
 from fedvox.errors import FedvoxError
-from fedvox.runs.recipe import NODES, Recipe
+from fedvox.recipe.schema import NODES, Recipe
 
 STEP_LIMIT = 100
 

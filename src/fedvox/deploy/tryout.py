@@ -5,14 +5,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fedvox.data.manifest import Manifest, write_manifest
-from fedvox.deploy.deployment import Deployment
-from fedvox.deploy.local import LocalFederation, free_ports
+from fedvox.deploy.flower.loopback import LocalFederation, free_ports
+from fedvox.deploy.setup.folder import Deployment
 from fedvox.errors import FedvoxError
 from fedvox.files import write_json
-from fedvox.runs.folder import RunFolder
-from fedvox.runs.inputs import open_inputs
-from fedvox.runs.lineage import trace
-from fedvox.runs.recipe import Recipe
+from fedvox.recipe.schema import Recipe
+from fedvox.storage.run_folder import RunFolder
+from fedvox.training.inputs import open_inputs
+from fedvox.training.overlap import trace_lineage
 
 MOST_NODES = 32  # Each is three processes, one of them with PyTorch.
 
@@ -27,7 +27,7 @@ def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float) -> None:
     if not 1 <= nodes <= (most := min(MOST_NODES, len(train.speakers))):
         raise FedvoxError(f"--nodes must be from 1 to {most} here, not {nodes}.")
     # All speakers are at hand, so unlike a real server this can check them, and record them for later runs.
-    _, exposure = trace(inputs)
+    _, exposure = trace_lineage(inputs)
     resumed = run.speakers.exists()
     with TemporaryDirectory(prefix="fedvox-", ignore_cleanup_errors=True) as scratch:
         port, link_port = free_ports(2)

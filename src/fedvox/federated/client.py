@@ -22,6 +22,7 @@ class Update:
     delta: Tensor  # flat: weights before - weights after. The next update overwrites it.
     losses: list[Tensor]  # by step
     gradient_norms: list[tuple[list[int], Tensor]]  # by step: the layers that took part, and their norms
+    error: str = ""  # why the user could not be trained, in which case the delta is not finite
 
 
 class Client:

@@ -24,11 +24,23 @@ class Tally:
         for name, amount in amounts.items():
             self._sums[name] += amount
 
-    def add_steps(self, update: Update) -> None:
-        for loss, (layers, norms) in zip(update.losses, update.gradient_norms, strict=True):
+    def add_user(
+        self,
+        update: Update,
+        norms: np.ndarray,
+        factors: np.ndarray,
+        bounds: np.ndarray,
+        repeat: np.ndarray | None,
+    ) -> None:
+        """One finite delta. `repeat` has the layer norms of the same user's delta under other randomness."""
+        bounds = np.nan_to_num(bounds, posinf=0)
+        self.add(deltas=1, norm=norms, norm_squared=norms**2, clipped=factors < 1, bound=bounds)
+        if repeat is not None and np.isfinite(repeat).all():
+            self.add(repeats=1, within=(norms - repeat) ** 2 / 2)
+        for loss, (layers, gradients) in zip(update.losses, update.gradient_norms, strict=True):
             self.add(steps=1, loss=loss.item())
             self._sums["gradient_steps"][layers] += 1
-            self._sums["gradient_norm"][layers] += norms.cpu().numpy()
+            self._sums["gradient_norm"][layers] += gradients.cpu().numpy()
 
     def summary(self) -> dict[str, Any]:
         """The cohort's size, failures and mean loss, and under `layers` a mean over users for each layer."""

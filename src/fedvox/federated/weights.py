@@ -19,3 +19,7 @@ class FlatWeights:
         """Views of any vector of this layout, shaped like the parameters."""
         parts = flat.split(list(self.sizes.values()))
         return [part.view(parameter.shape) for part, parameter in zip(parts, self.parameters, strict=True)]
+
+    def named(self, flat: Tensor) -> dict[str, Tensor]:
+        """The same views, under the parameters' names."""
+        return dict(zip(self.sizes, self.layers(flat), strict=True))

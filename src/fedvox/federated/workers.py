@@ -29,11 +29,20 @@ class Workers:
 
     def sum(self, tensor: Tensor) -> None:
         """Replace `tensor`, in every worker, by its sum over the workers."""
-        if self.count > 1:
-            try:
-                distributed.all_reduce(tensor)
-            except RuntimeError as error:
-                raise WorkerLostError from error
+        self._collective(lambda: distributed.all_reduce(tensor))
+
+    def broadcast(self, tensor: Tensor) -> None:
+        """Replace `tensor`, in every worker, by the leader's."""
+        self._collective(lambda: distributed.broadcast(tensor, 0))
+
+    def broadcast_text(self, text: str) -> str:
+        """The leader's text."""
+        data = text.encode()
+        self.broadcast(size := torch.tensor(len(data), device=self.device))
+        # With a spare byte, because a tensor cannot be made from none.
+        padded = torch.frombuffer(bytearray(data.ljust(int(size) + 1)), dtype=torch.uint8).to(self.device)
+        self.broadcast(padded)
+        return padded[:-1].cpu().numpy().tobytes().decode()
 
     def meet(self) -> None:
         """Wait until every worker is here."""
@@ -52,3 +61,10 @@ class Workers:
             if rank == self.rank:
                 mine.append(user)
         return mine
+
+    def _collective(self, call: Callable[[], object]) -> None:
+        if self.count > 1:
+            try:
+                call()
+            except RuntimeError as error:
+                raise WorkerLostError from error

@@ -1,8 +1,5 @@
 """From rounds to epsilon and back, through dp-accounting.
 
-Poisson cohorts are accounted under adding or removing one user. Fixed-size cohorts are accounted under
-replacing one user, which moves the sum by up to 2C: their noise multiplier counts half.
-
 dp-accounting and SciPy take over a second to import, so functions import them when they run.
 """
 
@@ -18,6 +15,7 @@ from typing import Any, Literal
 
 from fedvox.errors import FedvoxError
 from fedvox.privacy.ledger import Sampling, Spend
+from fedvox.privacy.plan import plan_of
 
 Accountant = Literal["pld", "rdp"]
 
@@ -161,8 +159,8 @@ def _account(
         raise FedvoxError(f"There is no accountant {accountant!r}. Choose pld or rdp.")
     if not 0 < delta < 1:
         raise FedvoxError(f"delta must be above 0 and below 1, not {delta}. Try 1e-9.")
-    samplings = {one.sampling for one, _ in rounds}
-    if len(samplings) > 1:
+    plans = [plan_of(one) for one, _ in rounds]
+    if len({plan.adjacency for plan in plans}) > 1:
         raise FedvoxError(
             "Rounds with Poisson and with fixed-size cohorts have no joint epsilon: the first protect adding "
             "or removing a user, the second replacing one. Use the sampling that the starting model used."
@@ -173,7 +171,7 @@ def _account(
     if least_noise < _LEAST_NOISE:
         return math.inf, "rdp"
     rdp = _rdp_epsilon(rounds, delta)
-    if accountant == "rdp" or "fixed" in samplings or least_noise < _PLD_LEAST_NOISE:
+    if accountant == "rdp" or not all(plan.has_pld for plan in plans) or least_noise < _PLD_LEAST_NOISE:
         return rdp, "rdp"
     pld = _pld_epsilon(rounds, delta, rdp)
     return (pld, "pld") if pld <= rdp else (rdp, "rdp")
@@ -200,14 +198,7 @@ def _rdp_epsilon(rounds: Sequence[tuple[Spend, int]], delta: float) -> float:
 def _round_rdp(one: Spend, order: float) -> float:
     import dp_accounting as dp
 
-    if one.sampling == "poisson":
-        adjacency = dp.NeighboringRelation.ADD_OR_REMOVE_ONE
-        gaussian = dp.GaussianDpEvent(float(one.noise_multiplier))
-        event = dp.PoissonSampledDpEvent(one.cohort / one.population, gaussian)
-    else:
-        adjacency = dp.NeighboringRelation.REPLACE_ONE
-        gaussian = dp.GaussianDpEvent(one.noise_multiplier / 2)
-        event = dp.SampledWithoutReplacementDpEvent(one.population, one.cohort, gaussian)
+    event, adjacency = plan_of(one).accounting_event()
     logging.getLogger("absl").addFilter(_is_news)
     return max(float(dp.rdp.RdpAccountant([order], adjacency).compose(event).rdp[0]), 0.0)
 

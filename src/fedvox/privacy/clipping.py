@@ -5,7 +5,9 @@ it gives relative bounds. `Clipper` scales those to an L2 norm of C, so no rule 
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from fnmatch import fnmatchcase
+from typing import Self
 
 import numpy as np
 
@@ -29,16 +31,22 @@ class Clipper:
     def __init__(self, settings: PrivacySettings, layers: Mapping[str, int]) -> None:
         self.clip, self._rescale = settings.clip, settings.rescale
         self._rule = resolve("clipping rule", settings.clipping, RULES)
-        self._sizes = np.array(list(layers.values()))
+        self.sizes = np.array(list(layers.values()))
         self._weights = np.ones(len(layers))
         for pattern, weight in settings.layer_weights.items():
             self._weights[matching(pattern, list(layers), "privacy.layer_weights")] = weight
+
+    def with_bound(self, clip: float | None) -> Self:
+        """The same rule at another C."""
+        other = copy(self)
+        other.clip = clip
+        return other
 
     def bounds(self, norms: np.ndarray) -> np.ndarray:
         """Each layer's bound for a delta with these layer norms. Their L2 norm is C, or all are 0."""
         if self.clip is None:
             return np.full(len(norms), np.inf)
-        shares = np.abs(self._rule(norms.copy(), self._sizes.copy())) * np.sqrt(self._weights)
+        shares = np.abs(self._rule(norms.copy(), self.sizes.copy())) * np.sqrt(self._weights)
         length = np.linalg.norm(shares)
         return shares * (self.clip * _MARGIN / length) if 0 < length < np.inf else np.zeros(len(norms))
 

@@ -30,6 +30,11 @@ class Spend:
     quantile_share: float = 0.0
 
     @property
+    def kind(self) -> str:
+        """The name of the `Plan` that these rounds follow."""
+        return self.sampling
+
+    @property
     def delta_multiplier(self) -> float:
         """The noise on the sum of deltas, in units of the clipping bound."""
         return self.noise_multiplier / (1 - self.quantile_share) ** 0.5
@@ -54,6 +59,18 @@ class Spend:
             raise FedvoxError(
                 f"The noise multiplier must be a finite number of 0 or more, not {self.noise_multiplier}."
             )
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, content: Any) -> "Spend":
+        """An entry without a kind is the first release's, whose sampling names its plan."""
+        fields = {**content}
+        kind = fields.pop("kind", fields.get("sampling"))
+        if kind != fields.get("sampling"):
+            raise FedvoxError(f"This fedvox cannot account for rounds of the kind {kind!r}. Upgrade fedvox.")
+        return cls(**fields)
 
 
 @dataclass(frozen=True)
@@ -80,12 +97,15 @@ class Ledger:
         return replace(self, own=(*self.own, spend))
 
     def to_json(self) -> dict[str, Any]:
-        return {"inherited": list(map(asdict, self.inherited)), "own": list(map(asdict, self.own))}
+        return {
+            "inherited": list(map(Spend.to_json, self.inherited)),
+            "own": list(map(Spend.to_json, self.own)),
+        }
 
     @classmethod
     def from_json(cls, content: Any) -> "Ledger":
         try:
-            inherited, own = (tuple(Spend(**spend) for spend in content[key]) for key in ("inherited", "own"))
+            inherited, own = (tuple(map(Spend.from_json, content[key])) for key in ("inherited", "own"))
         except (KeyError, TypeError, FedvoxError) as error:
             raise FedvoxError(f"The privacy ledger is damaged ({error}). Restore it from a copy.") from None
         return cls(inherited, own)

@@ -1,75 +1,72 @@
-"""The sampled Gaussian mechanism: sampling, clipping, noise and accounting as one step."""
+"""The Gaussian mechanism: adding the noise to a round's sum and counting the round, as one step."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from torch import Tensor
 
 from fedvox.errors import FedvoxError
-from fedvox.privacy.clipping import matching
-from fedvox.privacy.collector import Collector, Contributions
+from fedvox.privacy.clipped_sum import ClippedSum, RoundTerms
+from fedvox.privacy.clipping import Clipper, matching
 from fedvox.privacy.gaussian import add_noise
 from fedvox.privacy.key import Key
-from fedvox.privacy.ledger import Ledger, Spend
+from fedvox.privacy.ledger import Ledger
+from fedvox.privacy.plan import Plan
 from fedvox.privacy.settings import LARGEST_CLIP, SMALLEST_CLIP, PrivacySettings
 
 
 class Mechanism:
     """Releases noised means of users' deltas, and counts each release.
 
-    One user moves a round's sum by at most C (see `Collector`), and every coordinate of the sum gets noise
-    of deviation z * C. So the releases together are as private as `ledger` says, against anyone without the
-    key. An empty cohort is noised and counted like any other.
+    It releases only a `ClippedSum` that was made under the terms which it gave for this round. One user
+    moves that by at most C, and every coordinate gets noise of deviation z * C. So the releases together are
+    as private as `ledger` says, against anyone without the key. An empty cohort is noised and counted too.
 
-    `plan` gives the sampler, z and the most rounds that may be run. The round's number is the ledger's
-    count, so one object cannot use a round's noise twice. All workers draw the same noise, after the sum.
-    `clip` is where an adaptive bound has got to, in a run that resumes.
+    The round's number is the ledger's count, so one object cannot use a round's noise twice. All workers
+    draw the same noise, after the sum. `clip` is where an adaptive bound has got to, in a run that resumes.
     """
 
     def __init__(
         self,
         settings: PrivacySettings,
-        plan: Spend,
-        users: Sequence[str],
+        plan: Plan,
         layers: Mapping[str, int],
         key: Key,
         ledger: Ledger,
         clip: float | None = None,
     ) -> None:
         self.plan, self.ledger, self.clip = plan, ledger, clip or settings.clip
-        self.collector = Collector(settings, plan, users, layers, key)
         self.deviations = np.zeros(len(layers))  # of the noise on the last sum, by layer
-        self._settings, self._key = settings, key
-        self._sizes = list(layers.values())
-        self._multipliers = np.zeros(len(layers))
+        self._settings, self._key, self._clipper = settings, key, Clipper(settings, layers)
+        self._terms: RoundTerms | None = None
+        self._noised = np.zeros(len(layers))
         for pattern in settings.noise_layers or ["*"]:
-            self._multipliers[matching(pattern, list(layers), "privacy.noise_layers")] = plan.delta_multiplier
+            self._noised[matching(pattern, list(layers), "privacy.noise_layers")] = 1
 
-    def private_mean(self, contributions: Contributions) -> Tensor:
-        """A round over this object's own users."""
-        return self.release(partial(self.collector.collect, contributions))
+    def next_round(self) -> RoundTerms:
+        if self.ledger.rounds >= self.plan.spend.rounds:
+            raise FedvoxError(f"All {self.plan.spend.rounds} planned rounds are spent.")
+        self._terms = RoundTerms(self.plan, self.ledger.rounds, self._clipper.with_bound(self.clip))
+        return self._terms
 
-    def release(self, collect: Callable[[int, float | None], tuple[Tensor, Tensor]]) -> Tensor:
-        """A round in which `collect(round, clip)` adds up what `Collector`s of this plan give, wherever
-        they run. Each user must belong to one of them."""
-        round_number = self.ledger.rounds
-        if round_number >= self.plan.rounds:
-            raise FedvoxError(f"All {self.plan.rounds} planned rounds are spent.")
-        total, votes = collect(round_number, self.clip)
-        self.deviations = self._multipliers * (self.clip or 0)
-        layers = total.split(self._sizes)
-        for number in np.flatnonzero(self.deviations).tolist():
-            add_noise(layers[number], float(self.deviations[number]), self._key, round_number, number)
-        if self.plan.quantile_share:
-            add_noise(votes, self.plan.vote_deviation, self._key, round_number, len(layers))
-            self._adapt(0.5 + votes.item() / self.plan.cohort)
-        self.ledger = self.ledger.record(replace(self.plan, rounds=1))
-        return total.div_(self.plan.cohort)  # the expected size: the realised one is private
+    def release(self, summed: ClippedSum) -> Tensor:
+        """The noised mean delta. It takes the place of the sum."""
+        if summed.terms is not self._terms:
+            raise ValueError("This sum was not clipped under the terms of the round that is to be released.")
+        spend, number, self._terms = self.plan.spend, summed.terms.number, None
+        on_deltas, on_votes = self.plan.noise_deviations(self.clip or 0)
+        self.deviations = self._noised * on_deltas
+        for layer in np.flatnonzero(self.deviations).tolist():
+            add_noise(summed.layers[layer], on_deltas, self._key, number, layer)
+        if spend.quantile_share:
+            add_noise(summed.votes, on_votes, self._key, number, len(summed.layers))
+            self._adapt_bound(0.5 + summed.votes.item() / spend.cohort)
+        self.ledger = self.ledger.record(replace(spend, rounds=1))
+        return summed.total.div_(spend.cohort)  # the expected size: the realised one is private
 
-    def _adapt(self, unclipped: float) -> None:
+    def _adapt_bound(self, unclipped: float) -> None:
         """C *= exp(-rate * (unclipped share - quantile)). Andrew et al., arXiv 1905.03871."""
         settings = self._settings
         assert self.clip and settings.quantile  # The settings ask for both.

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from fedvox.data.manifest import Manifest
 from fedvox.errors import FedvoxError
 from fedvox.speech.features.cache import FeatureCache
+from fedvox.speech.hardware import computing_in
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.objectives.objective import Batch, Objective
-from fedvox.speech.precision import computing_in
 from fedvox.speech.settings import AugmentSettings
 from fedvox.speech.tensors import device_of
 

@@ -7,11 +7,12 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from fedvox import FedvoxError
-from fedvox.runs.seeds import find_model, starting_model
-from fedvox.speech.decoding.recognition import recognise
 from fedvox.speech.huggingface.ctc_tokens import CtcTokens
 from fedvox.speech.objectives.ctc import ctc_loss, decode, run_model
+from fedvox.speech.recognition import recognise
 from fedvox.speech.settings import AugmentSettings
+from fedvox.storage.find_model import find_model
+from fedvox.training.seed_model import starting_model
 from tests.pretrained import BLANK, KINDS, TOKENS, their_logits, tiny_model
 
 RNG = np.random.default_rng(0)

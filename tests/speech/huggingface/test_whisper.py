@@ -12,11 +12,12 @@ import fedvox
 from fedvox import FedvoxError
 from fedvox.data.audio import read_audio
 from fedvox.data.manifest import Manifest, Utterance
-from fedvox.runs.seeds import find_model, starting_model
-from fedvox.speech.decoding.recognition import recognise
 from fedvox.speech.objectives.objective import Batch
+from fedvox.speech.recognition import recognise
 from fedvox.speech.settings import AugmentSettings
 from fedvox.speech.trainable import merge_lora
+from fedvox.storage.find_model import find_model
+from fedvox.training.seed_model import starting_model
 from tests.builders import read_rows, tiny_recipe, write_rows
 from tests.command import fedvox_json
 from tests.pretrained import POSITIONS, SEED_SHAPE, WINDOW, tiny_whisper
@@ -145,8 +146,16 @@ def test_each_kind_of_checkpoint_writes_what_transformers_does(tmp_path, multili
 
 
 def test_our_transcripts_of_librispeech_are_those_of_transformers(speech):
-    files, parts = sorted((speech / "LibriSpeech").rglob("*.flac")), their_parts(TINY)
-    theirs = [their_transcript(*parts, read_audio(path), language="en", task="transcribe") for path in files]
+    files, (network, processor), theirs = (
+        sorted((speech / "LibriSpeech").rglob("*.flac")),
+        their_parts(TINY),
+        [],
+    )
+    for first in range(0, len(files), 4):
+        clips = [read_audio(path) for path in files[first : first + 4]]
+        inputs = processor(clips, sampling_rate=16000, return_tensors="pt").input_features
+        tokens = network.generate(inputs, language="en", task="transcribe")
+        theirs += map(str.strip, processor.batch_decode(tokens, skip_special_tokens=True))
     assert len(files) == 56 and fedvox.transcribe(TINY, files, language="en") == theirs
 
 

@@ -5,12 +5,13 @@ import pytest
 import torch
 
 from fedvox.data.manifest import Manifest
-from fedvox.runs.seeds import find_model, starting_model
-from fedvox.speech.decoding.recognition import recognise_rows
 from fedvox.speech.features.cache import FeatureCache
 from fedvox.speech.objectives import OBJECTIVES
+from fedvox.speech.recognition import recognise_rows
 from fedvox.speech.settings import AugmentSettings
 from fedvox.speech.task import SpeechTask
+from fedvox.storage.find_model import find_model
+from fedvox.training.seed_model import starting_model
 from tests.builders import small_manifest
 from tests.pretrained import SEEDS
 

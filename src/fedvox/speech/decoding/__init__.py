@@ -1,1 +1,1 @@
-"""Turning recordings into transcripts."""
+"""Finding the best transcript among a model's outputs."""

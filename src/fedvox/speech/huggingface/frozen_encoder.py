@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from fedvox.data.audio import SAMPLE_RATE
 from fedvox.speech.features.augment import spec_augment
 from fedvox.speech.features.extractor import Extractor
+from fedvox.speech.hardware import computing_in
 from fedvox.speech.huggingface.onednn import OneDnnLinear
 from fedvox.speech.huggingface.stages import Stage, run_stages
-from fedvox.speech.precision import computing_in
 from fedvox.speech.settings import AugmentSettings, Precision
 from fedvox.speech.tensors import device_of
 

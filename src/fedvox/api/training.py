@@ -1,0 +1,67 @@
+"""Training on one machine: a run, a dry run, a sweep or an audit."""
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fedvox.experiments import audit as auditing
+from fedvox.experiments.dry_run import Estimate, estimate
+from fedvox.experiments.grid import cells_of
+from fedvox.experiments.reported_run import train_and_report
+from fedvox.experiments.sweep import REPORT, Sweep, run_sweep
+from fedvox.recipe.loading import load_recipe
+from fedvox.reports.pages import TUNING, report
+from fedvox.storage.results import Run
+from fedvox.storage.run_folder import RunFolder
+from fedvox.training.loop import Progress
+
+
+def train(
+    recipe: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: str | Path,
+    progress: Callable[[Progress], None] | None = None,
+) -> Run:
+    """Train a built-in recipe or a YAML file in the folder `out`. The same call again resumes.
+
+    `overrides` holds dotted keys, such as {"privacy.epsilon": 8}. `progress` is called after every round.
+    """
+    return train_and_report(load_recipe(recipe, overrides), out, progress)
+
+
+def sweep(
+    recipe: str | Path, grid: Mapping[str, Any], *, out: str | Path, repeats: int = 1, jobs: int | None = None
+) -> Sweep:
+    """Train every combination in `grid`, with `repeats` seeds each, and write results.csv and report.html.
+
+    `grid` maps dotted keys to a list of values, or to one value that all runs share. A run that fails is
+    listed in the result's `failures`. The same call again, or one with a wider grid, keeps what is finished.
+    """
+    done = run_sweep(cells_of(recipe, grid, repeats), Path(out).expanduser(), jobs)
+    if done.runs:
+        report(done.runs, out=done.path / REPORT)
+    else:
+        (done.path / REPORT).unlink(missing_ok=True)  # It would describe an earlier grid.
+    logging.getLogger("fedvox").warning(TUNING)
+    return done
+
+
+def audit(
+    recipe: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: str | Path,
+    canaries: int = auditing.CANARIES,
+    confidence: float = auditing.CONFIDENCE,
+    progress: Callable[[Progress], None] | None = None,
+) -> auditing.Audit:
+    """Train a private recipe with canary users, and bound its epsilon from below. The same call resumes."""
+    auditing.check_request(canaries, confidence)
+    return auditing.audit(load_recipe(recipe, overrides), RunFolder(out), canaries, confidence, progress)
+
+
+def dry_run(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Estimate:
+    """Make the checks that `train` makes, and estimate its time, memory and epsilon."""
+    return estimate(load_recipe(recipe, overrides))

@@ -1,0 +1,1 @@
+"""All that knows of Flower: its apps, its messages and its processes."""

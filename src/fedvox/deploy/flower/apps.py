@@ -1,0 +1,70 @@
+"""The Flower apps. A deployment's app.py calls these two functions, so their names and arguments stay."""
+
+import logging
+import sys
+from pathlib import Path
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid, ServerApp
+
+from fedvox.errors import FedvoxError
+
+log = logging.getLogger("fedvox")
+
+
+def server_app(recipe_file: Path) -> ServerApp:
+    app = ServerApp()
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        from fedvox.deploy.flower.grid import GridNodes
+        from fedvox.deploy.server import Deployed
+        from fedvox.deploy.settings import deployable
+        from fedvox.recipe.loading import load_recipe
+        from fedvox.reports.pages import write_run_reports
+        from fedvox.storage.run_folder import RunFolder
+        from fedvox.training.loop import Progress
+        from fedvox.training.run import run
+
+        _log_to_console()
+        config = context.run_config
+        nodes = GridNodes(grid, int(config["nodes"]), float(config["timeout"]))
+        kind = Deployed(nodes, int(config["node-speakers"]))
+        folder = RunFolder(str(config["run"]))
+
+        def progress(now: Progress) -> None:
+            log.info(now if now.round == now.scored else f"round {now.round}/{now.rounds}")
+
+        try:
+            run(deployable(load_recipe(recipe_file)), folder, write_run_reports, progress, kind)
+        except FedvoxError as error:
+            log.error(f"Error: {error}")
+            raise
+        log.info(f"The model and report.html are in {folder.path}.")
+
+    return app
+
+
+def client_app(recipe_file: Path) -> ClientApp:
+    app = ClientApp()
+
+    def reply(message: Message, context: Context) -> Message:
+        from fedvox.deploy.flower.messages import read_order, reply_content
+        from fedvox.deploy.node import answer
+        from fedvox.recipe.loading import load_recipe
+
+        _log_to_console()
+        found = answer(load_recipe(recipe_file), context.node_config, *read_order(message.content))
+        return Message(reply_content(*found), reply_to=message)
+
+    app.query()(reply)
+    app.train()(reply)
+    return app
+
+
+def _log_to_console() -> None:
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(logging.Formatter("fedvox: %(message)s"))
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)

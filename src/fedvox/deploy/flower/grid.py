@@ -1,0 +1,56 @@
+"""The nodes as the server reaches them, through Flower's grid."""
+
+import logging
+import time
+from collections.abc import Iterator
+
+from flwr.app import Message, MessageType
+from flwr.serverapp import Grid
+
+from fedvox.deploy.flower.messages import order_content, read_reply
+from fedvox.deploy.protocol import Order
+from fedvox.deploy.server import Reply
+
+POLL_SECONDS = 0.2
+CHECK_FACTOR = 100  # A check fills the nodes' caches, so it may take so many times as long as a round.
+
+log = logging.getLogger("fedvox")
+
+
+class GridNodes:
+    def __init__(self, grid: Grid, expected: int, timeout: float) -> None:
+        self._grid, self._expected, self._timeout = grid, expected, timeout
+        self._first = True
+
+    def online(self, everyone: bool) -> list[int]:
+        # After a restart the nodes reconnect one by one, so the first round gives all of them time to.
+        patience = time.monotonic() + (self._timeout if self._first else 0)
+        self._first, said = False, None
+        while True:
+            nodes = sorted(self._grid.get_node_ids())
+            if len(nodes) >= (self._expected if everyone or time.monotonic() < patience else 1):
+                return nodes
+            if said != (said := len(nodes)):
+                log.info(f"Waiting for nodes: {said} of {self._expected} are connected.")
+            time.sleep(POLL_SECONDS)
+
+    def ask(self, nodes: list[int], order: Order, weights: bytes | None) -> Iterator[Reply]:
+        content = order_content(order, weights)
+        kind, group = (MessageType.TRAIN, str(order.round + 1)) if weights else (MessageType.QUERY, "")
+        seconds = self._timeout * (1 if weights else CHECK_FACTOR)
+        messages = [Message(content, node, kind, ttl=seconds, group_id=group) for node in nodes]
+        ids = self._grid.push_messages(messages)
+        waiting = {each: node for each, node in zip(ids, nodes, strict=False) if each}
+        deadline = time.monotonic() + seconds
+        while waiting and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            for message in self._grid.pull_messages(list(waiting)):
+                node = waiting.pop(message.metadata.reply_to_message_id, None)
+                if node is not None and message.has_error():
+                    log.warning(f"Flower reports of node {node}: {str(message.error.reason)[:200]!r}")
+                if node is None or message.has_error() or message.metadata.src_node_id != node:
+                    continue
+                try:
+                    yield Reply(node, *read_reply(message.content))
+                except (KeyError, ValueError):
+                    log.warning(f"The reply of node {node} is refused: it is not one of fedvox's.")

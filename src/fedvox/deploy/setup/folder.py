@@ -1,0 +1,179 @@
+"""The folder that `fedvox deploy` writes, and the commands that run it."""
+
+import json
+import re
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedvox.deploy.settings import deployable
+from fedvox.deploy.setup.certificates import write_certificates
+from fedvox.deploy.setup.defaults import LINK_PORT, LOOPBACK, NODE_PORT, PORT
+from fedvox.errors import FedvoxError
+from fedvox.files import make_folder, write_text
+from fedvox.plugins import require
+from fedvox.recipe.loading import to_yaml
+from fedvox.recipe.schema import Recipe
+from fedvox.storage.find_model import on_hub
+from fedvox.training.budget import planned_spend
+from fedvox.training.inputs import open_inputs
+from fedvox.training.overlap import trace_lineage
+
+QUIET = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+}
+_TEMPLATES = Environment(
+    loader=PackageLoader("fedvox.deploy.setup"), undefined=StrictUndefined, keep_trailing_newline=True
+)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """Flower 1.42 serves nodes and its control API on one port, and anyone who reaches that API may register
+    keys and run code on every node. So the SuperLink stays on loopback, and nginx exposes the nodes' part."""
+
+    path: Path
+    host: str = LOOPBACK
+    port: int = PORT
+    link_port: int = LINK_PORT
+    listen: str | None = None  # nginx's address, if not that of `host`
+
+    @property
+    def app(self) -> Path:
+        return self.path / "app"
+
+    @property
+    def server(self) -> Path:
+        """Secret: the TLS key, and the SuperLink's database, through which the sums pass."""
+        return self.path / "server"
+
+    @property
+    def node(self) -> Path:
+        """What each node gets a copy of."""
+        return self.path / "node"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """Of the SuperLink and of `flwr`."""
+        return QUIET | {"FLWR_HOME": str(self.server)}
+
+    def superlink(self) -> list[str]:
+        return [
+            *("flower-superlink", "--host", LOOPBACK, "--port", str(self.link_port)),
+            *("--ssl-ca-certfile", str(self.node / "ca.crt")),
+            *("--ssl-certfile", str(self.server / "tls.crt"), "--ssl-keyfile", str(self.server / "tls.key")),
+            *("--database", str(self.server / "superlink.db"), "--enable-supernode-auth"),
+        ]
+
+    def gateway(self) -> list[str]:
+        return ["nginx", "-p", str(self.server), "-e", "stderr", "-c", "nginx.conf"]
+
+    def register(self, public_key: str | Path) -> list[str]:
+        return ["flwr", "supernode", "register", str(public_key), "fedvox"]
+
+    def supernode(
+        self, key: str | Path, manifest: str | Path, own_port: int = NODE_PORT, kit: Path = Path("node")
+    ) -> list[str]:
+        config = {"manifest": manifest} | ({"seed": kit / "seed"} if (self.node / "seed").exists() else {})
+        address = f"{self.host}:{self.link_port if self.host == LOOPBACK else self.port}"
+        return [
+            *("flower-supernode", "--superlink", address, "--root-certificates", str(kit / "ca.crt")),
+            *("--auth-supernode-private-key", str(key), "--host", LOOPBACK, "--port", str(own_port)),
+            *("--node-config", " ".join(f"{name}={_toml(path)}" for name, path in config.items())),
+        ]
+
+    def start(self) -> list[str]:
+        return ["flwr", "run", str(self.app), "fedvox", "--stream"]
+
+    def commands(self) -> dict[str, list[str]]:
+        """Shell lines under what they are for, in order."""
+
+        def export(variables: dict[str, str]) -> str:
+            return "export " + " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+
+        gateway = [] if self.host == LOOPBACK else [shlex.join(self.gateway())]
+        return {
+            "On the server, in each terminal": [export(self.environment)],
+            "On the server, and keep running": [shlex.join(self.superlink()), *gateway],
+            "On each node, beside a copy of the folder node/": [
+                export(QUIET),
+                "ssh-keygen -t ecdsa -b 384 -N '' -f node.key",
+            ],
+            "On the server, with each node's public key": [shlex.join(self.register("node.key.pub"))],
+            "On each node, with its own manifest, and keep running": [
+                shlex.join(self.supernode("node.key", "train.jsonl"))
+            ],
+            "On the server, to start the run or to resume it": [shlex.join(self.start())],
+        }
+
+    def write(self, recipe: Recipe, run: Path, nodes: int, timeout: float, node_speakers: int | None) -> None:
+        """Check the recipe and write the folder. A second time keeps its certificates and nodes."""
+        require("flwr", "flower", "A deployment")
+        self._check(nodes, timeout, node_speakers)
+        inputs = open_inputs(deployable(recipe))
+        recipe = inputs.recipe
+        planned_spend(recipe, trace_lineage(inputs)[0].inherited)  # refuses a budget that cannot be met
+        values = {
+            "run": _toml(run),
+            "nodes": nodes,
+            "timeout": float(timeout),
+            "node_speakers": node_speakers or recipe.privacy.population,
+            "authority": _toml(self.node / "ca.crt"),
+            "listen": self.listen or self.host,
+            "port": self.port,
+            "link_port": self.link_port,
+        }
+        for folder, mode in ((self.server, 0o700), (self.app, 0o777), (self.node, 0o777)):
+            make_folder(self.path)
+            make_folder(folder, mode)
+        for folder, name in (
+            (self.server, "config.toml"),
+            (self.server, "nginx.conf"),
+            (self.app, "pyproject.toml"),
+            (self.app, "app.py"),
+        ):
+            write_text(folder / name, _TEMPLATES.get_template(f"{name}.jinja").render(values))
+        write_text(self.app / "recipe.yaml", to_yaml(recipe))
+        named = self.server / "host"
+        if not named.exists() or named.read_text() != self.host:
+            write_certificates(
+                self.host, self.node / "ca.crt", self.server / "tls.crt", self.server / "tls.key"
+            )
+            write_text(named, self.host)
+        self._copy_seed(
+            inputs.seed_model.path if inputs.seed_model and not on_hub(str(recipe.init)) else None
+        )
+
+    def _copy_seed(self, source: Path | None) -> None:
+        copy = self.node / "seed"
+        if source and source.resolve() == copy.resolve():
+            return
+        shutil.rmtree(copy, ignore_errors=True)
+        if source:
+            make_folder(copy)
+            for file in filter(Path.is_file, source.iterdir()):
+                shutil.copy(file, copy)
+
+    def _check(self, nodes: int, timeout: float, node_speakers: int | None) -> None:
+        if (
+            self.path.exists()
+            and not self.server.is_dir()
+            and (self.path.is_file() or any(self.path.iterdir()))
+        ):
+            raise FedvoxError(f"{self.path} holds other files, and no deployment. Choose a new --out.")
+        for name in (self.host, self.listen or self.host):
+            if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?", name):
+                raise FedvoxError(f"{name!r} is no host name or IPv4 address. Give it without a port.")
+        if not (0 < self.port < 65536 and 0 < self.link_port < 65536) or self.port == self.link_port:
+            raise FedvoxError("--port and --link-port must be two different numbers from 1 to 65535.")
+        if nodes < 1 or not 0 < timeout <= 10**6 or (node_speakers is not None and node_speakers < 1):
+            raise FedvoxError("--nodes, --node-speakers and --timeout (at most 1e6 seconds) must be above 0.")
+
+
+def _toml(path: str | Path) -> str:
+    return json.dumps(str(path), ensure_ascii=False)

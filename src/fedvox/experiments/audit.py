@@ -1,0 +1,185 @@
+"""Auditing a recipe in one run, with canary users (Steinke, Nasr and Jagielski, arXiv 2305.08846).
+
+A secret coin decides whether each canary is among the users. One that is, and is drawn into a cohort, sends
+the same random delta each time, far longer than C. The auditor knows those deltas, sees only the mechanism's
+releases, and guesses that the canaries most like the releases were in. Too many right guesses refute epsilon.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedvox.errors import FedvoxError
+from fedvox.federated.client import Client, Update
+from fedvox.federated.randomness import keyed_rng
+from fedvox.files import read_json, write_json
+from fedvox.privacy.audit import epsilon_lower_bound
+from fedvox.privacy.key import Key
+from fedvox.recipe.schema import Recipe
+from fedvox.reports.pages import write_run_reports
+from fedvox.speech.model import SpeechModel
+from fedvox.speech.task import SpeechTask
+from fedvox.storage.checkpoint import Purpose, audit_purpose, load_checkpoint, read_key
+from fedvox.storage.run_folder import FORMAT, RunFolder
+from fedvox.storage.statement import epsilon_spent
+from fedvox.training.budget import no_guarantee_reason
+from fedvox.training.federated import FederatedTrainer
+from fedvox.training.inputs import Inputs
+from fedvox.training.kind import RunKind
+from fedvox.training.loop import Progress
+from fedvox.training.run import run
+from fedvox.training.start import Start
+
+CANARIES, CONFIDENCE = 1000, 0.95
+LENGTH = 1000  # of a canary's delta, in units of C: unclipped, it stands out from any noise in use
+CANARIES_PER_GUESS = 10  # fixed in advance, as the bound requires
+_MOST_CANARIES = 10**6
+_PREFIX = "\0canary "  # begins no speaker's id
+
+
+@dataclass(frozen=True)
+class Audit:
+    epsilon: float  # what the run claims
+    epsilon_lower_bound: float  # above the true epsilon with probability at most 1 - confidence
+    refuted: bool
+    confidence: float
+    delta: float
+    canaries: int
+    guesses: int
+    correct: int
+    highest_bound: float  # had every guess been right. No claim above it can be refuted.
+
+    @classmethod
+    def of(cls, epsilon: float, delta: float, canaries: int, correct: int, confidence: float) -> "Audit":
+        guesses = canaries // CANARIES_PER_GUESS
+        bound, highest = (
+            epsilon_lower_bound(canaries, guesses, hits, delta, confidence) for hits in (correct, guesses)
+        )
+        return cls(epsilon, bound, bound > epsilon, confidence, delta, canaries, guesses, correct, highest)
+
+
+def check_request(canaries: int, confidence: float) -> None:
+    if not CANARIES_PER_GUESS <= canaries <= _MOST_CANARIES:
+        raise FedvoxError(
+            f"canaries must be from {CANARIES_PER_GUESS} to {_MOST_CANARIES:,}, not {canaries}. "
+            f"Try {CANARIES}."
+        )
+    if not 0 < confidence < 1:
+        raise FedvoxError(f"confidence must be above 0 and below 1, not {confidence}. Try {CONFIDENCE}.")
+
+
+def audit(
+    recipe: Recipe,
+    folder: RunFolder,
+    canaries: int,
+    confidence: float,
+    progress: Callable[[Progress], None] | None,
+) -> Audit:
+    """Train a private recipe with canaries in `folder`, or resume that, and bound its epsilon from below."""
+
+    def conclude(path: Path) -> None:
+        write_json(folder.audit, {"format": FORMAT, **asdict(_judge(folder, canaries, confidence))})
+        write_run_reports(path)
+
+    run(recipe, folder, conclude, progress, WithCanaries(canaries))
+    if not folder.audit.exists():
+        return _judge(folder, canaries, confidence)
+    stored = read_json(folder.audit, FORMAT)
+    return Audit.of(stored["epsilon"], stored["delta"], canaries, stored["correct"], confidence)
+
+
+def _judge(folder: RunFolder, canaries: int, confidence: float) -> Audit:
+    state, tensors = load_checkpoint(folder)
+    epsilon, delta = epsilon_spent(state), state.recipe.privacy.delta
+    assert epsilon is not None and delta  # A run without a guarantee is not audited.
+    guessed = _guess(tensors["released"], state.recipe.seed, canaries)
+    key = read_key(folder, state)  # The coins are looked at only once the guesses are made.
+    correct = sum(_included(key, number) for number in guessed)
+    return Audit.of(epsilon, delta, canaries, correct, confidence)
+
+
+def _guess(released: Tensor, seed: int, canaries: int) -> list[int]:
+    """The canaries guessed to be in. None is guessed to be out: it may be in, and never have been drawn."""
+    scores = [torch.dot(released, _direction(seed, number, len(released))) for number in range(canaries)]
+    return torch.stack(scores).topk(canaries // CANARIES_PER_GUESS).indices.tolist()
+
+
+def _direction(seed: int, number: int, size: int) -> Tensor:
+    """A canary's public unit vector."""
+    vector = torch.from_numpy(keyed_rng(seed, "canary", number).standard_normal(size, np.float32))
+    return vector.div_(vector.norm())
+
+
+def _included(key: Key, number: int) -> bool:
+    """A canary's fair coin, independent of the noise and the cohorts."""
+    return bool(key.derive("canary", number)[0] & 1)
+
+
+class _CanaryClient(Client):
+    """Trains a speaker as usual, and gives a canary its fixed delta."""
+
+    def __init__(self, model: SpeechModel, task: SpeechTask, recipe: Recipe) -> None:
+        super().__init__(model, task, recipe.client, recipe.seed)
+        self._recipe = recipe
+
+    def cost(self, user: str) -> float:
+        return 0.01 if user.startswith(_PREFIX) else super().cost(user)
+
+    def update(self, user: str, server: Tensor, round_number: int, **options: Any) -> Update:
+        if not user.startswith(_PREFIX):
+            return super().update(user, server, round_number, **options)
+        assert self._recipe.privacy.clip  # Noise needs one.
+        direction = _direction(self._recipe.seed, int(user.removeprefix(_PREFIX)), len(server))
+        return Update(direction.mul_(LENGTH * self._recipe.privacy.clip).to(server.device), [], [])
+
+
+@dataclass(frozen=True)
+class WithCanaries(RunKind):
+    canaries: int
+
+    def purpose(self) -> Purpose:
+        return audit_purpose(self.canaries)
+
+    def check(self, inputs: Inputs) -> None:
+        super().check(inputs)
+        if reason := no_guarantee_reason(inputs):
+            raise FedvoxError(
+                f"This run would claim no epsilon ({reason}), so there is nothing to audit. "
+                "Audit a private recipe, on real speakers and with noise on every layer."
+            )
+        if inputs.recipe.privacy.sampling != "poisson":
+            raise FedvoxError(
+                "An audit adds and removes users, and fixed-size cohorts only protect replacing one. "
+                "Set privacy.sampling=poisson."
+            )
+
+    def trainer(self, start: Start) -> FederatedTrainer:
+        return _CanaryTrainer(start, self.canaries)
+
+
+class _CanaryTrainer(FederatedTrainer):
+    """Canaries are drawn at the accounted rate like any user, and the planned population does not change."""
+
+    def __init__(self, start: Start, canaries: int) -> None:
+        self._canaries = canaries
+        super().__init__(start)
+        # The sum of every round's noised mean: all that the auditor sees.
+        released = start.tensors["released"] if start.state.round else torch.zeros(start.state.parameters)
+        self._released = released.to(self.workers.device)
+
+    def users(self, task: SpeechTask, key: Key) -> tuple[Client, list[str]]:
+        canaries = [f"{_PREFIX}{number}" for number in range(self._canaries) if _included(key, number)]
+        return _CanaryClient(self.model, task, self.state.recipe), [*task.manifest.speakers, *canaries]
+
+    def run_round(self, diagnose: bool) -> dict[str, Any]:
+        result = self.federated_round(diagnose)
+        self._released += result.mean
+        return result.diagnostics
+
+    def tensors(self) -> dict[str, Tensor]:
+        return super().tensors() | {"released": self._released}

@@ -1,0 +1,172 @@
+"""Training every cell of a grid in one folder, and keeping the table of results."""
+
+import csv
+import io
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fedvox.errors import FedvoxError
+from fedvox.experiments.grid import Cell
+from fedvox.experiments.reported_run import train_and_report
+from fedvox.files import write_text
+from fedvox.optim.optimizers import Optimizer
+from fedvox.plugins import resolve
+from fedvox.privacy.clipping import RULES
+from fedvox.processes.pool import call_all
+from fedvox.recipe.loading import as_text
+from fedvox.recipe.schema import Recipe
+from fedvox.speech.hardware import choose_device
+from fedvox.speech.settings import PRETRAINED
+from fedvox.storage.find_model import find_model
+from fedvox.storage.results import Run
+from fedvox.storage.run_folder import RunFolder
+from fedvox.training.machine import worker_bytes, worker_count
+from fedvox.training.seed_model import inherit_settings, layer_sizes, starting_model, weightless_model
+
+log = logging.getLogger("fedvox")
+
+TABLE, REPORT, FAILURES = "results.csv", "report.html", "private/failures.txt"
+_OF_PRIVACY = ("epsilon", "delta", "sigma", "noise_multiplier", "secure")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    path: Path
+    rows: list[dict[str, Any]]  # those of results.csv
+    failures: dict[str, str]  # the reason, by run folder's name
+
+    @property
+    def runs(self) -> list[Path]:
+        """The folders of the finished cells."""
+        return [self.path / row["run"] for row in self.rows if row["status"] == "finished"]
+
+
+class CellTrainer:
+    """Trains one cell after another, in a child process."""
+
+    def train(self, recipe: dict[str, Any], folder: str) -> None:
+        train_and_report(Recipe.model_validate(recipe), folder)
+
+
+def run_sweep(cells: Sequence[Cell], out: Path, jobs: int | None = None) -> Sweep:
+    """Train each cell, finished ones too: that is what notices data changed under them."""
+    if jobs is not None and jobs < 1:
+        raise FedvoxError(f"jobs is {jobs}. Give 1 or more.")
+    for cell in cells:  # These refuse a wrong name.
+        Optimizer(cell.recipe.server)
+        resolve("clipping rule", cell.recipe.privacy.clipping, RULES)
+    on_cpu = {choose_device(cell.recipe.device).type for cell in cells} == {"cpu"}
+    jobs = jobs or (_jobs_on_cpu([cell.recipe for cell in cells]) if on_cpu else 1)
+    with _locked(out):
+        folders = {cell.folder(out): cell for cell in cells}
+        rows = {folder: _row(folder, cell, "pending") for folder, cell in folders.items()}
+        if others := [
+            each for each in out.iterdir() if RunFolder(each).privacy.exists() and each not in folders
+        ]:
+            log.warning(
+                f"{out} holds {len(others):,} runs outside this grid, such as {others[0].name}. "
+                "They are not in the table, and the privacy that they spent stays spent."
+            )
+        # A seed at a time, so that a sweep that is stopped early has covered the grid.
+        tasks = sorted(folders, key=lambda folder: folders[folder].recipe.seed)
+        recipes = [folders[folder].recipe.model_dump(exclude_unset=True) for folder in tasks]
+        calls = [
+            {
+                "recipe": recipe | ({"workers": recipe.get("workers") or 1} if on_cpu else {}),
+                "folder": str(folder),
+            }
+            for recipe, folder in zip(recipes, tasks, strict=True)
+        ]
+        failures: dict[str, str] = {}
+        warned: set[str] = set()
+        write_table(out / TABLE, list(rows.values()))
+        (out / FAILURES).unlink(missing_ok=True)
+        log.info(f"{len(tasks):,} runs, {min(jobs, len(tasks))} at a time, in {out}.")
+        with closing(
+            call_all(CellTrainer, "train", calls, jobs, {"OMP_NUM_THREADS": "1"} if on_cpu else {})
+        ) as outcomes:
+            for number, (index, outcome) in enumerate(outcomes, 1):
+                folder = tasks[index]
+                row = rows[folder] = _row(folder, folders[folder], "failed" if outcome.error else "finished")
+                write_table(out / TABLE, list(rows.values()))
+                if outcome.error:
+                    failures[folder.name] = outcome.error
+                    # A reason can name a speaker or a clip, so it stays out of the table.
+                    with (out / FAILURES).open("a", encoding="utf-8", errors="replace") as file:
+                        file.write(f"{folder.name}: {outcome.error}\n{outcome.traceback}\n")
+                for warning in outcome.warnings:
+                    if warning not in warned:
+                        warned.add(warning)
+                        log.warning(f"{folder.name}: {warning}")
+                score = "" if row["wer"] is None else f", dev WER {row['wer']:.1f}"
+                reason = f": {outcome.error}" if outcome.error else ""
+                log.info(f"[{number}/{len(tasks)}] {folder.name} {row['status']}{score}{reason}")
+    return Sweep(out, list(rows.values()), failures)
+
+
+def write_table(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow(rows[0])
+    table.writerows(map(_inert, row.values()) for row in rows)
+    write_text(path, text.getvalue())
+
+
+def _inert(value: Any) -> str:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    text = "" if value is None else as_text(value)
+    number = re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", text)
+    return f"'{text}" if re.match(r"\s*[-+=@]|[\t\r]", text) and not number else text
+
+
+def _row(folder: Path, cell: Cell, status: str) -> dict[str, Any]:
+    results = dict.fromkeys(("wer", "cer", *_OF_PRIVACY, "normaliser"))
+    if status == "finished":
+        run = Run.open(folder)
+        results |= {"wer": run.wer, "cer": run.metrics[-1]["cer"], "normaliser": run.normaliser}
+        results |= {key: run.privacy[key] for key in _OF_PRIVACY}
+    values = {key: str(value) if isinstance(value, Path) else value for key, value in cell.values.items()}
+    return {"run": folder.name, **values, "status": status, **results}
+
+
+def _jobs_on_cpu(recipes: Sequence[Recipe]) -> int:
+    """As many cells as keep busy the workers that one run of the largest model would get."""
+    sizes = map(_parameters, {(each.init, each.model): each for each in recipes}.values())
+    largest = max(sizes, key=lambda each: worker_bytes(*each))
+    unbounded = recipes[0].model_copy(update={"workers": None, "cohort": 1024})
+    return max(1, worker_count(unbounded, *largest) // max(each.workers or 1 for each in recipes))
+
+
+def _parameters(recipe: Recipe) -> tuple[int, int]:
+    """Trainable, and frozen."""
+    with suppress(FedvoxError):  # The cell itself reports a missing seed.
+        seed_model = None if recipe.init is None else find_model(recipe.init)
+        settings = inherit_settings(recipe.model, seed_model) if seed_model else recipe.model
+        pretrained = settings.architecture == PRETRAINED
+        layers, frozen = layer_sizes(
+            starting_model(settings, seed_model) if pretrained else weightless_model(settings)
+        )
+        return sum(layers.values()), frozen
+    return 0, 0
+
+
+@contextmanager
+def _locked(out: Path) -> Iterator[None]:
+    found = {path.name for path in out.iterdir() if not path.name.startswith(".")} if out.exists() else set()
+    if TABLE not in found and found - {"private"}:
+        raise FedvoxError(f"{out} holds other files, and no sweep. Choose a new --out.")
+    private = (out / FAILURES).parent
+    private.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        held = FileLock(private / "lock", timeout=0, mode=0o600).acquire()
+    except Timeout:
+        raise FedvoxError(f"Another sweep is running in {out}. Stop it, or wait for it.") from None
+    with held:
+        yield

@@ -1,0 +1,1 @@
+"""Starting child processes, calling them and noticing when they die."""

@@ -1,0 +1,206 @@
+"""Reading recipes: built-in names, YAML files and KEY=VALUE overrides."""
+
+import json
+import re
+import reprlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from fedvox.errors import FedvoxError
+from fedvox.files import check_format
+from fedvox.plugins import suggestion
+from fedvox.recipe.schema import FORMAT, Recipe
+from fedvox.speech.settings import SHAPE_SETTINGS
+
+BUILT_IN = Path(__file__).with_name("built_in")
+REQUIRED = "???"  # marks a value that the user must give
+MAX_BYTES = 100_000
+# Overriding one of a pair clears the other, so that `privacy.sigma=1e-5` works on any recipe.
+_ALTERNATIVES = [("privacy.epsilon", "privacy.sigma"), ("client.steps", "client.epochs")]
+
+
+def _fields(model: type[BaseModel], prefix: str = "") -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, field in model.model_fields.items():
+        kind = field.annotation
+        if isinstance(kind, type) and not get_origin(kind) and issubclass(kind, BaseModel):
+            found |= _fields(kind, f"{prefix}{name}.")
+        else:
+            found[prefix + name] = field
+    return found
+
+
+FIELDS = _fields(Recipe)  # by dotted key
+_SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves every scalar but null as text, for the settings' own types to read.
+
+    YAML 1.1 would make text of 1e-9, a boolean of `no` and the number 30 of the folder `0036`.
+    """
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+_Loader.yaml_implicit_resolvers = {}
+_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(null|Null|NULL|~|)$"), [*"nN~", ""])
+
+
+def recipes() -> dict[str, str]:
+    """The built-in recipes' YAML, by name."""
+    paths = {path.relative_to(BUILT_IN).with_suffix("").as_posix(): path for path in BUILT_IN.rglob("*.yaml")}
+    return {name: paths[name].read_text(encoding="utf-8") for name in sorted(paths)}
+
+
+def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """A built-in recipe or a YAML file, with `overrides` by dotted key. None clears a key."""
+    built_in, changes = recipes(), flatten(overrides or {}, "The overrides")
+    if isinstance(source, str) and source in built_in:
+        values = flatten(_parse(built_in[source], source), source)
+        if changes.get("init", values.get("init")) is not None:  # The seed's own shape holds.
+            values = {key: values[key] for key in values if key.removeprefix("model.") not in SHAPE_SETTINGS}
+    else:
+        values = flatten(_read(Path(source).expanduser(), built_in), str(source))
+    for pair in _ALTERNATIVES:
+        if any(changes.get(key) is not None for key in pair):
+            values |= dict.fromkeys(pair)
+    return build(values | changes, str(source))
+
+
+def build(values: Mapping[str, Any], source: str) -> Recipe:
+    """A recipe from dotted keys."""
+    if missing := [key for key, value in values.items() if value == REQUIRED]:
+        cure = " ".join(f"{key}=..." for key in missing)
+        seed = " init is a run folder, a Hugging Face model, or null for random weights." * (
+            "init" in missing
+        )
+        raise FedvoxError(
+            f"{source} needs a value for {', '.join(missing)}. Add {cure} to the command.{seed}"
+        )
+    nested: dict[str, Any] = {section: {} for section in _SECTIONS}
+    for key, value in values.items():
+        section, _, name = key.rpartition(".")
+        field = FIELDS[key]
+        # Clearing a key leaves None where that has a meaning of its own, and otherwise the default.
+        if value is not None or type(None) in get_args(field.annotation):
+            (nested[section] if section else nested)[name] = _typed(value, field.annotation)
+    if str(nested.get("format")).isdecimal():  # before the rest, which a newer format may have changed
+        nested["format"] = int(nested["format"])
+        check_format(Path(source), nested, FORMAT)
+    try:
+        return Recipe.model_validate(nested)
+    except ValidationError as error:
+        raise FedvoxError(f"{source}: " + " ".join(map(_explain, error.errors()))) from None
+
+
+def _typed(value: Any, kind: Any) -> Any:
+    """Two conversions that pydantic does not make: a path to text, and 2e3 to a whole number."""
+    if int in (kind, *get_args(kind)) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d\d?", str(value)):
+        return float(value)
+    return str(value) if isinstance(value, Path) else value
+
+
+def flatten(content: Mapping[str, Any], source: str, prefix: str = "") -> dict[str, Any]:
+    """Nested sections, dotted keys or a mix of both, as dotted keys."""
+    values: dict[str, Any] = {}
+    for name, value in content.items():
+        key = f"{prefix}{name}"
+        if key in FIELDS:
+            found = {key: value}
+        elif key in _SECTIONS and value is None:
+            found = {each: None for each in FIELDS if each.startswith(f"{key}.")}
+        elif key in _SECTIONS and isinstance(value, Mapping):
+            found = flatten(value, source, f"{key}.")
+        elif key in _SECTIONS:
+            example = next(each for each in FIELDS if each.startswith(f"{key}."))
+            raise FedvoxError(f"{source}: {key} is a section. Set a key in it, such as {example}.")
+        else:
+            raise FedvoxError(f"{source}: there is no key {key!r}.{_nearest(key)}")
+        if twice := [each for each in found if values.get(each) is not None]:
+            raise FedvoxError(f"{source}: {twice[0]} is set twice. Keep one.")
+        values |= found
+    return values
+
+
+def _nearest(key: str) -> str:
+    same_name = [each for each in FIELDS if each.rpartition(".")[2] == key.rpartition(".")[2].lower()]
+    if same_name:
+        return f" Did you mean {' or '.join(map(repr, same_name))}?"
+    return suggestion(key, [*FIELDS, *_SECTIONS]) or " docs/recipes.md lists the keys."
+
+
+def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
+    """KEY=VALUE arguments. Lists and mappings are written as in YAML: [a, b] and {a: 2}."""
+    overrides = {}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not equals or not text:
+            raise FedvoxError(
+                f"{argument!r} is not KEY=VALUE. Write it without spaces; KEY=null clears a key."
+            )
+        if key in overrides:
+            raise FedvoxError(f"{key} is given twice. Keep one.")
+        overrides[key] = parse_value(key, text)
+    return overrides
+
+
+def parse_value(key: str, text: str) -> Any:
+    if text.startswith(("[", "{")) and not key.startswith(("data.", "init", "model.alphabet")):
+        # A pattern such as *mlp* would be an alias to YAML, so bare words that start with * are quoted.
+        quoted = re.sub(r"(?<=[\[{,])\s*(\*[^,:\]}]*)", r'"\1"', text)
+        return _parse(f"value: {quoted}", key)["value"]
+    return None if text.lower() == "null" else text
+
+
+def as_text(value: Any) -> str:
+    """A setting's value as it would be typed in a command."""
+    if isinstance(value, str | Path):
+        return str(value)
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def to_yaml(recipe: Recipe) -> str:
+    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def _read(path: Path, built_in: Iterable[str]) -> dict[str, Any]:
+    if not path.is_file():
+        raise FedvoxError(
+            f"{path} is neither a built-in recipe nor a file.{suggestion(str(path), built_in)} "
+            "`fedvox recipes` lists the built-in ones."
+        )
+    if path.stat().st_size > MAX_BYTES:
+        raise FedvoxError(
+            f"{path} is over {MAX_BYTES:,} bytes, the limit for a recipe. Is it the right file?"
+        )
+    return _parse(path.read_bytes(), str(path))
+
+
+def _parse(text: str | bytes, source: str) -> dict[str, Any]:
+    try:
+        content = yaml.load(text, _Loader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise FedvoxError(f"{source} is not valid YAML: {error}") from None
+    if not isinstance(content, dict):
+        raise FedvoxError(f"{source} must hold `key: value` lines. `fedvox recipes NAME` prints an example.")
+    return content
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "missing":
+        return f"{key} is not set; add {key}=... to the command."
+    if error["type"] == "value_error":
+        return f"{error['ctx']['error']}."
+    return f"{key} is {reprlib.repr(error['input'])}: {error['msg'].replace('Input should', 'it should')}."

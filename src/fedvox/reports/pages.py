@@ -1,0 +1,126 @@
+"""The HTML pages: one run, its private diagnostics, and a comparison. The same runs give the same bytes."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedvox.errors import FedvoxError
+from fedvox.files import read_json, write_text
+from fedvox.privacy.accounting import rounded_up
+from fedvox.recipe.schema import PATHS
+from fedvox.reports import comparison
+from fedvox.reports.charts import COLOURS, Chart, Line
+from fedvox.reports.groups import group_runs, show
+from fedvox.reports.layers import heat_maps
+from fedvox.reports.published import Published, open_all
+from fedvox.reports.scores import EDITS, align, histogram
+from fedvox.storage.run_folder import FORMAT, RunFolder
+
+TUNING = (
+    "Tuning spends privacy that the runs' epsilon does not count: each epsilon covers one run alone, not the "
+    "other runs on the same speakers or the choice among them. Tune on public data where you can."
+)
+
+
+def report(runs: str | Path | Iterable[str | Path], *, out: str | Path) -> Path:
+    """Write one self-contained page that compares run folders, or the runs in sweep folders.
+
+    Of a run with noise, only files outside `private/` are read.
+    """
+    out = Path(out).expanduser()
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise FedvoxError(f"Cannot write the report to {out}. Name a file that ends in .html.")
+    if out == RunFolder(out.parent).report and RunFolder(out.parent).privacy.exists():
+        raise FedvoxError(f"{out} is a run's own report. Choose another --out.")
+    paths = [runs] if isinstance(runs, str | Path) else list(runs)
+    try:
+        found = open_all(paths)
+        page = _run_page(found[0]) if len(found) == 1 else _comparison_page(found)
+    except (KeyError, TypeError, ValueError) as error:
+        raise FedvoxError(
+            f"A run's files in {', '.join(map(str, paths))} are damaged ({type(error).__name__}: {error}). "
+            "Restore them from a copy, or leave that run out."
+        ) from error
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_text(out, page)
+    return out
+
+
+def write_run_reports(path: Path) -> None:
+    """A run's own report.html and, if the run has noise, private/diagnostics.html."""
+    run, folder = Published.open(path), RunFolder(path)
+    write_text(folder.report, _run_page(run))
+    if run.recipe.privacy.noisy:
+        page = _render("diagnostics.html", run=run, **_diagnostics(folder))
+        write_text(folder.private_report, page, private=True)
+
+
+def _run_page(run: Published) -> str:
+    titles = {"wer": "Dev WER by round (%)", "epsilon": "Epsilon by round", "loss": "Training loss by round"}
+    charts = [
+        Chart(title, "round", [Line("", colour, run.curve(metric))])
+        for (metric, title), colour in zip(titles.items(), COLOURS, strict=False)
+        if len(run.curve(metric)) > 1
+    ]
+    folder, speakers = RunFolder(run.path), run.speakers
+    public = not run.recipe.privacy.noisy and folder.diagnostics.is_file()
+    return _render(
+        "run.html",
+        run=run,
+        charts=charts,
+        interval=speakers and speakers.interval(),
+        speakers=speakers and histogram(speakers.rates),
+        # Paths are left out, so that moving a run or its data does not change its page.
+        settings={
+            key: value for key, value in run.settings.items() if key not in PATHS and value is not None
+        },
+        **(_diagnostics(folder) if public else {"maps": [], "rounds": []}),
+    )
+
+
+def _comparison_page(runs: Sequence[Published]) -> str:
+    groups = group_runs(runs)
+    return _render(
+        "comparison.html",
+        runs=runs,
+        groups=groups,
+        by_setting=comparison.by_setting(groups),
+        by_round=comparison.by_round(groups),
+        # The right ends of the scales that all rows of a table share.
+        widest=1.04 * max([1, *(each for group in groups for each in group.wers + group.interval)]),
+        widest_spread=max([1, *(each for group in groups for each in group.spread)]),
+        dev_sets={run.recipe.data.dev for run in runs if run.evaluation},
+    )
+
+
+def _diagnostics(folder: RunFolder) -> dict[str, Any]:
+    diagnostics = read_json(folder.diagnostics, FORMAT)
+    return {"maps": heat_maps(diagnostics), "rounds": diagnostics["rounds"]}
+
+
+def _render(template: str, **content: Any) -> str:
+    return _templates().get_template(template).render(content)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("fedvox.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {"align": align, "colour": comparison.colour}
+    templates.globals |= {"COLOURS": COLOURS, "EDITS": EDITS, "TUNING": TUNING}
+    templates.filters |= {
+        "show": show,
+        "rounded_up": rounded_up,
+        "thousands": "{:,}".format,
+        "tenths": "{:.1f}".format,
+        "percent_of": lambda value, whole: f"{100 * value / whole:.1f}%",
+    }
+    return templates

@@ -1,0 +1,74 @@
+"""A run as a report sees it: its files outside `private/`, and nothing else."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedvox.data import synthetic
+from fedvox.errors import FedvoxError
+from fedvox.files import read_json
+from fedvox.recipe.loading import flatten, load_recipe
+from fedvox.recipe.schema import WITHOUT_EFFECT, Recipe
+from fedvox.reports.scores import EDITS, Speakers
+from fedvox.storage.results import Run
+from fedvox.storage.run_folder import FORMAT, RunFolder
+
+
+@dataclass(frozen=True)
+class Published(Run):
+    recipe: Recipe
+    evaluation: dict[str, Any] | None  # evaluation.json; None without a dev set
+
+    @classmethod
+    def open(cls, path: str | Path) -> "Published":
+        run, folder = Run.open(path), RunFolder(path)
+        evaluation = read_json(folder.evaluation, FORMAT) if folder.evaluation.is_file() else None
+        return cls(run.path, run.privacy, run.metrics, load_recipe(folder.recipe), evaluation)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that can change the result, by dotted key. A noise seed is a secret, so it is hidden."""
+        values = flatten(self.recipe.model_dump(), str(self.path))
+        values["privacy.noise_seed"] = None if self.recipe.privacy.noise_seed is None else "set"
+        return {key: value for key, value in values.items() if key not in {"format", *WITHOUT_EFFECT}}
+
+    @property
+    def synthetic(self) -> bool:
+        dev = self.recipe.data.dev or ""
+        return dev.startswith(synthetic.PREFIX) or Path(dev).parent.name == synthetic.FOLDER.name
+
+    @property
+    def unfinished(self) -> bool:
+        return self.privacy["rounds"] < self.recipe.rounds
+
+    @property
+    def speakers(self) -> Speakers | None:
+        found = Speakers.of(self.evaluation) if self.evaluation else None
+        return found if found and len(found.words) else None
+
+    @property
+    def edit_rates(self) -> list[float]:
+        """Substitutions, deletions and insertions per 100 reference words. They add up to the WER."""
+        score = self.evaluation
+        return [100 * score[kind] / max(1, score["words"]) for kind in EDITS] if score else []
+
+    def curve(self, metric: str) -> dict[int, float]:
+        return {row["round"]: row[metric] for row in self.metrics if row.get(metric) is not None}
+
+
+def open_all(paths: Iterable[str | Path]) -> list[Published]:
+    """Each run once. A folder that is no run stands for the runs directly inside it."""
+    found: dict[Path, Path] = {}
+    for path in (Path(each).expanduser() for each in paths):
+        inside = [path] if _is_run(path) else sorted(filter(_is_run, path.glob("*/")))
+        if not inside:
+            raise FedvoxError(f"{path} holds no run. Name the --out of a train or sweep command.")
+        found |= {each.resolve(): each for each in inside}
+    if not found:
+        raise FedvoxError("There are no runs to report on. Name at least one run folder.")
+    return [Published.open(path) for path in found.values()]
+
+
+def _is_run(path: Path) -> bool:
+    return RunFolder(path).metrics.is_file()

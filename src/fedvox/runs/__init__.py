@@ -1,1 +1,0 @@
-"""Recipes, run folders, checkpoints, central and federated runs, sweeps and audits."""

@@ -1,0 +1,1 @@
+"""What fedvox keeps on disk: run folders, checkpoints, models and privacy statements."""

@@ -1,0 +1,135 @@
+"""The checkpoint: all that a run has done, in one file that is replaced atomically."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, Self
+
+import torch
+from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, ValidationError
+from torch import Tensor, nn
+
+from fedvox.errors import FedvoxError
+from fedvox.privacy.key import Key
+from fedvox.privacy.ledger import Ledger
+from fedvox.recipe.schema import Recipe
+from fedvox.speech.hardware import precision_of_first_release
+from fedvox.storage.lineage import Lineage, StoredSpend
+from fedvox.storage.run_folder import RunFolder
+from fedvox.storage.tensor_files import read_tensors, write_tensors
+
+
+class Purpose(BaseModel, frozen=True):
+    """What a run is for. Only the same command with the same settings resumes it."""
+
+    command: str = "train"
+    description: str = "a training run"
+    settings: dict[str, Any] = {}  # beyond the recipe; they are published in privacy.json
+    extensible: bool = True  # whether more rounds may be added
+    warning: str = ""  # stands before the run's privacy summary
+
+
+def audit_purpose(canaries: int) -> Purpose:
+    return Purpose(
+        command="audit",
+        description="an audit",
+        settings={"canaries": canaries},
+        extensible=False,  # Going on until the guesses look good would break the bound's confidence.
+        warning="AUDIT: this run was trained with canaries, and its model is not for use. ",
+    )
+
+
+class RunState(BaseModel, populate_by_name=True):
+    """The checkpoint, apart from tensors. The run folder's other files are written from it, and after it."""
+
+    recipe: Recipe
+    fingerprints: dict[str, str]  # of the data and the seed model, by what a message should call them
+    key_digest: str
+    parameters: int
+    plan: StoredSpend | None  # None in a central run
+    no_guarantee_reason: Annotated[str | None, Field(alias="voided")]
+    lineage: Lineage
+    ledger: Annotated[
+        Ledger,
+        PlainValidator(lambda each: each if isinstance(each, Ledger) else Ledger.from_json(each)),
+        PlainSerializer(Ledger.to_json),
+    ]
+    purpose: Purpose = Purpose()
+    round: int = 0
+    clip: float | None = None  # where an adaptive bound has got to
+    trainer: dict[str, Any] = {}  # what the trainer needs beyond tensors
+    metrics: list[dict[str, Any]] = []
+    diagnostics: list[dict[str, Any]] = []
+    evaluation: dict[str, Any] | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(self.model_dump(by_alias=True))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """It also reads the first release's, which has neither a precision nor a purpose."""
+        stored = json.loads(text)
+        state = cls.model_validate(stored)
+        if stored.get("canaries"):
+            state.purpose = audit_purpose(stored["canaries"])
+        if "precision" not in stored["recipe"]:
+            precision = precision_of_first_release(state.recipe.device)
+            state.recipe = state.recipe.model_copy(update={"precision": precision})
+        return state
+
+
+class Checkpoint(NamedTuple):
+    state: RunState
+    tensors: dict[str, Tensor]
+
+
+def save_checkpoint(folder: RunFolder, state: RunState, tensors: Mapping[str, Tensor]) -> None:
+    # A tensor, because a long run's diagnostics would outgrow the 100 MB that safetensors allows a header.
+    text = torch.frombuffer(bytearray(state.to_json().encode()), dtype=torch.uint8)
+    write_tensors(folder.checkpoint, {**tensors, "state": text})
+
+
+def load_checkpoint(folder: RunFolder) -> Checkpoint:
+    tensors = read_tensors(folder.checkpoint)
+    text = tensors.pop("state").numpy().tobytes() if "state" in tensors else b"null"
+    try:
+        return Checkpoint(RunState.from_json(text), tensors)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise FedvoxError(
+            f"{folder.checkpoint} is not a checkpoint of this version of fedvox ({problem['loc']} "
+            f"{problem['msg']}). Resume with the version that wrote it, or train in a new folder."
+        ) from None
+
+
+def read_key(folder: RunFolder, state: RunState) -> Key:
+    secret = folder.key.read_bytes() if folder.key.is_file() else b""
+    if hashlib.sha256(secret).hexdigest() != state.key_digest:
+        raise FedvoxError(
+            f"{folder.key} is missing or is not this run's key. Restore it, or train in a new folder."
+        )
+    return Key(secret)
+
+
+def checkpointed_weights(model: nn.Module, recipe: Recipe) -> dict[str, Tensor]:
+    """What a checkpoint keeps of a model. Frozen parameters are read from the seed, if there is one."""
+    unique = dict(model.named_parameters())  # A tied parameter is kept under the first of its names.
+    left_out = {
+        name
+        for name, each in model.named_parameters(remove_duplicate=False)
+        if name not in unique or (recipe.init and not each.requires_grad)
+    }
+    return {name: each for name, each in model.state_dict().items() if name not in left_out}
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
+
+
+def section(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Undoes `prefixed`."""
+    return {
+        name.removeprefix(f"{prefix}/"): each
+        for name, each in tensors.items()
+        if name.startswith(f"{prefix}/")
+    }

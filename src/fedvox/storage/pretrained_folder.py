@@ -1,0 +1,85 @@
+"""Hugging Face models as seeds and as results."""
+
+import shutil
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fedvox.errors import FedvoxError
+from fedvox.files import check_format, read_json, replacing
+from fedvox.speech.huggingface import loading
+from fedvox.speech.huggingface.pretrained import Pretrained
+from fedvox.speech.model import SpeechModel
+from fedvox.speech.settings import ModelSettings
+from fedvox.storage.model_folder import FORMAT, ModelFolder
+
+MARK = "fedvox"  # the key in config.json of a model that fedvox has trained
+
+
+class PretrainedFolder(ModelFolder):
+    """A model in the format of transformers: in a folder, or else on the hub under that name."""
+
+    def __init__(self, path: Path, on_hub: bool = False) -> None:
+        super().__init__(path)
+        self.on_hub = on_hub
+
+    def settings(self) -> ModelSettings:
+        settings = loading.read_settings(self.name)
+        if self._mark is None:
+            return settings
+        check_format(self.config, self._mark, FORMAT)
+        return settings.model_copy(update={"train": tuple(self._mark.get("train", settings.train))})
+
+    def statement(self) -> dict[str, Any] | None:
+        if self._mark is None:
+            return None
+        if self.on_hub:
+            return read_json(loading.fetch(self.name, self.privacy.name), FORMAT)
+        return super().statement()
+
+    def language(self, stated: str | None, spoken: str | None) -> str | None:
+        return loading.choose_language(self.name, stated, spoken)
+
+    def load(self, settings: ModelSettings | None = None) -> SpeechModel:
+        return loading.load(self.name, settings or self.settings())
+
+    @cached_property
+    def _mark(self) -> Any:
+        return getattr(loading.read_config(self.name), MARK, None)
+
+    def _write(self, model: SpeechModel) -> None:
+        assert isinstance(model, Pretrained)
+        staging = self.path / ".staging"
+        shutil.rmtree(staging, ignore_errors=True)
+        try:
+            loading.save(model, staging, {MARK: {"format": FORMAT, "train": model.settings.train}})
+            # config.json last: it is what makes the folder a model.
+            for path in sorted(staging.iterdir(), key=lambda path: path.name == self.config.name):
+                with replacing(self.path / path.name) as scratch:
+                    path.replace(scratch).chmod(self.card.stat().st_mode)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def export(source: ModelFolder, out: Path) -> None:
+    """Copy a trained model to a folder of its own. It appears whole or not at all."""
+    if not isinstance(source, PretrainedFolder):
+        raise FedvoxError(
+            f"{source.name} is not a Hugging Face model, so transformers could not load it. Copy that "
+            "folder as it is and use it with fedvox, or train from a pretrained init."
+        )
+    if source.on_hub or source.statement() is None:
+        raise FedvoxError(f"{source.name} is not a folder that fedvox has trained. Name a finished run.")
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise FedvoxError(f"{out} is not an empty folder. Choose a new --out.")
+    source.load()  # A damaged model is not handed on.
+    files = [path for path in source.path.iterdir() if path.is_file() and not path.name.startswith(".")]
+    scratch = out.with_name(f".{out.name}.partial")
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    try:
+        for path in files:
+            shutil.copy(path, scratch)
+        scratch.replace(out)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,40 @@
+"""Writing a run's files from its checkpointed state. Call these only once that checkpoint is durable."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from fedvox.files import write_json, write_text
+from fedvox.recipe.loading import to_yaml
+from fedvox.speech.model import SpeechModel
+from fedvox.speech.settings import PRETRAINED
+from fedvox.storage.checkpoint import RunState
+from fedvox.storage.model_card import model_card
+from fedvox.storage.model_folder import ModelFolder
+from fedvox.storage.pretrained_folder import PretrainedFolder
+from fedvox.storage.run_folder import FORMAT, RunFolder
+from fedvox.storage.statement import statement
+
+
+def publish_progress(folder: RunFolder, state: RunState, layers: dict[str, int]) -> None:
+    """Each file is rewritten whole, so that a resume can neither repeat a row nor miss one."""
+    # The statement first: it is the record of which rounds may have been seen.
+    write_json(folder.privacy, statement(state, finished=False))
+    write_text(folder.recipe, to_yaml(state.recipe))
+    write_text(folder.metrics, "".join(json.dumps({"format": FORMAT, **row}) + "\n" for row in state.metrics))
+    if state.evaluation:
+        write_json(folder.evaluation, {"format": FORMAT, **state.evaluation})
+    diagnostics = {"format": FORMAT, "layers": layers, "rounds": state.diagnostics}
+    write_text(folder.diagnostics, json.dumps(diagnostics), private=True)
+
+
+def publish_model(
+    folder: RunFolder, state: RunState, model: SpeechModel, report: Callable[[Path], object]
+) -> None:
+    """Save the model, write the report and mark the run as finished."""
+    final = statement(state, finished=True)
+    kind = PretrainedFolder if state.recipe.model.architecture == PRETRAINED else ModelFolder
+    kind(folder.model).save(model, final, model_card(state, final, model.objective.name))
+    report(folder.path)
+    folder.seal()
+    write_json(folder.privacy, final)  # last, so that a finished run has all its files

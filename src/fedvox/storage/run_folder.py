@@ -1,0 +1,80 @@
+"""A run folder's paths and lock. In a private run, everything outside `private/` may be published."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fedvox.errors import FedvoxError
+from fedvox.files import OWNER_ONLY, make_folder, read_json, remove_scratch
+
+FORMAT = 1  # of the JSON files in a run folder
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.recipe = self.path / "recipe.yaml"
+        self.metrics = self.path / "metrics.jsonl"
+        self.privacy = self.path / "privacy.json"
+        self.evaluation = self.path / "evaluation.json"
+        self.report = self.path / "report.html"
+        self.audit = self.path / "audit.json"
+        self.model = self.path / "model"
+        self.tensorboard = self.path / "tensorboard"
+        self.private = self.path / "private"
+        self.checkpoint = self.private / "checkpoint.safetensors"
+        self.key = self.private / "key"
+        self.speakers = self.private / "speakers.json"
+        self.diagnostics = self.private / "diagnostics.json"
+        self.private_report = self.private / "diagnostics.html"
+        self.traffic = self.private / "traffic.jsonl"
+        self.rendezvous = self.private / "rendezvous"
+        self.controls = self.private / "controls"
+
+    def statement(self) -> dict[str, Any] | None:
+        """The published privacy statement, if the run has begun."""
+        if not self.privacy.exists():
+            return None
+        statement = read_json(self.privacy, FORMAT)
+        if missing := [key for key in ("epsilon", "rounds", "finished") if key not in statement]:
+            raise FedvoxError(f"{self.privacy} has lost its key {missing[0]!r}. Restore it from a copy.")
+        return statement
+
+    def seal(self) -> None:
+        """Make all of `private/` owner-only: a copy of the folder may have lost its modes."""
+        for path in (self.private, *self.private.rglob("*")):
+            if not path.is_symlink():
+                path.chmod(0o700 if path.is_dir() else OWNER_ONLY)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Create the folder if need be, and keep other processes out. A run that never began leaves none."""
+        created = not self.path.exists()
+        if self.path.is_file():
+            raise FedvoxError(f"{self.path} is a file. Name a folder as --out.")
+        if not created and not self.private.is_dir() and any(self.path.iterdir()):
+            raise FedvoxError(
+                f"{self.path} holds other files, or a run without its private/. Choose a new --out."
+            )
+        make_folder(self.path)
+        make_folder(self.private, 0o700)
+        lock = FileLock(self.private / "lock", timeout=0, mode=OWNER_ONLY)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise FedvoxError(
+                f"Another process is training in {self.path}. Stop it, or wait for it."
+            ) from None
+        try:
+            for folder in (self.path, self.model, self.private, self.controls):
+                remove_scratch(folder)
+            self.seal()
+            yield
+        finally:
+            if created and not self.checkpoint.exists():
+                shutil.rmtree(self.path)
+            lock.release()

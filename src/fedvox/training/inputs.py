@@ -1,0 +1,162 @@
+"""Opening a recipe's data and seed model, and refusing before any training what cannot be trained."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedvox.data.manifest import Manifest
+from fedvox.data.synthetic import PREFIX, manifest_path
+from fedvox.data.text import normalise
+from fedvox.errors import FedvoxError
+from fedvox.federated.settings import ClientSettings
+from fedvox.optim.optimizers import Optimizer
+from fedvox.privacy.accounting import check_delta
+from fedvox.privacy.clipping import Clipper, matching
+from fedvox.recipe.schema import NODES, Recipe
+from fedvox.speech.model import SpeechModel
+from fedvox.speech.settings import PRETRAINED, ModelSettings
+from fedvox.speech.task import check_utterances
+from fedvox.storage.find_model import find_model, on_hub
+from fedvox.storage.model_folder import ModelFolder
+from fedvox.training.seed_model import first_model, inherit_settings, layer_sizes, weightless_model
+
+log = logging.getLogger("fedvox")
+
+
+@dataclass(frozen=True)
+class Data:
+    train: Manifest | None  # None on the server of a deployed run
+    dev: Manifest | None
+
+    @classmethod
+    def open(cls, recipe: Recipe) -> "Data":
+        names = None if recipe.deployed else recipe.data.train, recipe.data.dev or None
+        return cls(*(None if name is None else Manifest(manifest_path(name)) for name in names))
+
+
+@dataclass(frozen=True)
+class Inputs:
+    recipe: Recipe  # resolved: absolute paths, the seed's shape, the alphabet and the population
+    data: Data
+    seed_model: ModelFolder | None
+    seed_digest: str | None  # of its weights
+    model: SpeechModel | None  # that of round 0, if loading the seed model has made it
+    layers: dict[str, int]  # the trainable tensors' sizes
+    frozen: int  # the other parameters
+
+    def first_model(self) -> SpeechModel:
+        return self.model if self.model is not None else first_model(self.recipe, None)[0]
+
+
+def open_inputs(recipe: Recipe) -> Inputs:
+    seed_model = None if recipe.init is None else find_model(recipe.init)
+    data = Data.open(recipe)
+    model = inherit_settings(recipe.model, seed_model) if seed_model else _with_alphabet(recipe, data.train)
+    if seed_model:
+        spoken = next((each.language for each in (data.train, data.dev) if each and each.language), None)
+        model = model.model_copy(update={"language": seed_model.language(recipe.model.language, spoken)})
+    privacy = recipe.privacy
+    if recipe.mode == "federated":
+        privacy = privacy.model_copy(update={"population": _population(recipe, data.train)})
+    paths = {key: _absolute(path) for key, path in recipe.data}
+    init = recipe.init if recipe.init and on_hub(recipe.init) else _absolute(recipe.init)
+    changes = {"data": recipe.data.model_copy(update=paths), "init": init}
+    recipe = recipe.model_copy(update=changes | {"model": model, "privacy": privacy})
+    local = sorted(
+        key
+        for key in ("steps", "epochs", "lr")
+        if getattr(recipe.client, key) != getattr(ClientSettings(), key)
+    )
+    if recipe.mode == "central" and local:
+        log.warning(f"A central run ignores client.{', client.'.join(local)}. It has rounds and server.lr.")
+    _check_pretrained(recipe)
+    loaded, seed_digest = first_model(recipe, seed_model) if seed_model else (None, None)
+    inspected = weightless_model(model) if loaded is None else loaded
+    if data.train:
+        check_utterances(data.train, inspected.objective)
+    layers, frozen = layer_sizes(inspected)
+    # Building these finds a wrong name or pattern before a run folder is made.
+    Optimizer(recipe.server)
+    Clipper(privacy, layers)
+    for pattern in privacy.noise_layers or []:
+        matching(pattern, list(layers), "privacy.noise_layers")
+    return Inputs(recipe, data, seed_model, seed_digest, loaded, layers, frozen)
+
+
+def _absolute(name: str | None) -> str | None:
+    return (
+        name if name is None or name.startswith((PREFIX, NODES)) else str(Path(name).expanduser().absolute())
+    )
+
+
+def _check_pretrained(recipe: Recipe) -> None:
+    model, augment = recipe.model, recipe.augment
+    if model.architecture != PRETRAINED and (model.keep_blocks or model.vocabulary):
+        raise FedvoxError(
+            "model.keep_blocks and model.vocabulary reshape a pretrained Hugging Face seed, and init is "
+            "none. Set them to null, or name such a seed."
+        )
+    if model.architecture == PRETRAINED and (augment.voice or augment.room):
+        raise FedvoxError(
+            "augment.voice and augment.room change log-mel features, which a pretrained seed does not take. "
+            "Set both to 0, or start from a recipe for such a seed."
+        )
+
+
+def _with_alphabet(recipe: Recipe, train: Manifest | None) -> ModelSettings:
+    # A language follows the paper's symbols if its normaliser transliterates.
+    if (
+        "alphabet" in recipe.model.model_fields_set
+        or not (train and train.language)
+        or normalise("é", train.language) == "e"
+    ):
+        return recipe.model
+    if recipe.mode == "federated":
+        raise FedvoxError(
+            f"{train.path} is in the language {train.language!r}, and an alphabet taken from the users' "
+            "text would leak it. State one with model.alphabet=..., or give as init a seed trained on "
+            "public text."
+        )
+    alphabet = "".join(sorted({" "} | {symbol for symbol in train.characters if not symbol.isdigit()}))
+    log.info(f"The alphabet comes from {train.path}, which a central run treats as public: {alphabet!r}")
+    return recipe.model.model_copy(update={"alphabet": alphabet})
+
+
+def _population(recipe: Recipe, train: Manifest | None) -> int:
+    privacy = recipe.privacy
+    population = _count_speakers(recipe, train) if train else privacy.population
+    if population is None:
+        raise FedvoxError(
+            "A deployed run cannot count its speakers. State their number, which is public, with "
+            "privacy.population=..."
+        )
+    if recipe.cohort > population:
+        raise FedvoxError(
+            f"cohort is {recipe.cohort:,}, above the population of {population:,}. Lower cohort."
+        )
+    if privacy.noisy and privacy.delta:
+        check_delta(privacy.delta, population)
+    return population
+
+
+def _count_speakers(recipe: Recipe, train: Manifest) -> int:
+    """The stated population if it can serve for this manifest, and by default the manifest's own."""
+    if train.unattributed:
+        raise FedvoxError(
+            f"{train.path} has {train.unattributed:,} rows with no speaker, and federated training "
+            "needs one for each. Add the speakers, or train centrally with mode=central."
+        )
+    privacy, speakers = recipe.privacy, len(train.speakers)
+    population = privacy.population or speakers
+    if privacy.sampling == "fixed" and population != speakers:
+        raise FedvoxError(
+            f"privacy.population is {population:,}, and fixed-size cohorts are drawn from the "
+            f"{speakers:,} speakers of {train.path}. Set privacy.population=null, or use "
+            "privacy.sampling=poisson."
+        )
+    if not 0.5 <= speakers / population <= 2:
+        log.warning(
+            f"privacy.population is {population:,} and {train.path} has {speakers:,} speakers, so a round "
+            f"will train about {recipe.cohort * speakers / population:.3g} users and not {recipe.cohort:,}."
+        )
+    return population

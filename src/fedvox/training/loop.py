@@ -1,0 +1,110 @@
+"""The loop over rounds that every worker runs."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from fedvox.data.manifest import Manifest
+from fedvox.privacy.accounting import rounded_up
+from fedvox.speech.normalisers import choose_normaliser
+from fedvox.speech.scoring import Score
+from fedvox.storage.checkpoint import save_checkpoint
+from fedvox.storage.publishing import publish_progress
+from fedvox.storage.statement import epsilon_spent
+from fedvox.training.evaluation import count_manifest, details
+from fedvox.training.trainer import Trainer
+
+log = logging.getLogger("fedvox")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`wer` and `epsilon` are those of round `scored`, the latest that was evaluated and checkpointed."""
+
+    round: int
+    rounds: int
+    scored: int
+    wer: float | None
+    epsilon: float | None
+    seconds_left: float | None
+
+    def __str__(self) -> str:
+        parts = [f"round {self.round}/{self.rounds}"]
+        if self.wer is not None:
+            parts.append(f"dev WER {self.wer:.1f}")
+        parts.append(
+            "no privacy guarantee" if self.epsilon is None else f"epsilon {rounded_up(self.epsilon)}"
+        )
+        if self.seconds_left:
+            parts.append(f"{timedelta(seconds=round(self.seconds_left))} left")
+        return "  ".join(parts)
+
+
+def run_rounds(
+    trainer: Trainer, dev: Manifest | None, progress: Callable[[Progress], None] | None = None
+) -> None:
+    state, recipe = trainer.state, trainer.state.recipe
+    if not state.metrics:
+        _evaluate(trainer, dev, {})
+    _checkpoint_and_publish(trainer)
+    first, started, saved = state.round, time.monotonic(), time.monotonic()
+    failed, failure = 0, ""  # since the last evaluation
+    while True:
+        if progress:
+            latest, done = state.metrics[-1], state.round - first
+            left = (time.monotonic() - started) / done * (recipe.rounds - state.round) if done else None
+            progress(
+                Progress(state.round, recipe.rounds, latest["round"], latest["wer"], latest["epsilon"], left)
+            )
+        if state.round == recipe.rounds:
+            return
+        due = (state.round + 1) % recipe.evaluate_every == 0 or state.round + 1 == recipe.rounds
+        diagnostics = trainer.run_round(diagnose=due)
+        trainer.end_round()
+        failed += diagnostics.get("failed", 0)
+        failure = diagnostics.get("failure") or failure
+        if due:
+            _evaluate(trainer, dev, diagnostics | {"failed": failed})
+        if due or time.monotonic() - saved >= recipe.checkpoint_seconds:
+            _checkpoint_and_publish(trainer)
+            saved = time.monotonic()
+        if due and failed and trainer.workers.leads:
+            cause = failure or "a clip could not be read, or the delta was not finite"
+            log.warning(f"{failed:,} updates counted as zero ({cause}). Keep this message private.")
+        if due:
+            failed, failure = 0, ""
+
+
+def _evaluate(trainer: Trainer, dev: Manifest | None, diagnostics: dict[str, Any]) -> None:
+    """Add this round's rows to the state. They are published only with its checkpoint."""
+    state, workers = trainer.state, trainer.workers
+    row: dict[str, Any] = {"round": state.round, "wer": None, "cer": None}
+    if dev:
+        with trainer.averaged():
+            normaliser = choose_normaliser(None, trainer.model.objective, dev)
+            counts = count_manifest(trainer.model, dev, trainer.cache, workers, normaliser)
+            score = Score.of(counts, normaliser.name)
+            row |= {"wer": score.wer, "cer": score.cer, "normaliser": score.normaliser}
+            if workers.leads:
+                state.evaluation = {"round": state.round, **asdict(score)}
+                state.evaluation |= details(trainer.model, dev, trainer.cache, counts, normaliser)
+    row["epsilon"] = epsilon_spent(state) if workers.leads else None
+    if "layers" in diagnostics:
+        layers = {name: np.asarray(values, float).tolist() for name, values in diagnostics["layers"].items()}
+        state.diagnostics.append({"round": state.round, **diagnostics, "layers": layers})
+        if "loss" in diagnostics and not state.recipe.privacy.noisy:
+            row["loss"] = diagnostics["loss"]
+    state.metrics.append(row)
+
+
+def _checkpoint_and_publish(trainer: Trainer) -> None:
+    """Checkpoint, and only then publish: a round that anyone has seen is never run again."""
+    if trainer.workers.leads:
+        save_checkpoint(trainer.folder, trainer.state, trainer.tensors())
+        trainer.checkpointed()
+        publish_progress(trainer.folder, trainer.state, trainer.layers)

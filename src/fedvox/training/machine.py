@@ -1,0 +1,64 @@
+"""Fitting a run to the machine: precision, number of workers, threads and memory."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from fedvox.errors import FedvoxError
+from fedvox.recipe.schema import Recipe
+from fedvox.speech.hardware import choose_device, choose_precision
+from fedvox.speech.settings import PRETRAINED, Precision
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def precision_of(recipe: Recipe) -> Precision:
+    """What the recipe's precision comes to on this machine."""
+    pretrained = recipe.model.architecture == PRETRAINED
+    return choose_precision(recipe.precision, choose_device(recipe.device), pretrained)
+
+
+def worker_bytes(parameters: int, frozen: int) -> int:
+    """A worker's memory before activations: PyTorch itself, and float32 copies of the model for the server's
+    weights, the user's, a gradient, the running sum, two moments and one in passing. Frozen parameters
+    are held once, and once more in passing."""
+    return 400_000_000 + 7 * 4 * parameters + 2 * 4 * frozen
+
+
+def worker_count(recipe: Recipe, parameters: int, frozen: int = 0) -> int:
+    """As asked; or one a GPU, or one a core as far as half of the memory goes, up to the cohort."""
+    if choose_device(recipe.device).type == "cuda":
+        available = torch.cuda.device_count()
+        if (recipe.workers or 0) > available:
+            raise FedvoxError(f"workers is {recipe.workers}, and there are {available} GPUs. Lower workers.")
+    else:
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        available = max(1, min(torch.get_num_threads(), memory // 2 // worker_bytes(parameters, frozen)))
+    return recipe.workers or min(available, recipe.cohort)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each step's tensors to the kernel, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+@contextmanager
+def using_device(device: torch.device, threads: int) -> Iterator[None]:
+    """Set this process up as a worker, and give the caller's threads and generator back afterwards."""
+    keep_freed_memory()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,76 @@
+"""Checking that a private run's users are in neither its dev set nor the data of a non-private seed model."""
+
+import logging
+from dataclasses import replace
+
+from fedvox.data.manifest import Manifest
+from fedvox.errors import FedvoxError
+from fedvox.storage.lineage import Exposure, Lineage, read_exposure, read_lineage
+from fedvox.training.budget import no_guarantee_reason
+from fedvox.training.inputs import Inputs
+
+log = logging.getLogger("fedvox")
+
+
+def trace_lineage(inputs: Inputs) -> tuple[Lineage, Exposure]:
+    """The run's lineage and its model's exposure. Refuses a private run whose users are exposed already."""
+    train, dev, seed_model = inputs.data.train, inputs.data.dev, inputs.seed_model
+    private = no_guarantee_reason(inputs) is None
+    exposure = read_exposure(seed_model) if seed_model else Exposure([], True, [])
+    if train is None:
+        if private:
+            log.warning(
+                "Speaker ids stay on the nodes. Make sure that no user is in the seed or the dev set."
+            )
+        lineage = read_lineage(seed_model, inputs.recipe.privacy.disjoint) if seed_model else Lineage()
+        lineage.seed_overlap = "not checked" if seed_model else "no seed"
+        return lineage, replace(exposure, complete=False)
+    if dev:
+        _check_overlap(train, dev.corpus, dev.true_speakers, f"the dev set {dev.path}", private)
+        if private and dev.unattributed:
+            log.warning(
+                f"{dev.unattributed:,} rows of {dev.path} have no speaker, so it was not checked that "
+                "they are no user's. Dev scores and transcripts are published without noise."
+            )
+    for group in exposure.groups if inputs.recipe.mode == "federated" else []:
+        _check_overlap(train, group["corpus"], group["speakers"], "the data of the non-private seed", private)
+    lineage = Lineage()
+    if seed_model:
+        disjoint = inputs.recipe.privacy.disjoint
+        for group in exposure.protected if private and disjoint else []:
+            if found := _overlap(train, group["corpus"], group["speakers"], "the private seed's data"):
+                raise FedvoxError(f"{found}, so the populations are not disjoint. Clear privacy.disjoint.")
+        lineage = read_lineage(seed_model, disjoint)
+        lineage.seed_overlap = "checked" if exposure.complete else "not checked"
+        if private and not exposure.complete:
+            log.warning("The seed's speakers are unknown, so it was not checked that no user is among them.")
+    own = {"corpus": train.corpus, "speakers": train.true_speakers}
+    if private:
+        return lineage, replace(exposure, protected=[*exposure.protected, own])
+    complete = exposure.complete and not train.unattributed
+    return lineage, replace(exposure, groups=[*exposure.groups, own], complete=complete)
+
+
+def _check_overlap(train: Manifest, corpus: str | None, others: list[str], where: str, private: bool) -> None:
+    if found := _overlap(train, corpus, others, where):
+        if private:
+            raise FedvoxError(
+                f"{found}, which voids their guarantee. Keep them apart with `fedvox split`. "
+                "If they are other people with the same ids, give each corpus a name with prepare --corpus."
+            )
+        log.warning(f"{found}, so scores may flatter the model.")
+
+
+def _overlap(train: Manifest, corpus: str | None, others: list[str], where: str) -> str | None:
+    # Ids of different corpora name different people. Where a corpus is unknown they may not.
+    shared = sorted(set(train.true_speakers).intersection(others))
+    if not shared:
+        return None
+    found = f"{len(shared):,} speakers of {train.path}, such as {shared[0]!r}, are also in {where}"
+    if train.corpus and corpus and train.corpus != corpus:
+        log.warning(
+            f"By their ids, {found}. They are taken for different people, because the corpora are "
+            f"{train.corpus!r} and {corpus!r}. If that is one corpus, prepare both with the same --corpus."
+        )
+        return None
+    return found

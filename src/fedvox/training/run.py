@@ -1,0 +1,125 @@
+"""A run from its recipe to its finished folder: check, open, train, publish."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from fedvox.errors import FedvoxError
+from fedvox.federated.workers import Workers
+from fedvox.processes.child import name_of
+from fedvox.processes.followers import started_followers
+from fedvox.processes.group import joined, torchrun_place
+from fedvox.recipe.schema import Recipe
+from fedvox.speech.hardware import choose_device
+from fedvox.storage.checkpoint import Checkpoint, load_checkpoint
+from fedvox.storage.publishing import publish_model
+from fedvox.storage.run_folder import RunFolder
+from fedvox.training.follower import Follower
+from fedvox.training.inputs import Inputs, open_inputs
+from fedvox.training.kind import RunKind
+from fedvox.training.loop import Progress, run_rounds
+from fedvox.training.machine import using_device, worker_count
+from fedvox.training.resume import check_resume
+from fedvox.training.start import first_state, share_start
+
+ORDINARY = RunKind()
+
+log = logging.getLogger("fedvox")
+
+
+def run(
+    recipe: Recipe,
+    folder: RunFolder,
+    report: Callable[[Path], object],
+    progress: Callable[[Progress], None] | None = None,
+    kind: RunKind = ORDINARY,
+) -> None:
+    """Train in `folder`, resume what is there, or do nothing if that is finished.
+
+    `report` writes the folder's report; it runs just before the run is marked as finished.
+    """
+    inputs = open_inputs(recipe)
+    kind.check(inputs)
+    if _is_finished(inputs, folder, kind):
+        log.info(f"The run in {folder.path} is finished already.")
+        return
+    with ExitStack() as stack:
+        if place := torchrun_place():
+            rank, local_rank, count = place
+            workers = Workers(rank, count, choose_device(recipe.device, local_rank))
+            checkpoint = _open_under_torchrun(stack, inputs, folder, kind, workers)
+        else:
+            checkpoint, workers = _open_with_followers(stack, inputs, folder, kind)
+        trainer = kind.trainer(share_start(checkpoint, inputs, folder, workers, check_follower=bool(place)))
+        del checkpoint  # The trainer has what it needs of its tensors.
+        with closing(trainer.cache):
+            run_rounds(trainer, inputs.data.dev, progress if workers.leads else None)
+        if workers.leads:
+            with trainer.averaged():
+                publish_model(folder, trainer.state, trainer.model, report)
+        workers.meet()
+
+
+def _open_with_followers(
+    stack: ExitStack, inputs: Inputs, folder: RunFolder, kind: RunKind
+) -> tuple[Checkpoint, Workers]:
+    recipe = inputs.recipe
+    count = worker_count(recipe, sum(inputs.layers.values()), inputs.frozen)
+    workers, threads = (
+        Workers(0, count, choose_device(recipe.device)),
+        max(1, torch.get_num_threads() // count),
+    )
+    arguments = {
+        "count": count,
+        "threads": threads,
+        "recipe": recipe.model_dump(),
+        "folder": str(folder.path),
+    }
+    arguments |= {"kind": name_of(type(kind)), "options": asdict(kind) if count > 1 else {}}
+    stack.enter_context(folder.locked())
+    stack.enter_context(using_device(workers.device, threads))
+    join = stack.enter_context(started_followers(Follower, arguments, workers, folder.rendezvous.absolute()))
+    checkpoint = _begin_or_resume(inputs, folder, kind)
+    join()
+    return checkpoint, workers
+
+
+def _open_under_torchrun(
+    stack: ExitStack, inputs: Inputs, folder: RunFolder, kind: RunKind, workers: Workers
+) -> Checkpoint | None:
+    stack.enter_context(using_device(workers.device, torch.get_num_threads()))
+    stack.enter_context(joined(workers))
+    if workers.leads:
+        stack.enter_context(folder.locked())
+    checkpoint = _begin_or_resume(inputs, folder, kind) if workers.leads else None
+    workers.meet()
+    if not workers.leads and not folder.key.exists():
+        raise FedvoxError(
+            f"Worker {workers.rank} cannot see {folder.key}. Put --out on a file system that all nodes share."
+        )
+    return checkpoint
+
+
+def _is_finished(inputs: Inputs, folder: RunFolder, kind: RunKind) -> bool:
+    published, rounds = folder.statement(), inputs.recipe.rounds
+    if not (
+        published and published["finished"] and published["rounds"] >= rounds and folder.checkpoint.exists()
+    ):
+        return False
+    state = load_checkpoint(folder).state
+    check_resume(inputs, folder, state, kind.purpose())
+    return state.round == rounds
+
+
+def _begin_or_resume(inputs: Inputs, folder: RunFolder, kind: RunKind) -> Checkpoint:
+    # A run that has neither published nor trained begins anew, so that its settings can still be corrected.
+    stored = load_checkpoint(folder) if folder.checkpoint.exists() else None
+    if not (stored and (folder.privacy.exists() or stored.state.round)):
+        return Checkpoint(first_state(inputs, folder, kind.purpose()), {})
+    check_resume(inputs, folder, stored.state, kind.purpose())
+    log.info(f"Resuming {folder.path} after round {stored.state.round}.")
+    return stored

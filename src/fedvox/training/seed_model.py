@@ -1,0 +1,59 @@
+"""Making the model that a run trains, from its seed model or from random weights."""
+
+import torch
+
+from fedvox.errors import FedvoxError
+from fedvox.recipe.schema import Recipe
+from fedvox.speech.model import SpeechModel
+from fedvox.speech.settings import PRETRAINED, RUN_SETTINGS, SHAPE_SETTINGS, ModelSettings, Precision
+from fedvox.speech.trainable import choose_trainable
+from fedvox.storage.model_folder import ModelFolder, build_model
+from fedvox.storage.tensor_files import digest
+
+
+def inherit_settings(model: ModelSettings, seed_model: ModelFolder) -> ModelSettings:
+    """The seed model's settings, with the training settings that the recipe states."""
+    stored = seed_model.settings()
+    stated = {key: getattr(model, key) for key in (*model.model_fields_set, *RUN_SETTINGS)}
+    for key in SHAPE_SETTINGS:
+        new_head = key == "alphabet" and stored.architecture == PRETRAINED
+        if key in stated and stated[key] != getattr(stored, key) and not new_head:
+            raise FedvoxError(
+                f"model.{key} is {stated[key]!r}, and the seed in {seed_model.name} has "
+                f"{getattr(stored, key)!r}. Set model.{key}=null to take the seed's, or choose another init."
+            )
+    return stored.model_copy(update=stated)
+
+
+def starting_model(
+    settings: ModelSettings, seed_model: ModelFolder | None, precision: Precision = "float32"
+) -> SpeechModel:
+    """A model in which only `model.train` is trainable. What is random in it comes from PyTorch."""
+    return _prepared(seed_model.load(settings) if seed_model else build_model(settings), precision)
+
+
+def first_model(recipe: Recipe, seed_model: ModelFolder | None) -> tuple[SpeechModel, str | None]:
+    """The model of round 0, the same wherever it is built, and a digest of the seed model's weights in it."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(recipe.seed % 2**64)
+        model = seed_model.load(recipe.model) if seed_model else build_model(recipe.model)
+        seed_digest = digest(model.state_dict()) if seed_model else None
+        return _prepared(model, "float32"), seed_digest
+
+
+def weightless_model(settings: ModelSettings) -> SpeechModel:
+    """A model with the shapes of one that starts from random weights. It takes no memory."""
+    with torch.device("meta"):
+        return starting_model(settings, None)
+
+
+def layer_sizes(model: SpeechModel) -> tuple[dict[str, int], int]:
+    """The sizes of the trainable tensors, and the number of frozen parameters."""
+    layers = {name: each.numel() for name, each in model.named_parameters() if each.requires_grad}
+    return layers, sum(each.numel() for each in model.parameters() if not each.requires_grad)
+
+
+def _prepared(model: SpeechModel, precision: Precision) -> SpeechModel:
+    choose_trainable(model)
+    model.prepare_to_run(precision)
+    return model

@@ -1,0 +1,100 @@
+"""The state that a run starts from, and giving every worker the same one."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from fedvox.data.manifest import Manifest
+from fedvox.errors import FedvoxError
+from fedvox.federated.workers import Workers
+from fedvox.files import replacing, write_json
+from fedvox.privacy.ledger import Ledger
+from fedvox.speech.model import SpeechModel
+from fedvox.storage.checkpoint import (
+    Checkpoint,
+    Purpose,
+    RunState,
+    checkpointed_weights,
+    load_checkpoint,
+    section,
+)
+from fedvox.storage.run_folder import RunFolder
+from fedvox.training.budget import new_key, no_guarantee_reason, planned_spend
+from fedvox.training.inputs import Inputs
+from fedvox.training.machine import precision_of
+from fedvox.training.overlap import trace_lineage
+from fedvox.training.resume import check_resume, fingerprints
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a trainer is made from."""
+
+    folder: RunFolder
+    state: RunState
+    tensors: dict[str, Tensor]  # the checkpoint's; none in a new run
+    model: SpeechModel  # on the worker's device, with the weights of round `state.round`
+    train: Manifest | None  # None on the server of a deployed run
+    workers: Workers
+
+
+def first_state(inputs: Inputs, folder: RunFolder, purpose: Purpose) -> RunState:
+    """The state of a new run. It writes the run's secret key and its list of speakers."""
+    if folder.privacy.exists():
+        raise FedvoxError(
+            f"{folder.checkpoint} is missing, and the run has published rounds that must not be run "
+            "again. Restore it, or train in a new folder."
+        )
+    recipe = inputs.recipe.model_copy(update={"precision": precision_of(inputs.recipe)})
+    lineage, exposure = trace_lineage(inputs)
+    key = new_key(recipe)
+    state = RunState(
+        recipe=recipe,
+        fingerprints=fingerprints(inputs),
+        key_digest=hashlib.sha256(key.secret).hexdigest(),
+        parameters=sum(inputs.layers.values()),
+        plan=planned_spend(recipe, lineage.inherited),
+        no_guarantee_reason=no_guarantee_reason(inputs),
+        lineage=lineage,
+        ledger=Ledger(lineage.inherited),
+        purpose=purpose,
+    )
+    with replacing(folder.key, private=True) as scratch:
+        scratch.write_bytes(key.secret)
+    write_json(folder.speakers, exposure.to_json(), private=True)
+    return state
+
+
+def share_start(
+    leaders: Checkpoint | None,
+    inputs: Inputs,
+    folder: RunFolder,
+    workers: Workers,
+    check_follower: bool = False,
+) -> Start:
+    """Called by every worker. The leader has the checkpoint, which is known to fit its `inputs`.
+
+    `check_follower` is for workers that read their own recipe and data, as torchrun's do.
+    """
+    # Followers of a new run get its state from the leader, and those of a resumed run read the checkpoint.
+    sent = workers.broadcast_text(leaders.state.to_json() if leaders and not leaders.tensors else "")
+    state, tensors = leaders or (
+        Checkpoint(RunState.from_json(sent), {}) if sent else load_checkpoint(folder)
+    )
+    if check_follower and not leaders:
+        check_resume(inputs, folder, state, state.purpose)
+    state.recipe = inputs.recipe.model_copy(update={"precision": state.recipe.precision})
+    state.plan = state.plan and replace(state.plan, rounds=state.recipe.rounds)
+    model = inputs.first_model().to(workers.device)
+    model.prepare_to_run(state.recipe.precision)
+    weights = checkpointed_weights(model, state.recipe)
+    if sent:
+        for tensor in weights.values():  # A user's own model might not draw them from the run's seed.
+            workers.broadcast(tensor)
+    elif weights.keys() <= section("model", tensors).keys():
+        model.load_state_dict(section("model", tensors), strict=False)
+    else:
+        raise FedvoxError(f"{folder.checkpoint} does not fit the model's class. Undo the change to it.")
+    workers.meet()  # No checkpoint is replaced until all have read this one.
+    return Start(folder, state, tensors, model, inputs.data.train, workers)

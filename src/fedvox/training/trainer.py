@@ -1,0 +1,74 @@
+"""What central, federated and deployed training share."""
+
+import logging
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from torch import Tensor
+
+from fedvox.data.manifest import Manifest
+from fedvox.optim.average import swapped, update_average
+from fedvox.optim.optimizers import Optimizer
+from fedvox.recipe.schema import Recipe
+from fedvox.speech.features.cache import FeatureCache
+from fedvox.speech.hardware import has_bfloat16
+from fedvox.speech.model import SpeechModel
+from fedvox.speech.task import SpeechTask
+from fedvox.storage.checkpoint import checkpointed_weights, prefixed, section
+from fedvox.training.start import Start
+
+log = logging.getLogger("fedvox")
+
+
+class Trainer:
+    """One worker's model and optimizer, restored from a checkpoint. It keeps `state` up to date."""
+
+    def __init__(self, start: Start) -> None:
+        self.folder, self.state, self.workers, self.model = (
+            start.folder,
+            start.state,
+            start.workers,
+            start.model,
+        )
+        recipe, device, tensors = start.state.recipe, start.workers.device, start.tensors
+        if self.workers.leads and recipe.precision == "bfloat16" and not has_bfloat16(device):
+            log.warning("This run is in bfloat16, which this hardware only emulates. It will be slow.")
+        self.cache = FeatureCache(recipe.cache.gigabytes, self.model.extractor)
+        named = {name: each for name, each in self.model.named_parameters() if each.requires_grad}
+        self.parameters: list[Tensor] = list(named.values())
+        self.layers = {name: each.numel() for name, each in named.items()}
+        self.optimizer = Optimizer(recipe.server)
+        self.optimizer.load_state_dict(
+            {name: each.to(device) for name, each in section("optimizer", tensors).items()}
+        )
+        self._average = {
+            name: tensors.get(f"average/{name}", each).detach().to(device, copy=True)
+            for name, each in (named if recipe.server.average else {}).items()
+        }
+
+    def run_round(self, diagnose: bool) -> dict[str, Any]:
+        """Train round `state.round`, leave the new weights in `model`, and return private diagnostics."""
+        raise NotImplementedError
+
+    def end_round(self) -> None:
+        if average := list(self._average.values()):
+            update_average(average, self.parameters, self.state.recipe.server.average, self.state.round)
+        self.state.round += 1
+
+    def averaged(self) -> AbstractContextManager[None]:
+        """While this lasts, `model` has the weights that are scored and saved."""
+        return swapped(self.parameters, list(self._average.values())) if self._average else nullcontext()
+
+    def tensors(self) -> dict[str, Tensor]:
+        return (
+            prefixed("model", checkpointed_weights(self.model, self.state.recipe))
+            | prefixed("optimizer", self.optimizer.state_dict())
+            | prefixed("average", self._average)
+        )
+
+    def checkpointed(self) -> None:
+        """Called in the leading worker once `state` and `tensors` are durable."""
+
+
+def speech_task(recipe: Recipe, train: Manifest, model: SpeechModel, cache: FeatureCache) -> SpeechTask:
+    return SpeechTask(train, model, cache, recipe.augment, recipe.client.batch_seconds)

@@ -1,0 +1,41 @@
+"""Every plan draws, adds noise and accounts for one and the same mechanism."""
+
+import numpy as np
+import pytest
+
+from fedvox.privacy.key import Key
+from fedvox.privacy.ledger import Spend
+from fedvox.privacy.plan import PLANS, plan_of
+from fedvox.privacy.sampling import Sampler
+
+KEY = Key.from_seed(0)
+
+
+@pytest.mark.parametrize("kind", PLANS)
+def test_cohorts_and_noise_are_those_of_the_accounting_event(kind):
+    users, plan = [f"user {number}" for number in range(50)], plan_of(Spend(kind, 10, 50, 1.3, 1))
+    event, relation = plan.accounting_event()
+    if replaces := relation.name == "REPLACE_ONE":
+        rate, variance = event.sample_size / event.source_dataset_size, 0
+    else:
+        rate = event.sampling_probability
+        variance = len(users) * rate * (1 - rate)
+    sensitivity = 0.01 * (2 if replaces else 1)
+    assert plan.noise_deviations(0.01)[0] == pytest.approx(event.event.noise_multiplier * sensitivity)
+    assert plan.adjacency.startswith("replace") == replaces
+
+    sampler = Sampler(users, KEY)
+    joined = np.array([np.isin(users, sampler.cohort(plan, number)) for number in range(2000)])
+    assert rate == 0.2 and np.abs(joined.mean(0) - rate).max() < 0.035
+    assert joined.sum(1).mean() == pytest.approx(10, abs=0.2)
+    assert joined.sum(1).var() == pytest.approx(variance, rel=0.1)
+    assert (joined[1:] & joined[:-1]).mean() == pytest.approx(rate**2, abs=0.003)
+
+
+def test_whether_a_user_is_drawn_depends_on_the_key_and_on_no_other_user():
+    users, plan = [str(number) for number in range(200)], plan_of(Spend("poisson", 50, 200, 1, 1))
+    cohort = Sampler(users, KEY).cohort(plan, 0)
+    fewer = [user for user in reversed(users) if user != cohort[0]]
+    assert Sampler(fewer, KEY).cohort(plan, 0) == cohort[1:]
+    assert Sampler(users, Key.generate()).cohort(plan, 0) != cohort
+    assert len(Sampler(users, KEY).cohort(plan_of(Spend("poisson", 200, 200, 1, 1)), 0)) == 200
