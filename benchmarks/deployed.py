@@ -1,14 +1,14 @@
 """The bytes and the time of a deployed round, beside simulation's. docs/deploy.md has the figures.
 
-    python benchmarks/deployed.py RECIPE [KEY=VALUE]...
+    python benchmarks/deployed.py RECIPE [KEY=VALUE]... [--nodes 3]
 
-Three SuperNodes reach the SuperLink through a relay that counts the bytes on the wire, TLS included.
+The SuperNodes reach the SuperLink through a relay that counts the bytes on the wire, TLS included.
 """
 
+import argparse
 import json
 import socket
 import socketserver
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -23,12 +23,10 @@ from fedvox.data.manifest import Manifest
 from fedvox.deploy.flower.loopback import LocalFederation, free_ports
 from fedvox.deploy.setup.defaults import LOOPBACK
 from fedvox.deploy.setup.folder import Deployment
-from fedvox.deploy.tryout import deal
+from fedvox.deploy.tryout import partition_speakers
 from fedvox.recipe.loading import load_recipe, parse_overrides
 from fedvox.storage.run_folder import RunFolder
 from fedvox.training.inputs import open_inputs
-
-NODES = 3
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -54,7 +52,13 @@ class Relay(socketserver.ThreadingTCPServer):
 
 
 def main() -> None:
-    name, changes = sys.argv[1], parse_overrides(sys.argv[2:]) | {"data.dev": None}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("recipe")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--nodes", type=int, default=3)
+    arguments = parser.parse_intermixed_args()
+    name, nodes = arguments.recipe, arguments.nodes
+    changes = parse_overrides(arguments.overrides) | {"data.dev": None}
     with TemporaryDirectory() as scratch:
         folder, times = Path(scratch), []
         simulated = fedvox.train(
@@ -63,8 +67,8 @@ def main() -> None:
         recipe, run = open_inputs(load_recipe(name, changes)).recipe, RunFolder(folder / "run")
         port, link_port = free_ports(2)
         deployment = Deployment(folder / "deployment", port=port, link_port=link_port)
-        deployment.write(recipe, run.path, NODES, 600, None)
-        manifests, relay = deal(Manifest(recipe.data.train), NODES, folder), Relay(link_port)
+        deployment.write(recipe, run.path, nodes, 600, None)
+        manifests, relay = partition_speakers(Manifest(recipe.data.train), nodes, folder), Relay(link_port)
         marks = []  # the time and the bytes so far, whenever a round has been published
         with LocalFederation(deployment) as federation:
             federation.start_link()
@@ -86,9 +90,9 @@ def main() -> None:
             "parameters": simulated.privacy["parameters"],
             "simulated_seconds": round(median(b - a for a, b in pairwise(times)), 2),
             "deployed_seconds": round(seconds, 2),
-            "payload_bytes_up_a_node": payload["bytes_received"] // NODES,
-            "wire_bytes_up_a_node": round(up / NODES),
-            "wire_bytes_down_a_node": round(down / NODES),
+            "payload_bytes_up_a_node": payload["bytes_received"] // nodes,
+            "wire_bytes_up_a_node": round(up / nodes),
+            "wire_bytes_down_a_node": round(down / nodes),
         }
         print(json.dumps(result))
 

@@ -1,6 +1,7 @@
-"""Draw test WER against epsilon from the final runs of `levers.py`, and print the figures.
+"""Draw test WER against epsilon from the results of `sentences.py` or `levers.py`.
 
-python studies/draw_epsilon.py studies/levers.csv docs/epsilon.png
+python studies/draw_epsilon.py sentences studies/sentences.csv docs/sentences.png
+python studies/draw_epsilon.py words studies/levers.csv docs/words.png
 """
 
 import csv
@@ -13,22 +14,30 @@ from matplotlib.figure import Figure
 
 BUDGETS = ["1", "2", "4", "8", "none"]
 COLOUR = "#0072b2"
+# The start of the runs' names, their delta, and the title.
+STUDIES = {
+    "sentences": ("tiny", "1e-3", "Accented sentences, 59 speakers, from whisper-tiny"),
+    "words": ("final-pretrained", "1e-4", "Ten spoken words, 1,450 speakers, from wav2vec2-base-960h"),
+}
 
 
 def main() -> None:
+    study, table, picture = sys.argv[1:]
+    prefix, delta, title = STUDIES[study]
     scores = defaultdict(list)
-    with Path(sys.argv[1]).open(newline="") as file:
+    with Path(table).open(newline="") as file:
         for row in csv.DictReader(file):
-            if row["name"].startswith("final-"):
-                scores[row["name"].rpartition("-")[0]].append((float(row["dev_wer"]), float(row["test_wer"])))
-    for name, pairs in scores.items():
-        dev, test = zip(*pairs, strict=True)
-        print(f"{name}: dev {mean(dev):.2f}, test {mean(test):.2f}, of {test}")
+            if row["test_wer"]:
+                scores[row["name"].rpartition("-")[0]].append(float(row["test_wer"]))
+    for name, tests in scores.items():
+        print(f"{name}: test WER {mean(tests):.2f}, the mean of {tests}")
 
-    runs = [[test for _, test in scores[f"final-pretrained-{budget}"]] for budget in BUDGETS]
+    runs, untrained = [scores[f"{prefix}-{budget}"] for budget in BUDGETS], scores[f"{prefix}-seed"]
     means = list(map(mean, runs))
     figure = Figure(figsize=(6.4, 3.4), layout="constrained")
     axes = figure.subplots()
+    for wer in untrained:
+        axes.axhline(wer, color="#d55e00", linestyle="--", linewidth=1, label=f"before training, {wer:.1f}")
     axes.plot(means[:-1], color=COLOUR, marker="o", label="mean")
     axes.plot(len(means) - 1, means[-1], color=COLOUR, marker="o")
     axes.axhline(means[-1], color="grey", linestyle=":", linewidth=1)
@@ -36,16 +45,14 @@ def main() -> None:
         label = None if place else "one run"
         axes.plot([place] * len(tests), tests, "_", color=COLOUR, alpha=0.5, markersize=14, label=label)
         axes.annotate(
-            f"{means[place]:.1f}", (place, max(tests)), (0, 6), textcoords="offset points", ha="center"
+            f"{means[place]:.1f}", (place, min(tests)), (0, -16), textcoords="offset points", ha="center"
         )
     axes.set_xticks(range(len(BUDGETS)), [*BUDGETS[:-1], "no noise"])
-    axes.set(xlabel="true epsilon for a speaker, at delta 1e-4", ylabel="test WER (%)")
-    axes.set(
-        ylim=(0, 1.2 * max(map(max, runs))), title="Ten spoken words, 1,450 speakers, from wav2vec2-base-960h"
-    )
+    axes.set(xlabel=f"true epsilon for a speaker, at delta {delta}", ylabel="test WER (%)")
+    axes.set(ylim=(0, 1.15 * max([*untrained, *map(max, runs)])), title=title)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower left")
-    figure.savefig(sys.argv[2], dpi=110)
+    figure.savefig(picture, dpi=110)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What each lever gives at a fixed epsilon, and WER against epsilon. docs/levers.md discusses the results.
+"""What each lever gives at a fixed epsilon, and WER against epsilon. docs/results.md discusses the results.
 
     python studies/levers.py SPEECH_COMMANDS --out runs/levers [PATTERN...]
 

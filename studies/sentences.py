@@ -1,71 +1,85 @@
-"""Adapting wav2vec 2.0 to accented sentences, without noise and as the paper adds it. See docs/levers.md.
+"""Private training on read sentences, with the built-in recipes. docs/results.md discusses the results.
 
-    python studies/sentences.py SPEECHOCEAN762 --out runs/sentences [PATTERN...]
+    python studies/sentences.py SPEECHOCEAN762 COMMON_VOICE --out runs/sentences [PATTERN...]
 
-Dev is an eighth of the training speakers. The seed and the run without noise are scored on test, once each.
+Speechocean762's dev set is an eighth of its training speakers. Every seed model and every run is scored on
+test once, with the english normaliser. All keys are secret. The same command again resumes.
 """
 
 import argparse
+import csv
 import json
+import time
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import fedvox
+from fedvox.speech.scoring import Score
 
-SHORT = {"rounds": 40, "server.warmup": 5, "server.average": 0.8, "data.dev": None}
-DELTA = 1e-9  # of the extrapolation, as in the paper
-RUNS: dict[str, dict[str, Any]] = {"noiseless": {}, "short-noiseless": SHORT} | {
-    f"short-{rule}-{sigma:g}": SHORT
-    | {"privacy.sigma": sigma, "privacy.clipping": rule, "privacy.clip": 0.01, "privacy.delta": 1e-3}
-    for sigma in (1e-4, 1e-3)
-    for rule in ("global", "dim")
+TINY, BASE = "openai/whisper-tiny", "openai/whisper-base"
+# One round at a vanishing rate leaves the seed model as it is, and lets it share the runs' cached features.
+UNTRAINED = {"rounds": 1, "cohort": 1, "privacy": None, "server.lr": 1e-20, "data.dev": None}
+# By name: the corpus, the recipe, and the changes to it. Without changes, the seed model itself is scored.
+RUNS: dict[str, tuple[str, str, dict[str, Any] | None]] = {
+    "tiny-seed-0": ("speechocean", TINY, None),
+    **{f"tiny-8-{seed}": ("speechocean", "whisper-private", {"seed": seed}) for seed in range(3)},
+    **{f"tiny-{each}-0": ("speechocean", "whisper-private", {"privacy.epsilon": each}) for each in (4, 2, 1)},
+    "tiny-none-0": ("speechocean", "whisper-private", {"privacy.sigma": 0}),
+    "base-seed-0": ("speechocean", BASE, None),
+    "base-8-0": ("speechocean", "whisper-private", {"init": BASE}),
+    "common-voice-seed-0": ("common-voice", TINY, None),
+    "common-voice-8-0": ("common-voice", "whisper-private", {}),
+    "wav2vec2-seed-0": ("speechocean", "sentences-private", UNTRAINED),
+    "wav2vec2-8-0": ("speechocean", "sentences-private", {}),
 }
 
 
+def prepare(speechocean: Path, common_voice: Path, out: Path) -> None:
+    """Write train.jsonl, dev.jsonl and test.jsonl for each corpus."""
+    fedvox.prepare(common_voice, out / "common-voice")
+    whole = fedvox.prepare(speechocean, out / "speechocean-whole", language="en").splits
+    fedvox.split(whole["test"].path, out / "speechocean", parts={"test": 100})
+    fedvox.split(whole["train"].path, out / "speechocean", parts={"train": 88, "dev": 12})
+
+
 def measure(name: str, out: Path) -> dict[str, Any]:
-    data = {"data.train": out / "parts/users.jsonl", "data.dev": out / "parts/dev.jsonl", "workers": 1}
-    run = fedvox.train("sentences-pretrained", data | RUNS[name], out=out / name)
-    dev = run.wer or fedvox.evaluate(run.path, out / "parts/dev.jsonl", cache=True).wer
-    result = {"name": name, "dev_wer": dev, "epsilon": run.epsilon}
-    if name == "noiseless":
-        result["seed_dev_wer"] = run.metrics[0]["wer"]
-        # One round at a vanishing rate is the seed, cut where the run is, so the two share test's features.
-        still = {"rounds": 1, "server.lr": 1e-20, "data.dev": None}
-        seed = fedvox.train("sentences-pretrained", data | still, out=out / "seed")
-        for key, model in (("seed_test_wer", seed.path), ("test_wer", run.path)):
-            result[key] = fedvox.evaluate(model, out / "test.jsonl", cache=True).wer
-    if run.epsilon:
-        sigma = run.privacy["sigma"]
-        cohort = round(1 / sigma)  # for a noise multiplier of 1
-        needed = fedvox.privacy.population(
-            epsilon=8, sigma=sigma, cohort=cohort, rounds=run.privacy["rounds"], delta=DELTA
+    corpus, recipe, changes = RUNS[name]
+    model, row = recipe, dict.fromkeys(["speakers", "parameters", "epsilon", "sigma", "minutes", "dev_wer"])
+    if changes is not None:
+        data, started = (
+            {f"data.{part}": out / corpus / f"{part}.jsonl" for part in ("train", "dev")},
+            time.time(),
         )
-        result["extrapolated"] = {
-            "epsilon": 8,
-            "delta": DELTA,
-            "cohort": cohort,
-            "population": needed.population,
-        }
-    return result
+        run = fedvox.train(recipe, data | changes, out=out / name)
+        model, privacy = str(run.path), run.privacy
+        row |= {"speakers": privacy["population"], "parameters": privacy["parameters"], "dev_wer": run.wer}
+        row |= {"epsilon": run.epsilon, "sigma": privacy["sigma"], "minutes": (time.time() - started) / 60}
+    test: Score = fedvox.evaluate(model, out / corpus / "test.jsonl", cache=True, normaliser="english")
+    row |= {"test_wer": test.wer, "capped_test_wer": test.capped_wer}
+    return {"name": name} | {key: value and round(value, 4) for key, value in row.items()}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("speechocean", type=Path)
+    parser.add_argument("common_voice", type=Path)
     parser.add_argument("patterns", nargs="*", default=["*"], help="The runs to make, by name.")
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_intermixed_args()
     out = arguments.out.absolute()
-    if not (out / "parts").exists():
-        fedvox.prepare(arguments.corpus, out)
-        fedvox.split(out / "train.jsonl", out / "parts", parts={"users": 88, "dev": 12})
-    for name in RUNS:
-        result = out / f"{name}.json"
-        if any(fnmatchcase(name, pattern) for pattern in arguments.patterns):
-            if not result.exists():
-                result.write_text(json.dumps(measure(name, out)))
+    if not (out / "speechocean/train.jsonl").exists():
+        prepare(arguments.speechocean, arguments.common_voice, out)
+    results = {name: out / f"{name}.json" for name in RUNS}
+    for name, result in results.items():
+        if not result.exists() and any(fnmatchcase(name, pattern) for pattern in arguments.patterns):
+            result.write_text(json.dumps(measure(name, out)))
             print(result.read_text(), flush=True)
+    if rows := [json.loads(path.read_text()) for path in results.values() if path.exists()]:
+        with (out / "sentences.csv").open("w", newline="") as file:
+            table = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+            table.writeheader()
+            table.writerows(rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Print the tables of docs/study.md and draw its picture.
+"""Print the tables of docs/results.md and draw its picture.
 
 python studies/summarise.py studies/results.csv docs/clipping.png
 """

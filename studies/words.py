@@ -1,4 +1,4 @@
-"""The paper's claims, measured on spoken words. docs/study.md discusses the results.
+"""The paper's claims, measured on spoken words. docs/results.md discusses the results.
 
     python studies/words.py SPEECH_COMMANDS --out runs/study
 

@@ -39,8 +39,9 @@ KINDS = {
 }
 
 
-def tiny_model(folder, kind="wav2vec2", seed=0):
+def tiny_model(folder, kind="wav2vec2", seed=0, blocks=3):
     model_type, shape = KINDS[kind]
+    shape = shape if blocks == 3 else shape | {"num_hidden_layers": blocks}
     folder.mkdir(parents=True)
     config = transformers.AutoConfig.for_model(
         model_type, vocab_size=len(TOKENS), pad_token_id=BLANK, **shape

@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 
 def resolve(kind: str, name: str, built_in: Mapping[str, T]) -> T:
+    """The built-in component of that name, or a user's own, imported from `module:name`."""
     if ":" in name:
         try:
             return pkgutil.resolve_name(name)

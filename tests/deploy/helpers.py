@@ -4,7 +4,7 @@ from fedvox.data.manifest import Manifest
 from fedvox.deploy.node import answer
 from fedvox.deploy.server import Deployed, Reply
 from fedvox.deploy.settings import deployable
-from fedvox.deploy.tryout import deal
+from fedvox.deploy.tryout import partition_speakers
 from fedvox.recipe.loading import load_recipe
 from fedvox.reports.pages import write_run_reports
 from fedvox.storage.results import Run
@@ -19,7 +19,7 @@ class Calls:
     def __init__(self, recipe, overrides=None, nodes=3, tamper=lambda reply, order: reply):
         resolved = open_inputs(load_recipe(recipe, overrides)).recipe
         self.recipe, self.tamper, self.sent, self.replies = deployable(resolved), tamper, [], []
-        manifests = deal(Manifest(resolved.data.train), nodes, recipe.parent)
+        manifests = partition_speakers(Manifest(resolved.data.train), nodes, recipe.parent)
         self.configs = [{"manifest": str(path)} for path in manifests.values()]
 
     def online(self, everyone):

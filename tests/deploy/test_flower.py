@@ -15,7 +15,7 @@ from fedvox.data.manifest import Manifest
 from fedvox.deploy.flower.loopback import LocalFederation, free_ports
 from fedvox.deploy.setup.certificates import write_node_key
 from fedvox.deploy.setup.folder import Deployment
-from fedvox.deploy.tryout import deal
+from fedvox.deploy.tryout import partition_speakers
 from fedvox.recipe.loading import load_recipe
 from fedvox.storage.results import Run
 from fedvox.storage.run_folder import RunFolder
@@ -91,7 +91,7 @@ def test_a_stranger_is_turned_away_and_the_run_outlives_its_server_and_a_node(re
         RunFolder(tmp_path / "run"),
     )
     deployment.write(load_recipe(recipe), folder.path, nodes=3, timeout=40, node_speakers=None)
-    manifests = deal(Manifest(tmp_path / "train.jsonl"), 3, tmp_path)
+    manifests = partition_speakers(Manifest(tmp_path / "train.jsonl"), 3, tmp_path)
 
     def asked(node, number):
         return f"ROUND {number}]" in federation.log_of(node).read_text()

@@ -4,11 +4,11 @@ import sys
 STUCK_LEADER = """
 import time
 from fedvox.processes.child import Child
-from fedvox.processes.followers import watched
+from fedvox.processes.followers import exit_if_follower_dies
 from tests.processes.test_child import Counter
 worker = Child(Counter)
 worker.call("fail", error="The disk is full.")
-with watched([worker], grace=0.1):
+with exit_if_follower_dies([worker], grace=0.1):
     time.sleep(100)
 """
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedvox.reports.scores import Speakers, align, histogram
+from fedvox.reports.scores import SpeakerErrors, align, histogram
 
 
 def test_the_interval_is_scipys_bootstrap_over_speakers():
@@ -18,12 +18,12 @@ def test_the_interval_is_scipys_bootstrap_over_speakers():
         method="percentile",
         random_state=rng,
     ).confidence_interval
-    assert Speakers(edits, words).interval() == pytest.approx(expected, abs=0.4)
+    assert SpeakerErrors(edits, words).interval() == pytest.approx(expected, abs=0.4)
 
 
 def test_speakers_without_words_are_left_out_and_one_has_no_interval():
     columns = ["words", "insertions", "deletions", "substitutions"]
-    speakers = Speakers.of({"columns": columns, "speakers": [[0, 2, 0, 0], [8, 1, 2, 3]]})
+    speakers = SpeakerErrors.of({"columns": columns, "speakers": [[0, 2, 0, 0], [8, 1, 2, 3]]})
     assert (speakers.rates.tolist(), speakers.interval()) == ([75], None)
 
 

@@ -50,7 +50,7 @@ def alphabet(run):
         ({"client.scaffold": True}, "SCAFFOLD cannot be private"),
         ({"privacy.noise_layers": ["nothing*"]}, "matches no layer"),
         ({"server.optimizer": "lambb"}, "Did you mean 'lamb'"),
-        ({"data.dev": "train.jsonl"}, "12 speakers .* also in the dev set .* voids"),
+        ({"data.dev": "train.jsonl"}, "12 speakers .* also in the dev set .* not cover"),
     ],
 )
 def test_a_mistake_is_refused_and_leaves_no_folder(train, tmp_path, monkeypatch, overrides, message):
@@ -94,7 +94,7 @@ def test_users_in_a_non_private_seed_are_refused_however_far_back(train, tmp_pat
     child = train("child", init=seed.path, **others)
     assert child.privacy["lineage"]["seed_overlap"] == "checked"
     for init in (seed.path, seed.path / "model", child.path):
-        with pytest.raises(FedvoxError, match=r"12 speakers .* non-private seed, which voids"):
+        with pytest.raises(FedvoxError, match=r"12 speakers .* non-private seed model, so epsilon"):
             train(init=init)
     assert "non-private seed" not in caplog.text
     train(init=seed.path, **NOISELESS)

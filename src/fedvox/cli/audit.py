@@ -27,7 +27,7 @@ def audit(
     *,
     out: Annotated[Path, typer.Option(help="The audit's run folder.")],
     canaries: Annotated[int, typer.Option(help="More canaries can show a higher bound.")] = 1000,
-    confidence: Annotated[float, typer.Option(help="Of the lower bound.")] = 0.95,
+    confidence: Annotated[float, typer.Option(help="The confidence level of the lower bound.")] = 0.95,
     as_json: Json = False,
 ) -> None:
     """Train with canary users and bound epsilon from below. Exits with 3 if that refutes the claim."""

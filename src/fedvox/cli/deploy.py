@@ -12,7 +12,7 @@ from fedvox.deploy.setup.defaults import LINK_PORT, LOOPBACK, PORT, TIMEOUT
 
 app = typer.Typer()
 
-Timeout = Annotated[float, typer.Option(help="Seconds after which a silent node counts as zero.")]
+Timeout = Annotated[float, typer.Option(help="Seconds to wait for a node before a round omits it.")]
 
 
 @app.command()
@@ -24,13 +24,13 @@ def deploy(
     nodes: Annotated[int, typer.Option(help="How many nodes the first round waits for.")],
     host: Annotated[str, typer.Option(help="The server's name or address, as nodes reach it.")] = LOOPBACK,
     listen: Annotated[
-        str | None, typer.Option(help="The address to listen on, if --host is none here.")
+        str | None, typer.Option(help="The address to bind, if --host is not a local address.")
     ] = None,
     port: Annotated[int, typer.Option(help="The port that nodes on other machines connect to.")] = PORT,
     link_port: Annotated[int, typer.Option(help="The SuperLink's own port, on loopback.")] = LINK_PORT,
     timeout: Timeout = TIMEOUT,
     node_speakers: Annotated[
-        int | None, typer.Option(help="The most speakers on a node. It limits a node's sum.")
+        int | None, typer.Option(help="The most speakers on a node. It bounds its sum's norm.")
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -28,7 +28,7 @@ Model = Annotated[str, typer.Argument(help="A run folder, a model folder or a Hu
 Language = Annotated[
     str | None, typer.Option(help="The language for a multilingual model, such as fr. It is never guessed.")
 ]
-Precision = Annotated[str, typer.Option(help="Of the arithmetic: float32, bfloat16 or auto.")]
+Precision = Annotated[str, typer.Option(help="The compute precision: float32, bfloat16 or auto.")]
 
 
 @app.command()
@@ -37,7 +37,7 @@ def demo(
     quick: Annotated[bool, typer.Option("--quick", help="Only check the installation, in seconds.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Train a seed and adapt it privately, on synthetic speech, in a few minutes."""
+    """Train a seed model and adapt it privately, on synthetic speech, in a few minutes."""
     with training_progress() as progress:
         result = fedvox.demo(out, quick=quick, progress=progress)
     rows = [("said", "before", "after"), *(tuple(each.values()) for each in result.transcripts)]

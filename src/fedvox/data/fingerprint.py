@@ -16,7 +16,7 @@ BUDGET_FILES = 20_000
 
 
 def audio_digest(rows: int, path_of: Callable[[int], str]) -> str:
-    """Cover the size and the content of every row's file or, past each budget, of every n-th."""
+    """SHA-256 of the audio files' sizes and contents. Past each budget it takes every n-th file."""
     # A recording counts once, however many segments are cut from it.
     paths = list(dict.fromkeys(map(path_of, range(0, rows, math.ceil(rows / BUDGET_ROWS)))))
     sizes = np.array(list(map(_size, paths)), "<i8")

@@ -1,4 +1,4 @@
-"""One line of a manifest: NeMo's keys, and the marks that fedvox adds to them."""
+"""One line of a manifest: NeMo's keys, and the metadata that fedvox adds to them."""
 
 from pathlib import Path
 from typing import Annotated, NotRequired

@@ -34,7 +34,7 @@ def split(
     Args:
         manifest: The manifest to divide.
         out: The folder to write to. A file there that would change is refused.
-        parts: Percent of the speakers by name, such as {"seed": 10, "users": 90}. Speakers are dealt in an
+        parts: Percent of the speakers by name, such as {"seed": 10, "users": 90}. Speakers are taken in an
             order that depends only on `seed` and their ids, so a first part of 5 lies within one of 10.
         iid: Give each utterance of a part to a uniformly random one of its users. Without `parts`, the
             whole manifest becomes `<its name>-iid`.
@@ -50,13 +50,13 @@ def split(
         )
     if source.iid:
         raise FedvoxError(f"{source.path} is reshuffled, so its users are not speakers. Split the original.")
-    dealt = _deal(source, parts, seed) if parts else {f"{source.path.stem}-iid": source.speakers}
+    chosen = _partition(source, parts, seed) if parts else {f"{source.path.stem}-iid": source.speakers}
 
     out = Path(out).expanduser()
     out.mkdir(parents=True, exist_ok=True)
     splits = {}
     with ExitStack() as pending:
-        for name, speakers in dealt.items():
+        for name, speakers in chosen.items():
             target, tally = out / f"{name}.jsonl", Tally()
             rows = np.sort(np.concatenate([source.rows(speaker) for speaker in speakers])).tolist()
             utterances = (source[row] for row in rows)
@@ -71,11 +71,11 @@ def split(
     return Split(splits)
 
 
-def _deal(source: Manifest, parts: Mapping[str, float], seed: int) -> dict[str, list[str]]:
+def _partition(source: Manifest, parts: Mapping[str, float], seed: int) -> dict[str, list[str]]:
     if not all(percent > 0 for percent in parts.values()) or round(sum(parts.values()), 6) > 100:
         raise FedvoxError(f"Parts are percentages above 0 that add up to at most 100, not {dict(parts)}.")
     speakers = sorted(source.speakers, key=lambda speaker: _digest(f"{seed}/{speaker}"))
-    dealt, start, total = {}, 0, 0.0
+    chosen, start, total = {}, 0, 0.0
     for name, percent in parts.items():
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise FedvoxError(f"{name!r} cannot name a part. Use letters, digits, '.', '-' and '_'.")
@@ -86,8 +86,8 @@ def _deal(source: Manifest, parts: Mapping[str, float], seed: int) -> dict[str, 
                 f"{percent:g}% of the {len(speakers)} speakers in {source.path} leaves none for {name!r}. "
                 "Give it a larger percentage."
             )
-        dealt[name], start = speakers[start:end], end
-    return dealt
+        chosen[name], start = speakers[start:end], end
+    return chosen
 
 
 def _reshuffle(utterances: Iterator[Utterance], users: int, seed: int) -> Iterator[Utterance]:

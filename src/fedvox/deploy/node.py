@@ -9,7 +9,7 @@ import torch
 
 from fedvox.data.manifest import Manifest
 from fedvox.deploy.payload import pack, unpack
-from fedvox.deploy.protocol import VERSION, Order, Status, frozen_digest, reply_tensors
+from fedvox.deploy.protocol import VERSION, RoundRequest, Status, frozen_digest, reply_tensors
 from fedvox.errors import FedvoxError
 from fedvox.federated.aggregators import WorkerAllReduce
 from fedvox.federated.client import Client
@@ -25,7 +25,7 @@ from fedvox.storage.find_model import find_model
 from fedvox.training.budget import new_key, uncalibrated_spend
 from fedvox.training.federated import rehearse
 from fedvox.training.machine import precision_of
-from fedvox.training.seed_model import first_model
+from fedvox.training.seed_model import round_zero_model
 from fedvox.training.trainer import speech_task
 
 log = logging.getLogger("fedvox")
@@ -37,7 +37,7 @@ class _FaultError(Exception):
 
 
 def answer(
-    recipe: Recipe, config: Mapping[str, object], order: Order, weights: bytes | None
+    recipe: Recipe, config: Mapping[str, object], order: RoundRequest, weights: bytes | None
 ) -> tuple[Status, bytes]:
     """The reply to a round, or with no `weights` to the check that precedes the rounds. It never raises.
 
@@ -51,7 +51,7 @@ def answer(
 
 
 def _work(
-    recipe: Recipe, config: Mapping[str, object], order: Order, weights: bytes | None, stack: ExitStack
+    recipe: Recipe, config: Mapping[str, object], order: RoundRequest, weights: bytes | None, stack: ExitStack
 ) -> bytes:
     with _report_as(Status.VERSION):
         if order.version != VERSION:
@@ -60,9 +60,9 @@ def _work(
         manifest = _manifest(config)
     with _report_as(Status.SEED):
         name = Path(str(config["seed"])) if "seed" in config else recipe.init
-        model, _ = first_model(recipe, find_model(name) if name and recipe.init else None)
+        model, _ = round_zero_model(recipe, find_model(name) if name and recipe.init else None)
         if frozen_digest(model) != order.fixed:
-            raise FedvoxError("The seed here is not the server's. Copy it again, and name it as seed=...")
+            raise FedvoxError("The seed model differs from the server's. Copy it again, and set seed=...")
     stated = "precision" in recipe.model_fields_set
     model.prepare_to_run(precision_of(recipe) if stated else precision_of_first_release(recipe.device))
     model.to(choose_device(recipe.device))

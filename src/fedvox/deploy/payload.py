@@ -1,4 +1,4 @@
-"""What travels between the server and a node: named tensors, as bytes whose look and size tell nothing."""
+"""Serialising tensors between server and node, so that the traffic does not reveal who took part."""
 
 import secrets
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ class BadPayloadError(Exception):
 
 
 def pack(tensors: Mapping[str, Tensor]) -> bytes:
-    """Safetensors under a fresh mask, which is sent along: it hides nothing from the receiver.
+    """Safetensors under a fresh random mask, which is sent along. It is not encryption.
 
     Flower does not upload content that the SuperLink holds already. Unmasked, the zeros of a node that drew
     no speaker would often be skipped, and the size of its traffic would show it.

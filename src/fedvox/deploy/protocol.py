@@ -13,7 +13,7 @@ VOTES = "/votes"  # beside a sum's layers. No parameter's name has a slash.
 
 
 @dataclass(frozen=True)
-class Order:
+class RoundRequest:
     """The public settings of a round. It holds nothing of the run's key."""
 
     version: int
@@ -23,7 +23,7 @@ class Order:
 
 
 class Status(IntEnum):
-    """All that a node says of a fault. Its text might quote a file's name or a transcript."""
+    """A node's error code. An error's text is never sent: it could quote a path or a transcript."""
 
     READY = 0
     VERSION = 1

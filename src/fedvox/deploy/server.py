@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fedvox.deploy.payload import BadPayloadError, pack, unpack
-from fedvox.deploy.protocol import FAULTS, VERSION, VOTES, Order, Status, frozen_digest, reply_tensors
+from fedvox.deploy.protocol import FAULTS, VERSION, VOTES, RoundRequest, Status, frozen_digest, reply_tensors
 from fedvox.errors import FedvoxError
 from fedvox.federated.aggregators import Aggregator, NodeSums
 from fedvox.federated.weights import FlatWeights
@@ -38,12 +38,14 @@ class Nodes(Protocol):
     def online(self, everyone: bool) -> list[int]:
         """Wait for all expected nodes, or for at least one, and return those that are connected."""
 
-    def ask(self, nodes: list[int], order: Order, weights: bytes | None) -> Iterator[Reply]:
+    def ask(self, nodes: list[int], order: RoundRequest, weights: bytes | None) -> Iterator[Reply]:
         """The replies that come in time, at most one from a node. Without `weights` this is the check."""
 
 
 @dataclass(frozen=True)
 class Deployed(RunKind):
+    """The kind of run whose users train on remote nodes."""
+
     nodes: Nodes
     node_speakers: int  # the most speakers on one node
 
@@ -69,7 +71,7 @@ class _ServerTrainer(FederatedTrainer):
         if not self._counted:
             self._check_nodes()
         nodes, started = self._nodes.online(everyone=False), time.monotonic()
-        order = Order(VERSION, terms.number, terms.clipper.clip or 0.0, self._frozen)
+        order = RoundRequest(VERSION, terms.number, terms.clipper.clip or 0.0, self._frozen)
         current = weights.named(weights.flat)
         sent, like = pack(current), reply_tensors(current, weights.flat.new_zeros(1))
         counted, received = [], 0
@@ -104,7 +106,7 @@ class _ServerTrainer(FederatedTrainer):
         log.info(f"Checking {len(nodes)} nodes, which fill their caches.")
         found = {
             each.node: each.status
-            for each in self._nodes.ask(nodes, Order(VERSION, 0, 0.0, self._frozen), None)
+            for each in self._nodes.ask(nodes, RoundRequest(VERSION, 0, 0.0, self._frozen), None)
         }
         faults = [
             f"node {node} {FAULTS[found[node]] if node in found else 'gave no answer'}"

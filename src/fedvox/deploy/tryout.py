@@ -1,4 +1,4 @@
-"""Trying a deployment on one machine, with a manifest's speakers dealt out among the nodes."""
+"""Trying a deployment on one machine, with a manifest's speakers split among the nodes."""
 
 import logging
 from pathlib import Path
@@ -23,17 +23,17 @@ def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float) -> None:
     inputs = open_inputs(recipe)
     train = inputs.data.train
     if train is None or train.iid:
-        raise FedvoxError("A try-out deals a manifest's speakers out to its nodes. Name one as data.train.")
+        raise FedvoxError("A try-out splits a manifest's speakers among its nodes. Set data.train to one.")
     if not 1 <= nodes <= (most := min(MOST_NODES, len(train.speakers))):
         raise FedvoxError(f"--nodes must be from 1 to {most} here, not {nodes}.")
     # All speakers are at hand, so unlike a real server this can check them, and record them for later runs.
-    _, exposure = trace_lineage(inputs)
+    _, seen = trace_lineage(inputs)
     resumed = run.speakers.exists()
     with TemporaryDirectory(prefix="fedvox-", ignore_cleanup_errors=True) as scratch:
         port, link_port = free_ports(2)
         deployment = Deployment(Path(scratch), port=port, link_port=link_port)
         deployment.write(inputs.recipe, run.path.absolute(), nodes, timeout, None)
-        manifests = deal(train, nodes, deployment.path)
+        manifests = partition_speakers(train, nodes, deployment.path)
         with LocalFederation(deployment) as federation:
             log.info(f"Starting a SuperLink and {nodes} SuperNodes on loopback.")
             federation.start_link()
@@ -42,15 +42,15 @@ def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float) -> None:
                 federation.start_node(name, manifest)
             federation.run()
             if not resumed:  # Otherwise earlier rounds may have trained on others.
-                write_json(run.speakers, exposure.to_json(), private=True)
+                write_json(run.speakers, seen.to_json(), private=True)
             if not (run.statement() or {}).get("finished"):
                 said = federation.log_of("run").read_text(encoding="utf-8", errors="replace").splitlines()
                 raise FedvoxError(
-                    "\n".join(["The run ended early. The server's last words were:", *said[-15:]])
+                    "\n".join(["The run ended early. The server's output ends with:", *said[-15:]])
                 )
 
 
-def deal(train: Manifest, nodes: int, folder: Path) -> dict[str, Path]:
+def partition_speakers(train: Manifest, nodes: int, folder: Path) -> dict[str, Path]:
     """Each node's manifest, by the node's name."""
     manifests = {f"node-{number + 1}": folder / f"node-{number + 1}.jsonl" for number in range(nodes)}
     for number, path in enumerate(manifests.values()):

@@ -42,7 +42,7 @@ def demo(out: str | Path, *, quick: bool = False, progress: Callable[[Progress],
     """
     seed_run, private = Path(out) / "seed", Path(out) / "private"
     short = {"rounds": 2, "cohort": 4} if quick else {}
-    log.info("1/2  Training a seed centrally, on synthetic voices with English accents.")
+    log.info("1/2  Training a seed model centrally, on synthetic voices with English accents.")
     train_and_report(load_recipe("demo-seed", short), seed_run, progress)
     log.info("2/2  Adapting it privately to synthetic voices with foreign accents, over a telephone line.")
     privacy = train_and_report(

@@ -73,7 +73,7 @@ def estimate(recipe: Recipe) -> Estimate:
     workers, device = worker_count(recipe, parameters, inputs.frozen), choose_device(recipe.device)
     threads = torch.get_num_threads()
     with using_device(device, max(1, threads // workers)), ExitStack() as stack:
-        model = inputs.first_model().to(device)
+        model = inputs.round_zero_model().to(device)
         model.prepare_to_run(precision_of(recipe))
         cache = stack.enter_context(closing(FeatureCache(recipe.cache.gigabytes, model.extractor)))
         task = speech_task(recipe, train, model, cache)

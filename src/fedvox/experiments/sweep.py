@@ -56,7 +56,7 @@ class CellTrainer:
 
 
 def run_sweep(cells: Sequence[Cell], out: Path, jobs: int | None = None) -> Sweep:
-    """Train each cell, finished ones too: that is what notices data changed under them."""
+    """Train or resume each cell. A finished one is only checked for changed data."""
     if jobs is not None and jobs < 1:
         raise FedvoxError(f"jobs is {jobs}. Give 1 or more.")
     for cell in cells:  # These refuse a wrong name.

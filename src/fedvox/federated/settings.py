@@ -12,12 +12,12 @@ class ClientSettings(BaseModel):
         default=None, ge=1, description="Local steps. A user with little data passes over it again."
     )
     epochs: int | None = Field(
-        default=None, ge=1, description="Or local passes over the user's data; 1 if neither is set."
+        default=None, ge=1, description="Local epochs, in place of steps; 1 if neither is set."
     )
     step_limit: int | None = Field(
         default=None,
         ge=1,
-        description="Most steps of a user's epochs. A deployed run has 100 unless it is set.",
+        description="A cap on the local steps of a user's epochs. A deployed run has 100 unless it is set.",
     )
     lr: float = Field(default=0.2, gt=0, description="Rate of the local SGD.")
     batch_seconds: float = Field(default=120.0, gt=0, description="Audio in a batch, in central runs too.")

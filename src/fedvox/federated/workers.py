@@ -51,7 +51,7 @@ class Workers:
         present.item()
 
     def share(self, users: Sequence[str], cost: Callable[[str], float]) -> list[str]:
-        """This worker's users. Each goes, dearest first, to the worker with the least work so far."""
+        """This worker's users. Each goes, largest workload first, to the least loaded worker."""
         if self.count == 1:
             return list(users)
         loads, mine = [(0.0, rank) for rank in range(self.count)], []

@@ -113,7 +113,7 @@ def least_within(
     high: float,
     slack: float,
 ) -> float | None:
-    """The least x from `low` to `high` at which a falling `epsilon_at` meets the target, or None.
+    """The smallest x in [low, high] with epsilon_at(x) <= target, or None. `epsilon_at` decreases.
 
     Only values of `snap` are tried, and the answer is one that was tried, so it meets the target even if
     epsilon has small jumps. The search ends once epsilon is within the fraction `slack` of the target.

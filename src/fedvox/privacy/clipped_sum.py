@@ -13,7 +13,7 @@ from fedvox.privacy.plan import Plan
 
 @dataclass(frozen=True)
 class RoundTerms:
-    """What every part of a round must agree on."""
+    """A round's plan, number and clipper, which the aggregator and the mechanism share."""
 
     plan: Plan
     number: int  # counted from 0

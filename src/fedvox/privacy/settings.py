@@ -14,7 +14,7 @@ class PrivacySettings(BaseModel):
         default=None, gt=0, description="Calibrate the noise to spend this, and no more."
     )
     sigma: float | None = Field(
-        default=None, ge=0, description="Or set it: the mean gets noise of clip * sigma."
+        default=None, ge=0, description="In place of epsilon: the mean gets noise of deviation clip * sigma."
     )
     delta: float | None = Field(
         default=None, gt=0, lt=1, description="Needed with noise; below 1 / population."
@@ -27,7 +27,7 @@ class PrivacySettings(BaseModel):
     )
     quantile_rate: float = Field(default=0.2, gt=0, le=10, description="How fast log C adapts.")
     quantile_share: float = Field(
-        default=0.05, gt=0, lt=1, description="The part of each round's budget, 1 / z², that it costs."
+        default=0.05, gt=0, lt=1, description="The share of a round's budget, 1 / z², that adapts C."
     )
     clipping: str = Field(
         default="global", description="`global`, `uniform`, `dim`, or your own as module:name."
@@ -36,12 +36,12 @@ class PrivacySettings(BaseModel):
         default={}, description="Weights a_h of a per-layer rule, by pattern of layer names. Others have 1."
     )
     rescale: bool = Field(
-        default=False, description="Scale each layer of a long delta, up or down, to its bound."
+        default=False, description="If a delta's norm exceeds C, scale each layer, up or down, to its bound."
     )
     noise_layers: list[str] | None = Field(
         default=None,
         min_length=1,
-        description="Noise only the layers that match these patterns. Voids the guarantee.",
+        description="Noise only the layers that match these patterns. The run then has no guarantee.",
     )
     sampling: Literal["poisson", "fixed"] = Field(default="poisson", description="How a cohort is drawn.")
     population: int | None = Field(

@@ -36,7 +36,7 @@ def started_followers(
             child.call("train", rendezvous=str(rendezvous))
         group.enter_context(joined(workers, rendezvous))
         if workers.device.type == "cuda":
-            group.enter_context(watched(children))
+            group.enter_context(exit_if_follower_dies(children))
 
     with ExitStack() as stack:
         rendezvous.unlink(missing_ok=True)
@@ -59,7 +59,7 @@ def started_followers(
 
 
 @contextmanager
-def watched(children: Sequence[Child], grace: float = 30) -> Iterator[None]:
+def exit_if_follower_dies(children: Sequence[Child], grace: float = 30) -> Iterator[None]:
     """End this process if it is still here `grace` seconds after a follower has ended.
 
     NCCL may not notice a dead peer on the same machine, and no exception can reach a thread that waits for

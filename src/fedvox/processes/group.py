@@ -58,7 +58,7 @@ def joined(workers: Workers, rendezvous: Path | None = None) -> Iterator[None]:
 
 @contextmanager
 def reporting_lost_workers() -> Iterator[None]:
-    """DistributedDataParallel's own reductions report a lost peer as a plain RuntimeError."""
+    """Raise WorkerLostError for a lost peer, which DistributedDataParallel reports as a RuntimeError."""
     try:
         yield
     except RuntimeError as error:

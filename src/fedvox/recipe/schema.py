@@ -32,7 +32,8 @@ class Recipe(BaseModel):
     )
     data: DataSettings
     init: str | None = Field(
-        default=None, description="The seed: a run or model folder. null starts from random weights."
+        default=None,
+        description="The seed model: a run, a model folder or a hub name. null is random weights.",
     )
     seed: int = Field(default=0, ge=0, description="Seeds weights, batches and dropout; never the noise.")
     rounds: int = Field(ge=1, le=10**9, description="Server steps.")
@@ -44,7 +45,7 @@ class Recipe(BaseModel):
         default="auto", description="`auto` takes CUDA if it is there."
     )
     precision: Precision = Field(
-        default="auto", description="Of the model's arithmetic. `auto` takes bfloat16 where it is faster."
+        default="auto", description="The compute precision. `auto` takes bfloat16 where it is faster."
     )
     evaluate_every: int = Field(
         default=50, ge=1, description="Rounds between dev scores, each with a checkpoint."

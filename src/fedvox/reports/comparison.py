@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from fedvox.reports.charts import COLOURS, GREY, Chart, Line
-from fedvox.reports.groups import Group, best_by, show
+from fedvox.reports.groups import Group, best_by, format_value
 
 _NOISE = ("privacy.sigma", "privacy.epsilon")
 
 
 def colour(rank: int) -> str:
-    """More colours than these could not be told apart, so the rest are grey."""
+    """The colour of the group with this rank; grey once the palette runs out."""
     return COLOURS[rank] if rank < len(COLOURS) else GREY
 
 
@@ -66,7 +66,7 @@ def _trend(
         notes.append("Points are means over seeds; bars run from the best seed to the worst.")
     if sum(len(each.points) for each in lines) < len(groups):
         notes.append("Each point is the best on dev of the settings that share it.")
-    labels = [f"{step:.3g}" if isinstance(step, float) else show(step) for step in steps]
+    labels = [f"{step:.3g}" if isinstance(step, float) else format_value(step) for step in steps]
     return Chart(title, across, lines, " ".join(notes), labels)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedvox.recipe.loading import as_text
 from fedvox.recipe.schema import PATHS
-from fedvox.reports.published import Published
+from fedvox.reports.published import PublishedRun
 
 # Where many settings differ at once, these name a group best.
 _TELLING = ("mode", "privacy.clipping", "privacy.epsilon", "privacy.sigma", "server.optimizer", "cohort")
@@ -20,7 +20,7 @@ _SHORT_LABEL = 3
 
 @dataclass(frozen=True)
 class Group:
-    runs: list[Published]
+    runs: list[PublishedRun]
     differences: dict[str, str]  # every setting in which some group differs, as text
     name: dict[str, str]  # enough of those to tell this group from the others
 
@@ -62,7 +62,7 @@ class Group:
         return np.percentile(np.concatenate(rates), [10, 25, 50, 75, 90]).tolist() if rates else []
 
     @property
-    def weakest(self) -> Published:
+    def weakest(self) -> PublishedRun:
         """The run with the least privacy."""
         return max(self.runs, key=lambda run: np.inf if run.epsilon is None else run.epsilon)
 
@@ -73,9 +73,9 @@ class Group:
         return {number: float(np.mean([curve[number] for curve in curves])) for number in shared}
 
 
-def group_runs(runs: Sequence[Published]) -> list[Group]:
+def group_runs(runs: Sequence[PublishedRun]) -> list[Group]:
     """The groups, best first."""
-    alike: dict[str, list[Published]] = {}
+    alike: dict[str, list[PublishedRun]] = {}
     for run in runs:
         alike.setdefault(repr(run.settings | {"seed": None}), []).append(run)
     settings = [members[0].settings for members in alike.values()]
@@ -99,20 +99,20 @@ def best_by(
     return {name: dict(sorted(lines[name].items())) for name in sorted(lines)}
 
 
-def show(value: Any) -> str:
+def format_value(value: Any) -> str:
     return repr(value).removesuffix(".0") if isinstance(value, float) else as_text(value)
 
 
 def _texts(key: str, values: list[Any]) -> list[str]:
     if key not in PATHS:
-        return list(map(show, values))
+        return list(map(format_value, values))
     folders = [PurePath(value).parent for value in values if value and PurePath(value).is_absolute()]
     shared = os.path.commonpath(folders).rstrip(os.sep) + os.sep if folders else ""
-    return [show(value).removeprefix(shared) for value in values]
+    return [format_value(value).removeprefix(shared) for value in values]
 
 
 def _telling_apart(columns: dict[str, list[str]]) -> list[str]:
-    """Keys in turn, leaving out each that separates no groups that the earlier ones leave together."""
+    """Greedily pick the keys that are needed to tell the groups apart."""
     chosen: list[str] = []
     distinct = 1
     for key in sorted(columns, key=lambda key: key not in _TELLING):

@@ -8,13 +8,13 @@ import numpy as np
 
 # Title, explanation, and whether it is a share of a total, a share of users or a magnitude.
 _QUANTITIES = {
-    "delta_norm": ("Delta norm", "The length of a user's update before clipping.", "magnitude"),
+    "delta_norm": ("Delta norm", "The norm of a user's update before clipping.", "magnitude"),
     "gradient_norm": ("Gradient norm", "M: the length of a training step's gradient.", "magnitude"),
-    "clipped_share": ("Share clipped", "The users whose update was shortened in this layer.", "fraction"),
+    "clipped_share": ("Share clipped", "The share of users clipped in this layer.", "fraction"),
     "signal_to_noise": ("Signal to noise", "The mean clipped delta's norm over the noise's.", "magnitude"),
     "trust_ratio": ("Trust ratio", "R: the optimizer's factor on the layer's step.", "magnitude"),
-    "variance_within": ("Variance within a user", "Of the delta norm, between two tries.", "magnitude"),
-    "variance_between": ("Variance between users", "Of the delta norm, less that within.", "magnitude"),
+    "variance_within": ("Variance within a user", "Of the delta norm, over two local runs.", "magnitude"),
+    "variance_between": ("Variance between users", "Of the delta norm: total minus within.", "magnitude"),
     "noise_term": ("Share of the noise term", "C²σ²R²d in the convergence bound; d is the size.", "part"),
     "clipping_term": ("Share of the clipping term", "M² over the square of the layer's bound.", "part"),
 }
@@ -65,7 +65,7 @@ def layer_means(diagnostics: Mapping[str, Any]) -> dict[str, np.ndarray]:
     return {name: np.where(np.isfinite(values), values, np.nan) for name, values in means.items()}
 
 
-def place(layer: str) -> tuple[str, int | None]:
+def layer_type_and_block(layer: str) -> tuple[str, int | None]:
     """A layer's type and block: the first number in its name is the block, and * takes its place."""
     parts = layer.split(".")
     for at, part in enumerate(parts):
@@ -86,12 +86,12 @@ def _heat_map(title: str, note: str, unit: str, layers: Sequence[str], values: n
         return f"{value:.3g}" if unit == "magnitude" else f"{value:.1%}"
 
     # Only blocks are shaded, so a large layer outside them must not use up the scale.
-    in_block = [place(layer)[1] is not None for layer in layers]
+    in_block = [layer_type_and_block(layer)[1] is not None for layer in layers]
     levels, scale = _levels(np.where(in_block, values, np.nan), unit)
     kinds: dict[str, dict[int | None, Shade]] = {}
     numbers: dict[str, list[float]] = {}
     for layer, value, level in zip(layers, values, levels, strict=True):
-        kind, block = place(layer)
+        kind, block = layer_type_and_block(layer)
         kinds.setdefault(kind, {})[block] = Shade(layer, text(value), level)
         numbers.setdefault(kind, []).extend([] if np.isnan(value) else [value])
     combine = np.sum if unit == "part" else np.mean

@@ -13,9 +13,9 @@ from fedvox.privacy.accounting import rounded_up
 from fedvox.recipe.schema import PATHS
 from fedvox.reports import comparison
 from fedvox.reports.charts import COLOURS, Chart, Line
-from fedvox.reports.groups import group_runs, show
+from fedvox.reports.groups import format_value, group_runs
 from fedvox.reports.layers import heat_maps
-from fedvox.reports.published import Published, open_all
+from fedvox.reports.published import PublishedRun, open_all
 from fedvox.reports.scores import EDITS, align, histogram
 from fedvox.storage.run_folder import FORMAT, RunFolder
 
@@ -51,14 +51,14 @@ def report(runs: str | Path | Iterable[str | Path], *, out: str | Path) -> Path:
 
 def write_run_reports(path: Path) -> None:
     """A run's own report.html and, if the run has noise, private/diagnostics.html."""
-    run, folder = Published.open(path), RunFolder(path)
+    run, folder = PublishedRun.open(path), RunFolder(path)
     write_text(folder.report, _run_page(run))
     if run.recipe.privacy.noisy:
         page = _render("diagnostics.html", run=run, **_diagnostics(folder))
         write_text(folder.private_report, page, private=True)
 
 
-def _run_page(run: Published) -> str:
+def _run_page(run: PublishedRun) -> str:
     titles = {"wer": "Dev WER by round (%)", "epsilon": "Epsilon by round", "loss": "Training loss by round"}
     charts = [
         Chart(title, "round", [Line("", colour, run.curve(metric))])
@@ -81,7 +81,7 @@ def _run_page(run: Published) -> str:
     )
 
 
-def _comparison_page(runs: Sequence[Published]) -> str:
+def _comparison_page(runs: Sequence[PublishedRun]) -> str:
     groups = group_runs(runs)
     return _render(
         "comparison.html",
@@ -117,7 +117,7 @@ def _templates() -> Environment:
     templates.globals |= {"align": align, "colour": comparison.colour}
     templates.globals |= {"COLOURS": COLOURS, "EDITS": EDITS, "TUNING": TUNING}
     templates.filters |= {
-        "show": show,
+        "show": format_value,
         "rounded_up": rounded_up,
         "thousands": "{:,}".format,
         "tenths": "{:.1f}".format,

@@ -1,4 +1,4 @@
-"""Carrying a sigma that trained well to larger cohorts: the users that each needs for a target epsilon."""
+"""Extrapolating a run's sigma to larger cohorts: the population that each needs for a target epsilon."""
 
 import math
 from collections.abc import Sequence

@@ -10,18 +10,18 @@ from fedvox.errors import FedvoxError
 from fedvox.files import read_json
 from fedvox.recipe.loading import flatten, load_recipe
 from fedvox.recipe.schema import WITHOUT_EFFECT, Recipe
-from fedvox.reports.scores import EDITS, Speakers
+from fedvox.reports.scores import EDITS, SpeakerErrors
 from fedvox.storage.results import Run
 from fedvox.storage.run_folder import FORMAT, RunFolder
 
 
 @dataclass(frozen=True)
-class Published(Run):
+class PublishedRun(Run):
     recipe: Recipe
     evaluation: dict[str, Any] | None  # evaluation.json; None without a dev set
 
     @classmethod
-    def open(cls, path: str | Path) -> "Published":
+    def open(cls, path: str | Path) -> "PublishedRun":
         run, folder = Run.open(path), RunFolder(path)
         evaluation = read_json(folder.evaluation, FORMAT) if folder.evaluation.is_file() else None
         return cls(run.path, run.privacy, run.metrics, load_recipe(folder.recipe), evaluation)
@@ -43,8 +43,8 @@ class Published(Run):
         return self.privacy["rounds"] < self.recipe.rounds
 
     @property
-    def speakers(self) -> Speakers | None:
-        found = Speakers.of(self.evaluation) if self.evaluation else None
+    def speakers(self) -> SpeakerErrors | None:
+        found = SpeakerErrors.of(self.evaluation) if self.evaluation else None
         return found if found and len(found.words) else None
 
     @property
@@ -57,7 +57,7 @@ class Published(Run):
         return {row["round"]: row[metric] for row in self.metrics if row.get(metric) is not None}
 
 
-def open_all(paths: Iterable[str | Path]) -> list[Published]:
+def open_all(paths: Iterable[str | Path]) -> list[PublishedRun]:
     """Each run once. A folder that is no run stands for the runs directly inside it."""
     found: dict[Path, Path] = {}
     for path in (Path(each).expanduser() for each in paths):
@@ -67,7 +67,7 @@ def open_all(paths: Iterable[str | Path]) -> list[Published]:
         found |= {each.resolve(): each for each in inside}
     if not found:
         raise FedvoxError("There are no runs to report on. Name at least one run folder.")
-    return [Published.open(path) for path in found.values()]
+    return [PublishedRun.open(path) for path in found.values()]
 
 
 def _is_run(path: Path) -> bool:

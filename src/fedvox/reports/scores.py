@@ -12,14 +12,14 @@ RESAMPLES = 2000
 
 
 @dataclass(frozen=True)
-class Speakers:
+class SpeakerErrors:
     """Word edits and reference words of each dev speaker who has any words."""
 
     edits: np.ndarray
     words: np.ndarray
 
     @classmethod
-    def of(cls, evaluation: Mapping[str, Any]) -> "Speakers":
+    def of(cls, evaluation: Mapping[str, Any]) -> "SpeakerErrors":
         names = evaluation["columns"]
         columns = dict(zip(names, np.array(evaluation["speakers"]).reshape(-1, len(names)).T, strict=True))
         spoke = columns["words"] > 0
@@ -55,7 +55,7 @@ def histogram(rates: np.ndarray) -> list[tuple[str, int]]:
 
 
 def align(reference: str, hypothesis: str) -> list[tuple[str, str, str]]:
-    """(kind, word said, word written), with kind equal, substitute, delete or insert, and '' for no word."""
+    """(kind, reference, hypothesis), with kind equal, substitute, delete or insert, and '' for no word."""
     result = jiwer.process_words(reference, hypothesis)
     pairs = []
     for chunk in result.alignments[0]:

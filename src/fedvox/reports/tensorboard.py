@@ -22,7 +22,7 @@ def require_tensorboard() -> None:
 
 
 def write_events(path: Path) -> None:
-    """Bring the run's one event file level with metrics.jsonl, whatever a crash left of it."""
+    """Make the run's event file match metrics.jsonl, also after a crash."""
     events, file = _events(Run.open(path)), RunFolder(path).tensorboard / FILE
     file.parent.mkdir(exist_ok=True)
     written = file.read_bytes() if file.exists() else b""

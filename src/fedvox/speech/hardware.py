@@ -36,7 +36,7 @@ def choose_precision(setting: str, device: torch.device, pretrained: bool) -> Pr
 
 
 def precision_of_first_release(device_setting: str) -> Precision:
-    """Of a run or deployment stored without `precision`: bfloat16 on a GPU that has it, and else float32."""
+    """The precision of a run or deployment stored without one: bfloat16 on a GPU that has it, or float32."""
     device = choose_device("cpu" if device_setting == "cpu" else "auto")
     return choose_precision("auto", device, pretrained=False)
 

@@ -45,7 +45,7 @@ def recognise_rows(
 
 
 def in_one_piece(model: SpeechModel, durations: np.ndarray) -> np.ndarray:
-    """A mask of the clips that are surely not cut, even if they are a little longer than listed."""
+    """A mask of the clips short enough to decode without chunking, even if a little longer than listed."""
     return durations <= model.objective.whole_seconds - SLACK_SECONDS
 
 

@@ -22,7 +22,7 @@ class ModelSettings(_Section):
     )
     alphabet: str = Field(default=PAPER_ALPHABET, description="The symbols that the model can write.")
     language: str | None = Field(
-        default=None, description="The language of a multilingual seed. By default the manifest's."
+        default=None, description="The language of a multilingual seed model. By default the manifest's."
     )
     width: int = Field(
         default=768, ge=2, le=16384, multiple_of=2, description="Channels of the residual stream."
@@ -47,13 +47,13 @@ class ModelSettings(_Section):
     )
     lora_rank: int = Field(default=8, ge=1, le=4096, description="Rank of LoRA's adapters.")
     keep_blocks: int | None = Field(
-        default=None, ge=1, description="Keep only this many of a pretrained seed's lowest blocks."
+        default=None, ge=1, description="Keep only this many of a pretrained model's lowest blocks."
     )
     vocabulary: tuple[str, ...] | None = Field(
         default=None,
         min_length=1,
         max_length=10_000,
-        description="Give a pretrained seed a new head that writes only these public words.",
+        description="Give a pretrained model a new head that writes only these public words.",
     )
 
     @property

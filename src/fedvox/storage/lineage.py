@@ -27,7 +27,7 @@ class Lineage(BaseModel):
 
 
 @dataclass(frozen=True)
-class Exposure:
+class SeenSpeakers:
     """The speakers whose data is in a model, in groups of a `corpus` and its `speakers`."""
 
     groups: list[dict[str, Any]]  # trained on without a guarantee
@@ -53,16 +53,16 @@ def read_lineage(seed_model: ModelFolder, disjoint: bool) -> Lineage:
         secure = before.secure and (statement["secure"] or not guaranteed)
     except (KeyError, TypeError, ValidationError, FedvoxError):
         raise FedvoxError(
-            f"{seed_model.privacy} is damaged, so the model's privacy spend is unknown. Restore it from a copy."
+            f"{seed_model.privacy} is damaged, so the model's privacy spend is unknown. Restore it."
         ) from None
     spent = before.set_aside + (ledger.spends if guaranteed else ledger.inherited)
     return Lineage(set_aside=spent, secure=secure) if disjoint else Lineage(inherited=spent, secure=secure)
 
 
-def read_exposure(seed_model: ModelFolder) -> Exposure:
+def read_seen_speakers(seed_model: ModelFolder) -> SeenSpeakers:
     """A model's speakers are private, so they are known only to the owner of its run folder."""
     run = RunFolder(seed_model.path.resolve().parent)
     if run.model != seed_model.path.resolve() or not os.access(run.speakers, os.R_OK):
-        return Exposure([], False, [])
+        return SeenSpeakers([], False, [])
     stored = read_json(run.speakers, FORMAT)
-    return Exposure(stored["groups"], stored["complete"], stored.get("protected", []))
+    return SeenSpeakers(stored["groups"], stored["complete"], stored.get("protected", []))

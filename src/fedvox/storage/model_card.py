@@ -60,7 +60,7 @@ def model_card(state: RunState, privacy: dict[str, Any], objective: str) -> str:
             ),
             f"- Accountant: {privacy['accountant'].upper()}. "
             "Epsilon is that of the rounds trained, not extrapolated.",
-            f"- Rounds of private seeds counted: {counted:,}. "
+            f"- Rounds of the seed model that count in epsilon: {counted:,}. "
             f"Declared to be on other speakers: {set_aside:,}.",
             f"- Overlap of the users with the seed's speakers: {state.lineage.seed_overlap}.",
             f"- Trusted: {privacy['trusted']}\n",

@@ -69,7 +69,7 @@ def statement(state: RunState, finished: bool) -> dict[str, Any]:
         summary = f"Each speaker has differential privacy with {figures}."
         if not secure:
             summary = (
-                "NOT SECURE: anyone with the privacy.noise_seed of this run or its seed can remove the "
+                "NOT SECURE: anyone with the privacy.noise_seed of this run or its seed model can remove the "
                 f"noise. With secret keys this run would have {figures}."
             )
     return {

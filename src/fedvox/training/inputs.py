@@ -18,7 +18,7 @@ from fedvox.speech.settings import PRETRAINED, ModelSettings
 from fedvox.speech.task import check_utterances
 from fedvox.storage.find_model import find_model, on_hub
 from fedvox.storage.model_folder import ModelFolder
-from fedvox.training.seed_model import first_model, inherit_settings, layer_sizes, weightless_model
+from fedvox.training.seed_model import inherit_settings, layer_sizes, round_zero_model, weightless_model
 
 log = logging.getLogger("fedvox")
 
@@ -44,8 +44,8 @@ class Inputs:
     layers: dict[str, int]  # the trainable tensors' sizes
     frozen: int  # the other parameters
 
-    def first_model(self) -> SpeechModel:
-        return self.model if self.model is not None else first_model(self.recipe, None)[0]
+    def round_zero_model(self) -> SpeechModel:
+        return self.model if self.model is not None else round_zero_model(self.recipe, None)[0]
 
 
 def open_inputs(recipe: Recipe) -> Inputs:
@@ -70,7 +70,7 @@ def open_inputs(recipe: Recipe) -> Inputs:
     if recipe.mode == "central" and local:
         log.warning(f"A central run ignores client.{', client.'.join(local)}. It has rounds and server.lr.")
     _check_pretrained(recipe)
-    loaded, seed_digest = first_model(recipe, seed_model) if seed_model else (None, None)
+    loaded, seed_digest = round_zero_model(recipe, seed_model) if seed_model else (None, None)
     inspected = weightless_model(model) if loaded is None else loaded
     if data.train:
         check_utterances(data.train, inspected.objective)
@@ -93,13 +93,13 @@ def _check_pretrained(recipe: Recipe) -> None:
     model, augment = recipe.model, recipe.augment
     if model.architecture != PRETRAINED and (model.keep_blocks or model.vocabulary):
         raise FedvoxError(
-            "model.keep_blocks and model.vocabulary reshape a pretrained Hugging Face seed, and init is "
-            "none. Set them to null, or name such a seed."
+            "model.keep_blocks and model.vocabulary reshape a pretrained Hugging Face model, and init is "
+            "none. Set them to null, or name such a model."
         )
     if model.architecture == PRETRAINED and (augment.voice or augment.room):
         raise FedvoxError(
-            "augment.voice and augment.room change log-mel features, which a pretrained seed does not take. "
-            "Set both to 0, or start from a recipe for such a seed."
+            "augment.voice and augment.room change log-mel features, which a pretrained model does not take. "
+            "Set both to 0, or start from a recipe for such a model."
         )
 
 
@@ -114,7 +114,7 @@ def _with_alphabet(recipe: Recipe, train: Manifest | None) -> ModelSettings:
     if recipe.mode == "federated":
         raise FedvoxError(
             f"{train.path} is in the language {train.language!r}, and an alphabet taken from the users' "
-            "text would leak it. State one with model.alphabet=..., or give as init a seed trained on "
+            "text would leak it. State one with model.alphabet=..., or give as init a model trained on "
             "public text."
         )
     alphabet = "".join(sorted({" "} | {symbol for symbol in train.characters if not symbol.isdigit()}))

@@ -5,26 +5,26 @@ from dataclasses import replace
 
 from fedvox.data.manifest import Manifest
 from fedvox.errors import FedvoxError
-from fedvox.storage.lineage import Exposure, Lineage, read_exposure, read_lineage
+from fedvox.storage.lineage import Lineage, SeenSpeakers, read_lineage, read_seen_speakers
 from fedvox.training.budget import no_guarantee_reason
 from fedvox.training.inputs import Inputs
 
 log = logging.getLogger("fedvox")
 
 
-def trace_lineage(inputs: Inputs) -> tuple[Lineage, Exposure]:
-    """The run's lineage and its model's exposure. Refuses a private run whose users are exposed already."""
+def trace_lineage(inputs: Inputs) -> tuple[Lineage, SeenSpeakers]:
+    """The budget that the run inherits, and the speakers in its model. Refuses users seen without noise."""
     train, dev, seed_model = inputs.data.train, inputs.data.dev, inputs.seed_model
     private = no_guarantee_reason(inputs) is None
-    exposure = read_exposure(seed_model) if seed_model else Exposure([], True, [])
+    seen = read_seen_speakers(seed_model) if seed_model else SeenSpeakers([], True, [])
     if train is None:
         if private:
             log.warning(
-                "Speaker ids stay on the nodes. Make sure that no user is in the seed or the dev set."
+                "Speaker ids stay on the nodes. Make sure that no user is in dev or in the seed model."
             )
         lineage = read_lineage(seed_model, inputs.recipe.privacy.disjoint) if seed_model else Lineage()
         lineage.seed_overlap = "not checked" if seed_model else "no seed"
-        return lineage, replace(exposure, complete=False)
+        return lineage, replace(seen, complete=False)
     if dev:
         _check_overlap(train, dev.corpus, dev.true_speakers, f"the dev set {dev.path}", private)
         if private and dev.unattributed:
@@ -32,30 +32,32 @@ def trace_lineage(inputs: Inputs) -> tuple[Lineage, Exposure]:
                 f"{dev.unattributed:,} rows of {dev.path} have no speaker, so it was not checked that "
                 "they are no user's. Dev scores and transcripts are published without noise."
             )
-    for group in exposure.groups if inputs.recipe.mode == "federated" else []:
-        _check_overlap(train, group["corpus"], group["speakers"], "the data of the non-private seed", private)
+    for group in seen.groups if inputs.recipe.mode == "federated" else []:
+        _check_overlap(
+            train, group["corpus"], group["speakers"], "the data of the non-private seed model", private
+        )
     lineage = Lineage()
     if seed_model:
         disjoint = inputs.recipe.privacy.disjoint
-        for group in exposure.protected if private and disjoint else []:
-            if found := _overlap(train, group["corpus"], group["speakers"], "the private seed's data"):
+        for group in seen.protected if private and disjoint else []:
+            if found := _overlap(train, group["corpus"], group["speakers"], "the private seed model's data"):
                 raise FedvoxError(f"{found}, so the populations are not disjoint. Clear privacy.disjoint.")
         lineage = read_lineage(seed_model, disjoint)
-        lineage.seed_overlap = "checked" if exposure.complete else "not checked"
-        if private and not exposure.complete:
-            log.warning("The seed's speakers are unknown, so it was not checked that no user is among them.")
+        lineage.seed_overlap = "checked" if seen.complete else "not checked"
+        if private and not seen.complete:
+            log.warning("The seed model's speakers are unknown, so overlap with the users was not checked.")
     own = {"corpus": train.corpus, "speakers": train.true_speakers}
     if private:
-        return lineage, replace(exposure, protected=[*exposure.protected, own])
-    complete = exposure.complete and not train.unattributed
-    return lineage, replace(exposure, groups=[*exposure.groups, own], complete=complete)
+        return lineage, replace(seen, protected=[*seen.protected, own])
+    complete = seen.complete and not train.unattributed
+    return lineage, replace(seen, groups=[*seen.groups, own], complete=complete)
 
 
 def _check_overlap(train: Manifest, corpus: str | None, others: list[str], where: str, private: bool) -> None:
     if found := _overlap(train, corpus, others, where):
         if private:
             raise FedvoxError(
-                f"{found}, which voids their guarantee. Keep them apart with `fedvox split`. "
+                f"{found}, so epsilon would not cover them. Keep them apart with `fedvox split`. "
                 "If they are other people with the same ids, give each corpus a name with prepare --corpus."
             )
         log.warning(f"{found}, so scores may flatter the model.")

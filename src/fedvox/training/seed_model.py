@@ -19,8 +19,8 @@ def inherit_settings(model: ModelSettings, seed_model: ModelFolder) -> ModelSett
         new_head = key == "alphabet" and stored.architecture == PRETRAINED
         if key in stated and stated[key] != getattr(stored, key) and not new_head:
             raise FedvoxError(
-                f"model.{key} is {stated[key]!r}, and the seed in {seed_model.name} has "
-                f"{getattr(stored, key)!r}. Set model.{key}=null to take the seed's, or choose another init."
+                f"model.{key} is {stated[key]!r}, and the seed model in {seed_model.name} has "
+                f"{getattr(stored, key)!r}. Set model.{key}=null to take that, or choose another init."
             )
     return stored.model_copy(update=stated)
 
@@ -28,11 +28,11 @@ def inherit_settings(model: ModelSettings, seed_model: ModelFolder) -> ModelSett
 def starting_model(
     settings: ModelSettings, seed_model: ModelFolder | None, precision: Precision = "float32"
 ) -> SpeechModel:
-    """A model in which only `model.train` is trainable. What is random in it comes from PyTorch."""
+    """Build or load a model, and freeze all but `model.train`. It draws from PyTorch's default generator."""
     return _prepared(seed_model.load(settings) if seed_model else build_model(settings), precision)
 
 
-def first_model(recipe: Recipe, seed_model: ModelFolder | None) -> tuple[SpeechModel, str | None]:
+def round_zero_model(recipe: Recipe, seed_model: ModelFolder | None) -> tuple[SpeechModel, str | None]:
     """The model of round 0, the same wherever it is built, and a digest of the seed model's weights in it."""
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(recipe.seed % 2**64)

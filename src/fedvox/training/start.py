@@ -47,7 +47,7 @@ def first_state(inputs: Inputs, folder: RunFolder, purpose: Purpose) -> RunState
             "again. Restore it, or train in a new folder."
         )
     recipe = inputs.recipe.model_copy(update={"precision": precision_of(inputs.recipe)})
-    lineage, exposure = trace_lineage(inputs)
+    lineage, seen = trace_lineage(inputs)
     key = new_key(recipe)
     state = RunState(
         recipe=recipe,
@@ -62,7 +62,7 @@ def first_state(inputs: Inputs, folder: RunFolder, purpose: Purpose) -> RunState
     )
     with replacing(folder.key, private=True) as scratch:
         scratch.write_bytes(key.secret)
-    write_json(folder.speakers, exposure.to_json(), private=True)
+    write_json(folder.speakers, seen.to_json(), private=True)
     return state
 
 
@@ -86,7 +86,7 @@ def share_start(
         check_resume(inputs, folder, state, state.purpose)
     state.recipe = inputs.recipe.model_copy(update={"precision": state.recipe.precision})
     state.plan = state.plan and replace(state.plan, rounds=state.recipe.rounds)
-    model = inputs.first_model().to(workers.device)
+    model = inputs.round_zero_model().to(workers.device)
     model.prepare_to_run(state.recipe.precision)
     weights = checkpointed_weights(model, state.recipe)
     if sent:

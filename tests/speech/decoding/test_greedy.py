@@ -10,10 +10,9 @@ class Script:
     """Writes each clip's given tokens. Its second choice is always token 1."""
 
     def __init__(self, scripts):
-        self.scripts, self.clips, self.steps = [iter(each) for each in scripts], len(scripts), 0
+        self.scripts = [iter(each) for each in scripts]
 
     def step(self, tokens):
-        self.steps += 1
         logits = 2 * torch.eye(VOCABULARY)[[next(each) for each in self.scripts]]
         logits[:, 1] += 1
         return logits

@@ -36,7 +36,7 @@ def _entries(folder: Path) -> Iterator[Entry]:
             )
     speakers, segments = _mapping(folder / "utt2spk"), _mapping(folder / "segments")
     if len(speakers) > 1 and all(key == speaker for key, speaker in speakers.items()):
-        speakers = {}  # Kaldi's way to say that speakers are unknown. One user a clip would void privacy.
+        speakers = {}  # Kaldi's way to say that speakers are unknown. A user per clip is not user-level DP.
     # Kaldi runs from the recipe's root, which is usually one or two levels up.
     search = search_in(folder.parent, folder.parent.parent, folder, Path.cwd())
 

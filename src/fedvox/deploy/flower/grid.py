@@ -8,7 +8,7 @@ from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
 from fedvox.deploy.flower.messages import order_content, read_reply
-from fedvox.deploy.protocol import Order
+from fedvox.deploy.protocol import RoundRequest
 from fedvox.deploy.server import Reply
 
 POLL_SECONDS = 0.2
@@ -34,7 +34,7 @@ class GridNodes:
                 log.info(f"Waiting for nodes: {said} of {self._expected} are connected.")
             time.sleep(POLL_SECONDS)
 
-    def ask(self, nodes: list[int], order: Order, weights: bytes | None) -> Iterator[Reply]:
+    def ask(self, nodes: list[int], order: RoundRequest, weights: bytes | None) -> Iterator[Reply]:
         content = order_content(order, weights)
         kind, group = (MessageType.TRAIN, str(order.round + 1)) if weights else (MessageType.QUERY, "")
         seconds = self._timeout * (1 if weights else CHECK_FACTOR)

@@ -126,7 +126,7 @@ class LocalFederation:
                 process.returncode or not name.startswith(("run", "register"))
             ):
                 tail = self.log_of(name).read_text(encoding="utf-8", errors="replace").splitlines()[-15:]
-                raise FedvoxError("\n".join([f"The process {name} has ended. Its last words were:", *tail]))
+                raise FedvoxError("\n".join([f"The process {name} has exited. Its log ends with:", *tail]))
 
     def log_of(self, name: str) -> Path:
         return self.logs / f"{name}.log"

@@ -4,15 +4,15 @@ from dataclasses import asdict
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
-from fedvox.deploy.protocol import Order, Status
+from fedvox.deploy.protocol import RoundRequest, Status
 
 
-def order_content(order: Order, weights: bytes | None) -> RecordDict:
+def order_content(order: RoundRequest, weights: bytes | None) -> RecordDict:
     return _content(asdict(order), weights or b"")
 
 
-def read_order(content: RecordDict) -> tuple[Order, bytes | None]:
-    return Order(**content.config_records["settings"]), _payload(content) or None  # type: ignore[arg-type]
+def read_order(content: RecordDict) -> tuple[RoundRequest, bytes | None]:
+    return RoundRequest(**content.config_records["settings"]), _payload(content) or None  # type: ignore[arg-type]
 
 
 def reply_content(status: Status, payload: bytes) -> RecordDict:

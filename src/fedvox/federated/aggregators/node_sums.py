@@ -27,6 +27,6 @@ class NodeSums:
         for node, total, votes in self.ask(terms, weights):
             if summed.add_sum(total, votes, self.node_users):
                 log.warning(
-                    f"The sum of node {node} is too long for {self.node_users} speakers, and is scaled down."
+                    f"Node {node}'s sum is too large for {self.node_users} speakers, and is scaled down."
                 )
         return summed, {}

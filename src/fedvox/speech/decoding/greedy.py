@@ -13,8 +13,6 @@ _LOOP_REPEATS, _LOOP_TOKENS = 4, 24
 class Decoding(Protocol):
     """A decoder part-way through the transcripts of some clips."""
 
-    clips: int
-
     def step(self, tokens: Sequence[Sequence[int]]) -> Tensor:
         """Read each clip's next tokens, and return the logits [clips, vocabulary] of the one after them."""
 

@@ -28,7 +28,7 @@ def spec_augment(
 
 
 def vary_voice(features: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Change the pace unevenly, warp the mel axis like another vocal tract, and colour the channel."""
+    """Time warping, vocal tract length perturbation (VTLP) and a random channel response."""
     frames = max(2, round(len(features) * rng.uniform(0.85, 1.25)))
     features = _resampled(features, _warp(frames, len(features), 0.08, rng))
     features = _resampled(features.T, _warp(BINS, BINS, 0.025, rng)).T

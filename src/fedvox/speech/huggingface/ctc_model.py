@@ -131,7 +131,7 @@ def _new_head(library: Any, network: Any, tokens: Sequence[str], space: str | No
     head = network.lm_head = nn.Linear(network.lm_head.in_features, 1 + len(tokens))
     with torch.no_grad():
         head.weight.zero_()
-        # Starting at blanks makes a symbol one spike. From an even start it becomes a long run of frames,
+        # A bias towards the blank gives peaky outputs. From a uniform start a symbol spans a run of frames,
         # and any doubt within the run is an insertion.
         head.bias.zero_()[0] = math.log(len(tokens) * _FRAMES_A_WORD / (10 if space else 1))
     network.config.update(

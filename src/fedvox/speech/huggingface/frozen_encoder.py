@@ -35,7 +35,7 @@ class FrozenEncoder(Extractor):
 
     @cached_property
     def key(self) -> str:
-        """Made of what is computed and not of a name, so that all runs from one seed share their features."""
+        """A digest of weights and settings, so that all runs from one seed model share their features."""
         modules = nn.ModuleList(module for stage in self._stages for module in stage.modules)
         config, preprocessor = self._network.config, self._preprocessor.to_dict()
         preprocessor.pop("processor_class", None)

@@ -53,16 +53,11 @@ def teacher_forced(
 
 
 class WhisperDecoding:
-    """Decoding a token at a time, with the keys and values of the audio and of the text so far kept."""
+    """Decoding a token at a time, with the keys and values of the text so far kept."""
 
     def __init__(self, decoder: Any, head: Callable[[Tensor], Tensor], audio: Sequence[Tensor]) -> None:
-        self.clips, self._decoder, self._head, self._read = len(audio), decoder, head, 0
+        self._decoder, self._head, self._audio, self._read = decoder, head, audio, 0
         self._text: dict[Any, list[Tensor]] = {}  # by module: keys and values, [clips, tokens, width]
-        # One pair for each clip, so that dropping a finished clip copies nothing.
-        self._audio = {
-            attention: [(attention.k_proj(frames), attention.v_proj(frames)) for frames in audio]
-            for attention in (layer.encoder_attn for layer in decoder.layers)
-        }
 
     def step(self, tokens: Sequence[Sequence[int]]) -> Tensor:
         positions = self._decoder.embed_positions.weight[self._read : self._read + len(tokens[0])]
@@ -74,7 +69,7 @@ class WhisperDecoding:
 
     def keep(self, rows: Sequence[int]) -> None:
         self._text = {module: [each[list(rows)] for each in pair] for module, pair in self._text.items()}
-        self._audio = {module: [pairs[row] for row in rows] for module, pairs in self._audio.items()}
+        self._audio = [self._audio[row] for row in rows]
 
     def _attend_to_text(self, attention: Any, hidden: Tensor) -> Tensor:
         pair = [attention.k_proj(hidden), attention.v_proj(hidden)]
@@ -84,8 +79,8 @@ class WhisperDecoding:
         return _attend(attention, attention.q_proj(hidden), pair[0], pair[1], causal=not self._read)
 
     def _attend_to_audio(self, attention: Any, hidden: Tensor) -> Tensor:
-        clips = zip(attention.q_proj(hidden), self._audio[attention], strict=True)
-        return torch.stack([_attend(attention, queries, *pair) for queries, pair in clips])
+        queries, counts = attention.q_proj(hidden).flatten(0, 1), [hidden.shape[1]] * len(hidden)
+        return _attend_folded(attention, queries, counts, self._audio).view(hidden.shape)
 
 
 def _block(layer: Any, hidden: Tensor, attend_to_text: Attend, attend_to_audio: Attend) -> Tensor:

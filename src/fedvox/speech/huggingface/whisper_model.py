@@ -1,6 +1,6 @@
 """Whisper (Radford et al., arXiv 2212.04356) as a SpeechModel."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -22,7 +22,6 @@ from fedvox.speech.objectives.sequence_to_sequence import SequenceToSequence
 from fedvox.speech.settings import PRETRAINED, ModelSettings
 
 _DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
-_DECODING_BYTES = 1 << 30  # for the keys and values of the clips that are decoded together
 
 
 class WhisperEncoder(FrozenEncoder):
@@ -48,7 +47,7 @@ class WhisperEncoder(FrozenEncoder):
         return features[: int(seconds * self.shape[0]) + 1]
 
     def _preprocessed(self, samples: np.ndarray) -> np.ndarray:
-        if len(samples) > self._preprocessor.n_samples:  # The preprocessor would cut it without a word.
+        if len(samples) > self._preprocessor.n_samples:  # The preprocessor would silently truncate it.
             raise FedvoxError(
                 f"A clip lasts {len(samples) / SAMPLE_RATE:.2f} s, longer than its manifest lists, and "
                 f"the model takes {self._preprocessor.chunk_length} s. Let `fedvox prepare` measure it."
@@ -64,7 +63,7 @@ class WhisperModel(Pretrained):
     def __init__(self, settings: ModelSettings, network: Any, preprocessor: Any, tokenizer: Any) -> None:
         super().__init__(settings, network, preprocessor, tokenizer)
         generation, language = network.generation_config, settings.language or "en"
-        whisper_tokens.fix_language(generation, tokenizer, language)
+        whisper_tokens.force_language(generation, tokenizer, language)
         positions = network.config.max_target_positions
         tokens = whisper_tokens.WhisperTokens(tokenizer, generation, language, positions)
         self.objective = SequenceToSequence(tokens, preprocessor.chunk_length)
@@ -157,16 +156,10 @@ class WhisperModel(Pretrained):
             outputs = teacher_forced(self._decoder, layers, audio, inputs).split(list(map(len, inputs)))
             return self.parts[0].proj_out(torch.cat([each[skip:] for each in outputs]))
 
-    def start_decoding(self, clips: Sequence[Tensor]) -> Iterator[WhisperDecoding]:
-        """The clips in groups, each of which fits in memory."""
-        network = self.parts[0]
-        clip_bytes = 8 * len(self._decoder.layers) * network.model.encoder.embed_positions.weight.numel()
-        size = max(1, _DECODING_BYTES // clip_bytes)
-        for first in range(0, len(clips), size):
-            with OneDnnLinear():
-                audio = [run_stages(self._stages, [clip])[0] for clip in clips[first : first + size]]
-                decoding = WhisperDecoding(self._decoder, network.proj_out, audio)
-            yield decoding
+    def start_decoding(self, clips: Sequence[Tensor]) -> WhisperDecoding:
+        with OneDnnLinear():  # A window is a large batch already, so the encoder takes one at a time.
+            audio = [run_stages(self._stages, [clip])[0] for clip in clips]
+        return WhisperDecoding(self._decoder, self.parts[0].proj_out, audio)
 
     @property
     def _decoder(self) -> Any:

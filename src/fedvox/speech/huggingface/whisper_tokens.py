@@ -56,8 +56,8 @@ def read_generation(library: Any, name: str, config: Any) -> Any:
     return generation
 
 
-def fix_language(generation: Any, tokenizer: Any, language: str) -> None:
-    """Make transformers transcribe in this language too. Otherwise it guesses one for each clip."""
+def force_language(generation: Any, tokenizer: Any, language: str) -> None:
+    """Force this language in the generation settings. Otherwise transformers detects one for each clip."""
     vocabulary = tokenizer.get_vocab()
     generation.forced_decoder_ids, generation._from_model_config = None, False
     generation.no_timestamps_token_id = vocabulary["<|notimestamps|>"]

@@ -108,23 +108,23 @@ class SequenceToSequence(Objective):
         scores = logits.gather(1, right.clamp(min=0)).masked_fill(right < 0, -torch.inf)
         marks = to_device(np.array(self.tokens.punctuation, np.int64), device)
         rivals = logits.index_put((rows, marks), logits.new_tensor(-torch.inf))
-        # A right choice always stays among its rivals, or its probability could pass 1.
+        # An accepted token stays in the softmax's denominator, or its probability could exceed 1.
         rivals = rivals.scatter_(1, right[:, :1], scores[:, :1])
         return (rivals.logsumexp(1) - scores.logsumexp(1)).mean()
 
     def transcribe(
         self, model: Any, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
     ) -> list[str]:
-        # Nobody speaks faster than would fill the decoder in one window, so more tokens are a runaway.
+        # Tokens are capped in proportion to the clip's duration: more than that are a hallucination.
         rate = self._room / self.whole_seconds
         limits = [min(self._room, _SPARE_TOKENS + int(rate * each)) for each in seconds]
-        device, tokens = device_of(model), self.tokens
-        found: list[list[int]] = []
-        for decoding in model.start_decoding([to_device(clip, device) for clip in clips]):
-            mine = limits[len(found) : len(found) + decoding.clips]
-            found += greedy_tokens(
-                decoding, tokens.prompt, tokens.end, mine, tokens.suppressed, tokens.suppressed_first
-            )
+        decoding, tokens = (
+            model.start_decoding([to_device(clip, device_of(model)) for clip in clips]),
+            self.tokens,
+        )
+        found = greedy_tokens(
+            decoding, tokens.prompt, tokens.end, limits, tokens.suppressed, tokens.suppressed_first
+        )
         return [tokens.text(each) for each in found]
 
     def plain_text(self, transcript: str, language: str | None) -> str:

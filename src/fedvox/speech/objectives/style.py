@@ -22,7 +22,7 @@ class Styled:
 
 
 def styled(written: str, language: str) -> Styled:
-    """Decided from this transcript alone, so that no user's text changes another user's update."""
+    """Add sentence case and a full stop if they are missing. It never looks at another user's text."""
     text = " ".join(written.split())
     open_case = text.isupper() or text.islower()
     open_punctuation = bool(text) and not _MARK.search(text)

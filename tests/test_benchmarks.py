@@ -1,0 +1,53 @@
+"""Every benchmark at a toy size. Nothing is timed, and pfl is not installed, so its side does not run.
+
+tests/training/test_crashes.py runs kills.py.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.builders import tiny_recipe
+
+FOLDER = Path(__file__).parents[1] / "benchmarks"
+
+
+def output_of(*arguments):
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, cwd=FOLDER, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_against_pfl():
+    arguments = ["--fedvox-only", "--workload", "words", "--cohort", 1, "--repeats", 1, "--json"]
+    result = json.loads(output_of("against_pfl.py", *arguments))["words"]
+    assert result["cohort"] == 1 and 0 < result["fedvox"]["warm_up_loss"] < 1000
+    check = (
+        "import plain_model, workloads; print(plain_model.check_same_function(workloads.WORKLOADS['words']))"
+    )
+    assert float(output_of("-c", check)) < 1e-3  # pfl's model computes what fedvox's does.
+
+
+def test_scaling():
+    result = json.loads(output_of("scaling.py", "--cohort", 1, "--repeats", 1, "--population", 50, "--json"))
+    assert result["cohort"]["tenfold"]["users"] == [10] and result["population"]["large"]["population"] == 50
+    assert result["workers"]["two"]["users"] == [1]
+
+
+def test_paper_model():
+    result = json.loads(
+        output_of("paper_model.py", "model.width=8", "model.blocks=1", "model.mlp=8", "--json")
+    )
+    assert result["first_round"]["parameters"] == result["resumed_round"]["parameters"] < 20_000
+
+
+def test_prepare_scale():
+    lines = output_of("prepare_scale.py", "--rows", 64, "--speakers", 20).splitlines()
+    assert [line.split()[0] for line in lines] == ["prepare", "open", "fingerprint", "split", "train"]
+
+
+def test_deployed(tmp_path):
+    result = json.loads(output_of("deployed.py", tiny_recipe(tmp_path, rounds=1), "--nodes", 1))
+    assert 4 * result["parameters"] < result["payload_bytes_up_a_node"] < result["wire_bytes_up_a_node"]

@@ -1,0 +1,83 @@
+"""Every study runs at a toy size, and its picture is drawn from the results that are kept."""
+
+import csv
+import runpy
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from matplotlib.image import imread
+
+from studies import words
+from tests.toy_size import shrink_recipes, stand_in_models, write_corpus
+
+FOLDER = Path(__file__).parents[1] / "studies"
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shrink_recipes(monkeypatch)
+    stand_in_models(tmp_path)
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(FOLDER / name), run_name="__main__")
+
+    return run
+
+
+def rows_of(path):
+    with Path(path).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_sentences(study):
+    corpora = (
+        write_corpus(Path("first"), train=9, test=2),
+        write_corpus(Path("second"), train=4, dev=1, test=1),
+    )
+    study("sentences.py", *corpora, "*-seed-0", "*-8-0", "tiny-none-0", "--out", "out")
+    rows = {row["name"]: row for row in rows_of("out/sentences.csv")}
+    assert len(rows) == 9 and all(7.9 < float(rows[name]["epsilon"]) <= 8 for name in rows if "-8-" in name)
+
+
+def test_levers(study):
+    special = [
+        "small-start",
+        "small-public-budgets",
+        "small-denoised-lamb",
+        "speakers-30",
+        "final-pretrained-8-0",
+    ]
+    study("levers.py", write_corpus(Path("corpus"), train=14, dev=1, test=1), *special, "--out", "out")
+    assert [row["name"] for row in rows_of("out/levers.csv")] == special
+
+
+def test_words(study, monkeypatch):
+    monkeypatch.setattr(words, "SEEDS", (0,))
+    monkeypatch.setattr(words, "MOST_RATES", 1)
+    # In this process, whose recipes are shrunk.
+    monkeypatch.setattr(words, "ProcessPoolExecutor", lambda mp_context: ThreadPoolExecutor(1))
+    corpus = write_corpus(Path("corpus"), train=10, dev=1, test=1)
+    monkeypatch.setattr(sys, "argv", ["words.py", str(corpus), "--out", "out"])
+    words.main()
+    toy, kept = (
+        {(row["study"], row["group"], row["name"]) for row in rows_of(each / "results.csv")}
+        for each in (Path("out"), FOLDER)
+    )
+    assert toy == kept
+
+
+@pytest.mark.parametrize(
+    ("program", "arguments", "figure"),
+    [
+        ("draw_epsilon.py", ["sentences", FOLDER / "sentences.csv"], "tiny-8: test WER"),
+        ("draw_epsilon.py", ["words", FOLDER / "levers.csv"], "final-pretrained-8: test WER 4.8"),
+        ("summarise.py", [FOLDER / "results.csv"], "21.7 ± 0.5"),
+    ],
+)
+def test_pictures(study, capsys, program, arguments, figure):
+    study(program, *arguments, "picture.png")
+    assert figure in capsys.readouterr().out and imread("picture.png").std() > 0.05
