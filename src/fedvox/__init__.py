@@ -21,23 +21,15 @@ if TYPE_CHECKING:
 else:
     from fedvox import deploy  # a subpackage, which can be called as the function of that name
 
+# The others are in `fedvox.api`, which imports torch.
 _HOMES = {
     "demo": "experiments.demo",
     "download": "data.download",
-    "dry_run": "api",
     "plan": "reports.planning",
-    "report": "reports.pages",
     "prepare": "data.prepare",
-    "split": "data.split",
-    "audit": "api",
-    "eval": "api",
-    "evaluate": "api",
-    "export": "api",
-    "sweep": "api",
-    "train": "api",
-    "transcribe": "api",
-    "tryout": "api",
     "recipes": "recipe.loading",
+    "report": "reports.pages",
+    "split": "data.split",
     "SpeechModel": "speech.model",
 }
 
@@ -66,6 +58,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'fedvox' has no attribute {name!r}")
-    return getattr(import_module(f"fedvox.{_HOMES[name]}"), name)
+    return getattr(import_module(f"fedvox.{_HOMES.get(name, 'api')}"), name)

@@ -1,4 +1,8 @@
-"""The one exception that users are meant to see."""
+"""How fedvox speaks to its users: one exception and one logger."""
+
+import logging
+
+log = logging.getLogger("fedvox")
 
 
 class FedvoxError(Exception):

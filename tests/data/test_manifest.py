@@ -167,3 +167,16 @@ def test_past_its_budget_of_rows_the_fingerprint_looks_at_evenly_spaced_files(tm
     before = fingerprint.audio_digest(10, lambda row: str(tmp_path / str(row)))
     (tmp_path / "9").write_text("other")
     assert fingerprint.audio_digest(10, lambda row: str(tmp_path / str(row))) != before
+
+
+def test_the_written_text_is_kept_unless_someone_has_corrected_the_text(tmp_path):
+    rows = [
+        {"text": "yes sir", "written": "Yes, Sir!"},
+        {"text": "no sir", "written": "Yes, Sir!"},
+        {"text": "No."},
+    ]
+    lines = [json.dumps({"audio_filepath": "a.wav", "duration": 1, **row}) for row in rows]
+    (tmp_path / "m.jsonl").write_text("\n".join(lines))
+    write_manifest(tmp_path / "copy.jsonl", Manifest(tmp_path / "m.jsonl"))
+    found = [(each.text, each.written) for each in Manifest(tmp_path / "copy.jsonl")]
+    assert found == [("yes sir", "Yes, Sir!"), ("no sir", None), ("no", "No.")]

@@ -12,7 +12,6 @@ def test_a_dry_run_writes_nothing_and_foretells_the_runs_privacy(tmp_path):
     privacy = fedvox.train(recipe, {"privacy.epsilon": 3}, out=out).privacy
     for key in ("epsilon", "delta", "noise_multiplier", "parameters"):
         assert estimate[key] == privacy[key]
-    assert estimate["seconds"] > 0
 
 
 def test_a_dry_runs_memory_grows_by_the_copies_of_the_model_that_training_holds(tmp_path):

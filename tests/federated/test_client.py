@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -6,9 +8,11 @@ from torch.nn.utils import clip_grad_norm_, parameters_to_vector
 
 from fedvox.federated.client import Client, _prefetched
 from fedvox.federated.settings import ClientSettings
+from fedvox.speech.hardware import computing_in
 from fedvox.speech.objectives.ctc import ctc_loss, run_model
 from fedvox.speech.objectives.objective import Batch
 from fedvox.speech.settings import ModelSettings
+from fedvox.speech.tensors import device_of
 from fedvox.speech.transformer.model import Transformer
 from tests.federated.toy import LeastSquares, linear, unlike_users
 
@@ -76,7 +80,9 @@ class RandomSpeech:
         yield Batch(rng.standard_normal((150, 80), np.float32), [60, 90], [[0, 5, 0], [0, 7, 8, 0]])
 
     def loss(self, model, batch, rng):
-        logits, frames = run_model(model, batch.features, batch.lengths, rng)
+        on_gpu = device_of(model).type == "cuda"
+        with computing_in("bfloat16", device_of(model)) if on_gpu else nullcontext():
+            logits, frames = run_model(model, batch.features, batch.lengths, rng)
         # The meta device has no CTC loss.
         return logits.mean() if logits.is_meta else ctc_loss(logits, frames, batch.targets)
 

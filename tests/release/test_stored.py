@@ -40,8 +40,8 @@ def test_an_unfinished_run_ends_with_the_weights_and_the_epsilon_of_the_release(
     for key in ("ledger", "lineage", "rounds", "noise_multiplier", "secure", "canaries", "parameters"):
         assert run.privacy[key] == before[key]
     assert before.keys() <= run.privacy.keys()
-    assert [row["wer"] for row in run.metrics] == [
-        row["wer"] for row in read_rows(released / "metrics.jsonl")
+    assert [row["cer"] for row in run.metrics] == [
+        row["cer"] for row in read_rows(released / "metrics.jsonl")
     ]
     assert yaml.safe_load((run.path / "recipe.yaml").read_text())["precision"] == "float32"
 
@@ -101,3 +101,11 @@ def test_deploying_again_over_a_deployment_changes_only_its_paths(stored):
     fedvox.deploy("transformer.yaml", {"privacy.population": 8, "data.dev": None}, out="deployment", nodes=2)
     now = [(stored / "deployment" / name).read_text() for name in names]
     assert now == [text.replace("/tmp/fedvox-stored", str(stored)) for text in before]
+
+
+def test_nodes_resume_a_stored_run_in_the_precision_that_it_was_trained_in(stored):
+    calls = Calls(stored / "pretrained.yaml", nodes=2)
+    calls.recipe = calls.recipe.model_copy(update={"precision": "auto"})
+    with pytest.MonkeyPatch.context() as server:  # The run begins as the release's did, in float32.
+        server.setattr("fedvox.training.start.precision_of", lambda recipe: "float32")
+        assert_same_weights(calls.train(stored / "run", node_speakers=8).path, stored / "pretrained-finished")

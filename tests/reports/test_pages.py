@@ -118,7 +118,7 @@ def test_mistakes(private_run, tmp_path):
 
 def test_report_is_both_the_function_and_the_package():
     code = (
-        "import fedvox, sys; first = fedvox.report; import fedvox.report.planning as planning;"
+        "import fedvox, sys; first = fedvox.report; import fedvox.reports.planning as planning;"
         "assert callable(first) and fedvox.report is first and first.planning is planning;"
         "assert 'torch' not in sys.modules"
     )

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import fedvox
-from fedvox.privacy import mechanism
+from fedvox.privacy import gaussian
 from tests.builders import read_rows, small_manifest, tiny_recipe, write_rows
 from tests.runs import contents, public, weights
 
@@ -14,8 +14,8 @@ from tests.runs import contents, public, weights
 @pytest.fixture
 def sums_withheld(monkeypatch):
     """Everything runs as usual, but each release is its noise alone."""
-    add_noise = mechanism.add_noise
-    monkeypatch.setattr(mechanism, "add_noise", lambda values, *rest: add_noise(values.zero_(), *rest))
+    add_noise = gaussian.add_noise
+    monkeypatch.setattr(gaussian, "add_noise", lambda values, *rest: add_noise(values.zero_(), *rest))
 
 
 def test_without_the_noised_sum_no_public_byte_depends_on_the_users(tmp_path, sums_withheld):
@@ -51,7 +51,14 @@ def test_no_public_file_holds_the_key_or_a_speaker(tmp_path):
     assert b"users-" in (run.path / "private/speakers.json").read_bytes()
     for name, content in public(run.path).items():
         assert not [secret for secret in secrets if secret in content], name
-    assert {key for row in run.metrics for key in row} == {"format", "round", "wer", "cer", "epsilon"}
+    assert {key for row in run.metrics for key in row} == {
+        "format",
+        "round",
+        "wer",
+        "cer",
+        "normaliser",
+        "epsilon",
+    }
 
 
 def test_the_noise_does_not_come_from_the_recipe(tmp_path):

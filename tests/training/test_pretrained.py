@@ -54,7 +54,7 @@ def test_only_lora_is_trained_and_stored_and_the_export_loads_in_a_pipeline(reci
     theirs = pipeline(read_audio(clip.audio, clip.offset, clip.duration))["text"]
     write_manifest(tmp_path / "theirs.jsonl", [replace(clip, text=theirs.replace("<unk>", ""))])
     assert len(theirs) > 3 and fedvox.evaluate(out, tmp_path / "theirs.jsonl").cer == 0
-    assert fedvox.evaluate(out, tmp_path / "dev.jsonl", cache=True).wer == run.wer
+    assert fedvox.evaluate(out, tmp_path / "dev.jsonl", cache=True).cer == run.metrics[-1]["cer"]
 
 
 def test_a_shortened_model_with_a_head_of_words_writes_the_same_in_a_pipeline(recipe, tmp_path):
@@ -105,7 +105,7 @@ def test_lora_on_our_own_transformer_leaves_a_plain_model(tmp_path):
     )
     kinds = ("attention_qkv", "attention_out", "mlp_in", "mlp_out")
     assert changed(seed / "model", run.path) == {f"blocks.1.{kind}.weight" for kind in kinds}
-    assert fedvox.evaluate(run.path, tmp_path / "dev.jsonl").wer == run.wer
+    assert fedvox.evaluate(run.path, tmp_path / "dev.jsonl").cer == run.metrics[-1]["cer"]
     with pytest.raises(FedvoxError, match="not a Hugging Face model"):
         fedvox.export(run.path, out=tmp_path / "out")
 

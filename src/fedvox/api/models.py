@@ -38,7 +38,7 @@ def evaluate(
     `cache` uses training's feature cache, which pays when several models are scored on one manifest.
     """
     folder, utterances = find_model(model), Manifest(manifest_path(manifest))
-    loaded = _recogniser(folder, folder.language(language, utterances.language), precision, cache)
+    loaded = _recogniser(folder, folder.language(language, utterances.languages), precision, cache)
     chosen = choose_normaliser(normaliser, loaded.objective, utterances)
     with closing(FeatureCache(CacheSettings().gigabytes if cache else 0, loaded.extractor)) as features:
         counts = count_manifest(loaded, utterances, features, Workers(device=choose_device()), chosen)
@@ -57,7 +57,7 @@ def transcribe(
 ) -> list[str]:
     """Each audio file's transcript, as the model writes it. `language` is for a multilingual model."""
     folder = find_model(model)
-    loaded = _recogniser(folder, folder.language(language, None), precision, as_trained=False)
+    loaded = _recogniser(folder, folder.language(language, ()), precision, as_trained=False)
     paths = [audio] if isinstance(audio, str | Path) else audio
     return [recognise(loaded, read_audio(path)) for path in paths]
 

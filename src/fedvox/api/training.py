@@ -1,10 +1,10 @@
 """Training on one machine: a run, a dry run, a sweep or an audit."""
 
-import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from fedvox.errors import log
 from fedvox.experiments import audit as auditing
 from fedvox.experiments.dry_run import Estimate, estimate
 from fedvox.experiments.grid import cells_of
@@ -44,7 +44,7 @@ def sweep(
         report(done.runs, out=done.path / REPORT)
     else:
         (done.path / REPORT).unlink(missing_ok=True)  # It would describe an earlier grid.
-    logging.getLogger("fedvox").warning(TUNING)
+    log.warning(TUNING)
     return done
 
 

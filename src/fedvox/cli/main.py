@@ -10,7 +10,7 @@ import typer
 
 from fedvox.cli import audit, data, deploy, privacy, studies, training
 from fedvox.cli.output import stderr
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 
 app = typer.Typer(
     help="Train speech recognisers by federated learning with user-level differential privacy.",
@@ -48,7 +48,6 @@ class _Messages(logging.Handler):
 
 
 def main() -> None:
-    log = logging.getLogger("fedvox")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
     # Unwind as for Ctrl-C, so that workers are stopped and scratch files removed.

@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -40,16 +40,7 @@ def epsilon(
     as_json: Json = False,
 ) -> None:
     """The epsilon that a run would have."""
-    budget = planning.epsilon(
-        sigma=sigma,
-        noise_multiplier=noise_multiplier,
-        cohort=cohort,
-        population=population,
-        rounds=rounds,
-        delta=delta,
-        accountant=accountant,
-        sampling=sampling,
-    )
+    budget = planning.epsilon(**_options(locals()))
     if math.isinf(budget.epsilon):
         show(asdict(budget) | {"epsilon": None}, "No guarantee: without noise, epsilon is infinite.", as_json)
     else:
@@ -69,15 +60,7 @@ def noise(
     as_json: Json = False,
 ) -> None:
     """The noise that keeps a run within an epsilon."""
-    budget = planning.noise(
-        epsilon=epsilon,
-        cohort=cohort,
-        population=population,
-        rounds=rounds,
-        delta=delta,
-        accountant=accountant,
-        sampling=sampling,
-    )
+    budget = planning.noise(**_options(locals()))
     answer = f"sigma {budget.sigma:.6g} (noise multiplier {budget.noise_multiplier:g})"
     show(asdict(budget), f"{answer} gives {_guarantee(budget)}", as_json)
 
@@ -96,16 +79,7 @@ def population(
     as_json: Json = False,
 ) -> None:
     """The fewest users that keep a run within an epsilon."""
-    budget = planning.population(
-        epsilon=epsilon,
-        sigma=sigma,
-        noise_multiplier=noise_multiplier,
-        cohort=cohort,
-        rounds=rounds,
-        delta=delta,
-        accountant=accountant,
-        sampling=sampling,
-    )
+    budget = planning.population(**_options(locals()))
     show(asdict(budget), f"population {budget.population:,} gives {_guarantee(budget)}", as_json)
 
 
@@ -135,28 +109,20 @@ def plan(
 
     Give --run, or the --sigma, --cohort, --population, --rounds and --delta that were trained.
     """
+    options = _options(locals())
     from fedvox.reports.planning import plan as make_plan
 
     try:
         sizes = [] if cohorts is None else [int(size) for size in cohorts.split(",")]
     except ValueError:
         raise FedvoxError(f"--cohorts takes whole numbers such as 51200,102400, not {cohorts!r}.") from None
-    result = make_plan(
-        epsilon=epsilon,
-        run=run,
-        sigma=sigma,
-        noise_multiplier=noise_multiplier,
-        cohort=cohort,
-        population=population,
-        rounds=rounds,
-        delta=delta,
-        sampling=sampling,
-        parameters=parameters,
-        accountant=accountant,
-        cohorts=sizes,
-        out=out,
-    )
+    result = make_plan(**options | {"cohorts": sizes})
     show(asdict(result), str(result), as_json)
+
+
+def _options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A command's options have the names of its function's arguments, apart from --json."""
+    return {name: value for name, value in arguments.items() if name != "as_json"}
 
 
 def _guarantee(budget: planning.Budget) -> str:

@@ -1,6 +1,5 @@
 """Fetching and unpacking the public corpora that need no account."""
 
-import logging
 import shutil
 import tarfile
 import tempfile
@@ -12,10 +11,8 @@ from pathlib import Path
 
 import pooch
 
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.plugins import suggestion
-
-log = logging.getLogger("fedvox")
 
 _TENSORFLOW = "https://storage.googleapis.com/download.tensorflow.org/data"
 _LIBRISPEECH = {

@@ -21,11 +21,9 @@ from fedvox.data.fingerprint import audio_digest
 from fedvox.data.lines import MAX_LINE, line_too_long
 from fedvox.data.paths import absolute_from, relative_to
 from fedvox.data.rows import FORMAT, Marks, Row, bad_row, common_marks, parse_row, speaker_id
-from fedvox.data.text import normalise
+from fedvox.data.text import normalise, written_form
 from fedvox.errors import FedvoxError
 from fedvox.files import replacing
-
-WRITTEN = "written transcripts"  # a part of the fingerprint that the first release did not have
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,13 +72,15 @@ class Manifest(Sequence[Utterance]):
 
     Attributes:
         durations: Seconds, by row.
-        text_bytes: The length of each row's transcript as written, in UTF-8.
+        text_bytes: The length of each row's `text` or `written`, whichever is longer, in UTF-8.
         speakers: The distinct speaker ids, in order of appearance.
         true_speakers: Those who spoke. They differ from `speakers` only after an IID reshuffle.
         unattributed: The number of rows with no speaker.
         iid: Whether any row comes from an IID reshuffle.
         corpus: The namespace of the speaker ids, or None unless all rows name the same one.
         language: The language, or None unless all rows name the same one.
+        languages: Every language that a row names.
+        written_digest: Of the transcripts as written, which `fingerprint` leaves out.
         characters: How often each character occurs in the normalised texts.
     """
 
@@ -95,7 +95,7 @@ class Manifest(Sequence[Utterance]):
         self._absolute = absolute_from(self.path.parent)
         self._starts = array("q")  # Byte offsets: each row's start, and then the end of the file.
         self._numbers: dict[str | None, int] = {None: 0}
-        self._digests = {name: hashlib.sha256() for name in ("transcripts", WRITTEN, "speakers", "durations")}
+        self._digests = {name: hashlib.sha256() for name in ("transcripts", "speakers", "durations")}
         self.characters: Counter[str] = Counter()
         self._stamp = self._file_stamp()
         self._index()
@@ -111,7 +111,10 @@ class Manifest(Sequence[Utterance]):
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
         row = self._row(range(len(self))[index])
-        text, written = normalise(row["text"], row.get("lang")), _written(row)
+        text, written = (
+            normalise(row["text"], row.get("lang")),
+            written_form(row["text"], row.get("written"), row.get("lang")),
+        )
         return Utterance(
             self._absolute(row["audio_filepath"]),
             text,
@@ -145,7 +148,7 @@ class Manifest(Sequence[Utterance]):
         durations, numbers, text_bytes = array("d"), array("i"), array("i")
         true_speakers: set[str | None] = set()
         marks: set[Marks] = set()
-        scan = self._scan()
+        scan, as_written = self._scan(), hashlib.sha256()
         # In batches, so that counting and hashing run in C while memory stays small.
         while batch := list(islice(scan, 512)):
             speakers = [speaker_id(row.get("speaker")) for row in batch]
@@ -159,9 +162,9 @@ class Manifest(Sequence[Utterance]):
             texts = [normalise(row["text"], row.get("lang")) for row in batch]
             self.characters.update(_count_characters("".join(texts)))
             self._digests["transcripts"].update(to_json(texts))
-            written = [_written(row).encode() for row in batch]
-            text_bytes.extend(map(len, written))
-            self._digests[WRITTEN].update(b"\0".join([*written, b""]))
+            written = [(row.get("written") or row["text"]).encode() for row in batch]
+            text_bytes.extend(map(max, map(len, written), (len(row["text"].encode()) for row in batch)))
+            as_written.update(b"\0".join([*written, b""]))
             self._digests["speakers"].update(to_json(speakers))
             spans = [(row["duration"], row.get("offset")) for row in batch]
             self._digests["durations"].update(np.array(spans, dtype="<f8").tobytes())
@@ -171,6 +174,8 @@ class Manifest(Sequence[Utterance]):
         self.durations, self.text_bytes = np.asarray(durations), np.asarray(text_bytes)
         self.speakers = [speaker for speaker in self._numbers if speaker is not None]
         self.corpus, self.language, self.iid = common_marks(marks)
+        self.languages = {language for _, language, _ in marks if language}
+        self.written_digest = as_written.hexdigest()
         self.true_speakers = sorted(filter(None, true_speakers)) if self.iid else self.speakers
         self._by_speaker = np.argsort(numbers, kind="stable")
         self._ends = np.bincount(numbers).cumsum()
@@ -197,11 +202,6 @@ class Manifest(Sequence[Utterance]):
             return parse_row(os.pread(self._file.fileno(), end - start, start))
         except ValidationError:
             raise FedvoxError(f"{self.path} was edited while in use. Run the command again.") from None
-
-
-def _written(row: Row) -> str:
-    """Other programs' manifests keep capitals and punctuation in `text`."""
-    return row.get("written") or row["text"]
 
 
 def _count_characters(text: str) -> dict[str, int]:

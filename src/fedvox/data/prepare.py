@@ -1,6 +1,5 @@
 """Writing a manifest for each split of a corpus."""
 
-import logging
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,10 +14,8 @@ from fedvox.data.rows import parse_row, written_by_fedvox
 from fedvox.data.screening import Screen
 from fedvox.data.summary import Summary, Tally
 from fedvox.data.text import LANGUAGE_CODE
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.files import replacing
-
-log = logging.getLogger("fedvox")
 
 
 @dataclass(frozen=True)

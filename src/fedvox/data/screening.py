@@ -1,6 +1,5 @@
 """Turning what a corpus lists into utterances, and noting what has to be skipped."""
 
-import logging
 import re
 import time
 from collections import Counter
@@ -12,8 +11,7 @@ from fedvox.data.clips import Unusable, clip_seconds
 from fedvox.data.manifest import Utterance
 from fedvox.data.readers.listing import Entry
 from fedvox.data.text import normalise
-
-log = logging.getLogger("fedvox")
+from fedvox.errors import log
 
 _OVERSHOOT = 0.5  # Seconds by which a segment may pass the end of its recording, as in Kaldi.
 _PROGRESS_SECONDS = 10

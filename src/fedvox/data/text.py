@@ -34,6 +34,11 @@ def normalise(text: str, language: str | None = "en") -> str:
     return unicodedata.normalize("NFC", " ".join(text.lower().split()))
 
 
+def written_form(text: str, written: str | None, language: str | None) -> str:
+    """A row's transcript with its capitals and punctuation. If someone has corrected `text`, that wins."""
+    return written if written and normalise(written, language) == normalise(text, language) else text
+
+
 class _Spelling(dict[int, str]):
     """A table for `str.translate` that works each character out when it is first met."""
 

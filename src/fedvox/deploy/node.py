@@ -1,6 +1,5 @@
 """A node's side of a round: draw its own speakers, train them, clip each and sum."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -10,7 +9,7 @@ import torch
 from fedvox.data.manifest import Manifest
 from fedvox.deploy.payload import pack, unpack
 from fedvox.deploy.protocol import VERSION, RoundRequest, Status, frozen_digest, reply_tensors
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.federated.aggregators import WorkerAllReduce
 from fedvox.federated.client import Client
 from fedvox.privacy.clipped_sum import RoundTerms
@@ -19,16 +18,13 @@ from fedvox.privacy.plan import plan_of
 from fedvox.privacy.sampling import Sampler
 from fedvox.recipe.schema import Recipe
 from fedvox.speech.features.cache import FeatureCache
-from fedvox.speech.hardware import choose_device, precision_of_first_release
+from fedvox.speech.hardware import choose_device, choose_precision
 from fedvox.speech.task import SpeechTask, check_utterances
 from fedvox.storage.find_model import find_model
 from fedvox.training.budget import new_key, uncalibrated_spend
 from fedvox.training.federated import rehearse
-from fedvox.training.machine import precision_of
 from fedvox.training.seed_model import round_zero_model
 from fedvox.training.trainer import speech_task
-
-log = logging.getLogger("fedvox")
 
 
 class _FaultError(Exception):
@@ -63,9 +59,9 @@ def _work(
         model, _ = round_zero_model(recipe, find_model(name) if name and recipe.init else None)
         if frozen_digest(model) != order.fixed:
             raise FedvoxError("The seed model differs from the server's. Copy it again, and set seed=...")
-    stated = "precision" in recipe.model_fields_set
-    model.prepare_to_run(precision_of(recipe) if stated else precision_of_first_release(recipe.device))
-    model.to(choose_device(recipe.device))
+    # Under `auto`, a CPU follows a run that has stored bfloat16 only if it has the hardware.
+    device = choose_device(recipe.device)
+    model.to(device).prepare_to_run(choose_precision(recipe.precision, device, order.precision == "bfloat16"))
     cache = stack.enter_context(closing(FeatureCache(recipe.cache.gigabytes, model.extractor)))
     task = speech_task(recipe, manifest, model, cache)
     client = Client(model, task, recipe.client, recipe.seed)

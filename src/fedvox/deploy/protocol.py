@@ -20,6 +20,7 @@ class RoundRequest:
     round: int
     clip: float  # 0 for none
     fixed: str  # see `frozen_digest`
+    precision: str  # the one that the run has stored
 
 
 class Status(IntEnum):

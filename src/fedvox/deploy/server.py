@@ -1,7 +1,6 @@
 """The server's side of a deployed run: an ordinary federated run whose sums come from nodes."""
 
 import json
-import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from fedvox.deploy.payload import BadPayloadError, pack, unpack
 from fedvox.deploy.protocol import FAULTS, VERSION, VOTES, RoundRequest, Status, frozen_digest, reply_tensors
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.federated.aggregators import Aggregator, NodeSums
 from fedvox.federated.weights import FlatWeights
 from fedvox.files import OWNER_ONLY
@@ -23,8 +22,6 @@ from fedvox.training.federated import FederatedTrainer
 from fedvox.training.inputs import Inputs
 from fedvox.training.kind import RunKind
 from fedvox.training.start import Start
-
-log = logging.getLogger("fedvox")
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,7 @@ class _ServerTrainer(FederatedTrainer):
         if not self._counted:
             self._check_nodes()
         nodes, started = self._nodes.online(everyone=False), time.monotonic()
-        order = RoundRequest(VERSION, terms.number, terms.clipper.clip or 0.0, self._frozen)
+        order = self._request(terms.number, terms.clipper.clip)
         current = weights.named(weights.flat)
         sent, like = pack(current), reply_tensors(current, weights.flat.new_zeros(1))
         counted, received = [], 0
@@ -96,6 +93,9 @@ class _ServerTrainer(FederatedTrainer):
         with self.folder.traffic.open("a") as file:
             print(json.dumps({"format": FORMAT, **row, "seconds": time.monotonic() - started}), file=file)
 
+    def _request(self, round_number: int, clip: float | None) -> RoundRequest:
+        return RoundRequest(VERSION, round_number, clip or 0.0, self._frozen, self.state.recipe.precision)
+
     def _check_nodes(self) -> None:
         """At each start, and after a round in which no node replied, so that no budget is wasted.
 
@@ -104,10 +104,7 @@ class _ServerTrainer(FederatedTrainer):
         new = self.state.round == 0
         nodes = self._nodes.online(everyone=new)
         log.info(f"Checking {len(nodes)} nodes, which fill their caches.")
-        found = {
-            each.node: each.status
-            for each in self._nodes.ask(nodes, RoundRequest(VERSION, 0, 0.0, self._frozen), None)
-        }
+        found = {each.node: each.status for each in self._nodes.ask(nodes, self._request(0, None), None)}
         faults = [
             f"node {node} {FAULTS[found[node]] if node in found else 'gave no answer'}"
             for node in nodes

@@ -1,13 +1,12 @@
 """Trying a deployment on one machine, with a manifest's speakers split among the nodes."""
 
-import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fedvox.data.manifest import Manifest, write_manifest
 from fedvox.deploy.flower.loopback import LocalFederation, free_ports
 from fedvox.deploy.setup.folder import Deployment
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.files import write_json
 from fedvox.recipe.schema import Recipe
 from fedvox.storage.run_folder import RunFolder
@@ -15,8 +14,6 @@ from fedvox.training.inputs import open_inputs
 from fedvox.training.overlap import trace_lineage
 
 MOST_NODES = 32  # Each is three processes, one of them with PyTorch.
-
-log = logging.getLogger("fedvox")
 
 
 def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float) -> None:

@@ -1,6 +1,5 @@
 """The demo: a seed trained on public voices, adapted privately to voices that sound different."""
 
-import logging
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import numpy as np
 
 from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import manifest_path
+from fedvox.errors import log
 from fedvox.experiments.reported_run import train_and_report
 from fedvox.recipe.loading import load_recipe
 from fedvox.speech.features.cache import FeatureCache
@@ -19,8 +19,6 @@ from fedvox.storage.find_model import find_model
 from fedvox.training.loop import Progress
 
 EXAMPLES = 8
-
-log = logging.getLogger("fedvox")
 
 
 @dataclass(frozen=True)

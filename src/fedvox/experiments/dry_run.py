@@ -1,6 +1,5 @@
 """A dry run: every check that training makes, and a few timed steps, without a run folder."""
 
-import logging
 import math
 import resource
 import sys
@@ -8,13 +7,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
 from fedvox.data.manifest import Manifest
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.federated.client import Client
 from fedvox.federated.settings import ClientSettings
 from fedvox.optim.optimizers import Optimizer
@@ -36,8 +36,6 @@ from fedvox.training.trainer import speech_task
 
 SAMPLES = 40  # batches to time,
 SAMPLE_SECONDS = 5  # or fewer if they take this long
-
-log = logging.getLogger("fedvox")
 
 
 @dataclass(frozen=True)
@@ -191,4 +189,6 @@ def _timed(work: Callable[[], object]) -> float:
 def _peak_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    if sys.platform == "linux":  # There getrusage would also count the process that started this one.
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # in bytes on macOS

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -12,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.experiments.grid import Cell
 from fedvox.experiments.reported_run import train_and_report
 from fedvox.files import write_text
@@ -29,8 +28,6 @@ from fedvox.storage.results import Run
 from fedvox.storage.run_folder import RunFolder
 from fedvox.training.machine import worker_bytes, worker_count
 from fedvox.training.seed_model import inherit_settings, layer_sizes, starting_model, weightless_model
-
-log = logging.getLogger("fedvox")
 
 TABLE, REPORT, FAILURES = "results.csv", "report.html", "private/failures.txt"
 _OF_PRIVACY = ("epsilon", "delta", "sigma", "noise_multiplier", "secure")

@@ -2,17 +2,12 @@
 
 from torch import Tensor
 
-from fedvox.optim.parts import slot, with_decay
+from fedvox.optim.parts import State, slot, with_decay
 from fedvox.optim.settings import ServerSettings
 
 
 def adagrad(
-    weights: Tensor,
-    gradient: Tensor,
-    state: dict[str, Tensor],
-    step: int,
-    rate: float,
-    settings: ServerSettings,
+    weights: Tensor, gradient: Tensor, state: State, step: int, rate: float, settings: ServerSettings
 ) -> None:
     """v += u² and w -= rate·u / (sqrt(v) + eps), where u = g + weight_decay·w and v starts at 0.
 

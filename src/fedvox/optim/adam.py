@@ -2,17 +2,12 @@
 
 from torch import Tensor
 
-from fedvox.optim.parts import adam_direction, with_decay
+from fedvox.optim.parts import State, adam_direction, with_decay
 from fedvox.optim.settings import ServerSettings
 
 
 def adam(
-    weights: Tensor,
-    gradient: Tensor,
-    state: dict[str, Tensor],
-    step: int,
-    rate: float,
-    settings: ServerSettings,
+    weights: Tensor, gradient: Tensor, state: State, step: int, rate: float, settings: ServerSettings
 ) -> None:
     """w -= rate·m / (sqrt(v) + eps), with m and v the bias-corrected moments of g + weight_decay·w.
 

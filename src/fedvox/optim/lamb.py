@@ -2,17 +2,12 @@
 
 from torch import Tensor
 
-from fedvox.optim.parts import adam_direction, trust_ratio, with_decay
+from fedvox.optim.parts import State, adam_direction, trust_ratio, with_decay
 from fedvox.optim.settings import ServerSettings
 
 
 def lamb(
-    weights: Tensor,
-    gradient: Tensor,
-    state: dict[str, Tensor],
-    step: int,
-    rate: float,
-    settings: ServerSettings,
+    weights: Tensor, gradient: Tensor, state: State, step: int, rate: float, settings: ServerSettings
 ) -> Tensor:
     """w -= rate·(‖w‖ / ‖u‖)·u, where u is Adam's direction plus weight_decay·w.
 

@@ -2,17 +2,12 @@
 
 from torch import Tensor
 
-from fedvox.optim.parts import slot, trust_ratio, with_decay
+from fedvox.optim.parts import State, slot, trust_ratio, with_decay
 from fedvox.optim.settings import ServerSettings
 
 
 def lars(
-    weights: Tensor,
-    gradient: Tensor,
-    state: dict[str, Tensor],
-    step: int,
-    rate: float,
-    settings: ServerSettings,
+    weights: Tensor, gradient: Tensor, state: State, step: int, rate: float, settings: ServerSettings
 ) -> Tensor:
     """b = momentum·b + rate·r·u and w -= b, where u = g + weight_decay·w.
 

@@ -1,7 +1,8 @@
 """The table of optimizers, and the loop that applies one to every layer of a model."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 
 import torch
 from torch import Tensor
@@ -40,8 +41,15 @@ OPTIMIZERS: dict[str, LayerUpdate] = {
 class Optimizer:
     """Updates a model one layer at a time, so no temporary is larger than a layer."""
 
-    def __init__(self, settings: ServerSettings) -> None:
+    def __init__(self, settings: ServerSettings, names: Iterable[str] = ()) -> None:
+        """`names` are the layers', in order, for `layer_rates`. The last pattern that matches holds."""
         self._settings = settings
+        self._factors = {
+            index: factor
+            for index, name in enumerate(names)
+            for pattern, factor in settings.layer_rates.items()
+            if fnmatchcase(name, pattern)
+        }
         self._update = resolve("optimizer", settings.optimizer, OPTIMIZERS)
         if isinstance(self._update, type) or not callable(self._update):
             raise FedvoxError(
@@ -53,9 +61,10 @@ class Optimizer:
     @torch.no_grad()
     def step(self, weights: Sequence[Tensor], gradients: Sequence[Tensor], step: int) -> Tensor:
         """Update `weights` in place and return each layer's trust ratio, 1 where there is none."""
-        rate = learning_rate(self._settings, step)
+        scheduled = learning_rate(self._settings, step)
         ratios = []
         for index, (layer, gradient) in enumerate(zip(weights, gradients, strict=True)):
+            rate = scheduled * self._factors.get(index, 1)
             ratio = self._update(layer, gradient, self._states[index], step, rate, self._settings)
             ratios.append(layer.new_ones(()) if ratio is None else ratio)
         return torch.stack(ratios)

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from fedvox.optim.settings import ServerSettings
 
+State = dict[str, Tensor]  # what an optimizer remembers of one layer
+
 
 def slot(state: dict[str, Tensor], name: str, weights: Tensor) -> Tensor:
     """The state tensor of that name, which starts as zeros."""

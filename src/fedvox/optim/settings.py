@@ -1,6 +1,6 @@
 """The `server` section of a recipe."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -14,6 +14,9 @@ class ServerSettings(BaseModel):
         description="lamb, lars, adam, adamw, adagrad, yogi, sgd, or your own as module:name.",
     )
     lr: float = Field(default=0.002, gt=0, le=1e12, description="Learning rate, before warm-up and decay.")
+    layer_rates: dict[str, Annotated[float, Field(gt=0, le=1e6)]] = Field(
+        default={}, description="Factors on `lr`, by pattern of layer names. Others have 1."
+    )
     beta1: float = Field(
         default=0.9, ge=0, lt=1, description="Decay of the first moment in lamb, adam, adamw and yogi."
     )

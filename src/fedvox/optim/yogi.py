@@ -2,17 +2,12 @@
 
 from torch import Tensor
 
-from fedvox.optim.parts import corrected_direction, slot, with_decay
+from fedvox.optim.parts import State, corrected_direction, slot, with_decay
 from fedvox.optim.settings import ServerSettings
 
 
 def yogi(
-    weights: Tensor,
-    gradient: Tensor,
-    state: dict[str, Tensor],
-    step: int,
-    rate: float,
-    settings: ServerSettings,
+    weights: Tensor, gradient: Tensor, state: State, step: int, rate: float, settings: ServerSettings
 ) -> None:
     """Adam with an additive second moment: v -= (1 - beta2)·sign(v - u²)·u², where u = g + weight_decay·w.
 

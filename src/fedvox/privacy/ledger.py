@@ -67,8 +67,7 @@ class Spend:
     def from_json(cls, content: Any) -> "Spend":
         """An entry without a kind is the first release's, whose sampling names its plan."""
         fields = {**content}
-        kind = fields.pop("kind", fields.get("sampling"))
-        if kind != fields.get("sampling"):
+        if (kind := fields.pop("kind", None)) not in (None, fields.get("sampling")):
             raise FedvoxError(f"This fedvox cannot account for rounds of the kind {kind!r}. Upgrade fedvox.")
         return cls(**fields)
 

@@ -10,7 +10,6 @@ from torch import Tensor
 from fedvox.errors import FedvoxError
 from fedvox.privacy.clipped_sum import ClippedSum, RoundTerms
 from fedvox.privacy.clipping import Clipper, matching
-from fedvox.privacy.gaussian import add_noise
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Ledger
 from fedvox.privacy.plan import Plan
@@ -59,9 +58,9 @@ class Mechanism:
         on_deltas, on_votes = self.plan.noise_deviations(self.clip or 0)
         self.deviations = self._noised * on_deltas
         for layer in np.flatnonzero(self.deviations).tolist():
-            add_noise(summed.layers[layer], on_deltas, self._key, number, layer)
+            self.plan.add_server_noise(summed.layers[layer], on_deltas, self._key, number, layer)
         if spend.quantile_share:
-            add_noise(summed.votes, on_votes, self._key, number, len(summed.layers))
+            self.plan.add_server_noise(summed.votes, on_votes, self._key, number, len(summed.layers))
             self._adapt_bound(0.5 + summed.votes.item() / spend.cohort)
         self.ledger = self.ledger.record(replace(spend, rounds=1))
         return summed.total.div_(spend.cohort)  # the expected size: the realised one is private

@@ -1,16 +1,20 @@
 """Plans: who takes part in a round, what noise its sum gets, and how that is accounted.
 
-The three are methods of one frozen object, so that they cannot disagree. dp-accounting takes over a second
-to import, so it is imported where it is used.
+The three are methods of one frozen object, so that they cannot disagree. dp-accounting and torch are slow
+to import, so they are imported where they are used.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Spend
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,14 @@ class Plan(ABC):
         """Of the Gaussian noise on each coordinate of the sum of deltas, and on the sum of votes."""
         spend = self.spend
         return spend.delta_multiplier * clip, spend.vote_deviation if spend.quantile_share else 0.0
+
+    def add_server_noise(
+        self, values: "Tensor", deviation: float, key: Key, round_number: int, layer: int
+    ) -> None:
+        """Noise one layer of a round's total, in place. Here it is independent from round to round."""
+        from fedvox.privacy.gaussian import add_noise
+
+        add_noise(values, deviation, key, round_number, layer)
 
 
 class PoissonPlan(Plan):

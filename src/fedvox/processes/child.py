@@ -6,7 +6,6 @@ script needs no `__main__` guard. It ends when its standard input closes, so it 
 """
 
 import json
-import logging
 import os
 import pkgutil
 import queue
@@ -20,7 +19,7 @@ from dataclasses import asdict, dataclass, field
 from logging.handlers import BufferingHandler
 from typing import Any
 
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ def _serve(name: str) -> None:
     threading.Thread(target=_read_calls, args=(calls,), daemon=True).start()
     served = pkgutil.resolve_name(name)()  # Only now, so that a child ends at once even while torch loads.
     warnings = BufferingHandler(capacity=1000)
-    logging.getLogger("fedvox").addHandler(warnings)
+    log.addHandler(warnings)
     error, trace = None, ""
     while error is None:
         method, arguments = json.loads(calls.get())

@@ -1,6 +1,5 @@
 """The other workers of a run on one machine, as children of the leading worker."""
 
-import logging
 import os
 import sys
 import threading
@@ -9,13 +8,11 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.federated.workers import WorkerLostError, Workers
 from fedvox.files import OWNER_ONLY
 from fedvox.processes.child import Child
 from fedvox.processes.group import joined
-
-log = logging.getLogger("fedvox")
 
 
 @contextmanager

@@ -27,18 +27,12 @@ def has_bfloat16(device: torch.device) -> bool:
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
-def choose_precision(setting: str, device: torch.device, pretrained: bool) -> Precision:
-    """Resolve `auto`. On a CPU fedvox's own transformer keeps float32, which its fast path needs."""
+def choose_precision(setting: str, device: torch.device, also_on_cpu: bool) -> Precision:
+    """Resolve `auto`. `also_on_cpu` is for pretrained models: our transformer's fast path needs float32."""
     if setting not in get_args(Precision):
         raise FedvoxError(f"There is no precision {setting!r}. Choose auto, float32 or bfloat16.")
-    gains = has_bfloat16(device) and (pretrained or device.type == "cuda")
+    gains = has_bfloat16(device) and (also_on_cpu or device.type == "cuda")
     return "bfloat16" if setting == "bfloat16" or (setting == "auto" and gains) else "float32"
-
-
-def precision_of_first_release(device_setting: str) -> Precision:
-    """The precision of a run or deployment stored without one: bfloat16 on a GPU that has it, or float32."""
-    device = choose_device("cpu" if device_setting == "cpu" else "auto")
-    return choose_precision("auto", device, pretrained=False)
 
 
 def computing_in(precision: Precision, device: torch.device) -> AbstractContextManager[object]:

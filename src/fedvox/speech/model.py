@@ -1,6 +1,7 @@
 """What fedvox asks of a speech model."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from torch import Tensor, nn
@@ -19,8 +20,11 @@ class SpeechModel(nn.Module):
         self.settings = settings
         self.outputs = len(settings.alphabet) + 1  # The blank is last.
         self.symbols, self.extractor = Symbols(settings.alphabet), Extractor()
-        self.objective: Objective = Ctc(self.symbols)
         self.compute_precision: Precision = "float32"
+
+    @cached_property
+    def objective(self) -> Objective:
+        return Ctc(self.symbols)
 
     def forward(
         self, features: Tensor, lengths: Sequence[int], rng: np.random.Generator

@@ -26,7 +26,7 @@ class Normaliser:
 
 def choose_normaliser(name: str | None, objective: Objective, manifest: Manifest) -> Normaliser:
     """The one of that name, or else the model's own."""
-    in_english = re.split("[-_]", manifest.language or "en")[0].lower() in ("en", "eng")
+    in_english = all(re.split("[-_]", each)[0].lower() in ("en", "eng") for each in manifest.languages)
     name = name or (objective.normaliser if in_english else "basic")
     if name not in NORMALISERS:
         raise FedvoxError(f"There is no normaliser {name!r}. Choose {' or '.join(NORMALISERS)}.")
@@ -36,8 +36,8 @@ def choose_normaliser(name: str | None, objective: Objective, manifest: Manifest
         )
     if not in_english:
         raise FedvoxError(
-            f"{manifest.path} is in the language {manifest.language!r}, which the english normaliser would "
-            "garble. Use --normaliser basic."
+            f"{manifest.path} is not all in English, so the english normaliser would "
+            "garble it. Use --normaliser basic."
         )
     return Normaliser(name, lambda each: english(each.written or each.text), english)
 

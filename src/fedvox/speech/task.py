@@ -1,21 +1,18 @@
 """Speech recognition as a training task: from rows of a manifest to batches, and from batches to a loss."""
 
-import logging
 from collections.abc import Iterator
 
 import numpy as np
 from torch import Tensor, nn
 
 from fedvox.data.manifest import Manifest
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.speech.features.cache import FeatureCache
 from fedvox.speech.hardware import computing_in
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.objectives.objective import Batch, Objective
 from fedvox.speech.settings import AugmentSettings
 from fedvox.speech.tensors import device_of
-
-log = logging.getLogger("fedvox")
 
 
 def batch_by_duration(seconds: np.ndarray, limit: float) -> Iterator[slice]:

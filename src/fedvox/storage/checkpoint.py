@@ -13,7 +13,7 @@ from fedvox.errors import FedvoxError
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Ledger
 from fedvox.recipe.schema import Recipe
-from fedvox.speech.hardware import precision_of_first_release
+from fedvox.speech.hardware import choose_device, choose_precision
 from fedvox.storage.lineage import Lineage, StoredSpend
 from fedvox.storage.run_folder import RunFolder
 from fedvox.storage.tensor_files import read_tensors, write_tensors
@@ -73,7 +73,8 @@ class RunState(BaseModel, populate_by_name=True):
         if stored.get("canaries"):
             state.purpose = audit_purpose(stored["canaries"])
         if "precision" not in stored["recipe"]:
-            precision = precision_of_first_release(state.recipe.device)
+            device = choose_device("cpu" if state.recipe.device == "cpu" else "auto")
+            precision = choose_precision("auto", device, also_on_cpu=False)
             state.recipe = state.recipe.model_copy(update={"precision": precision})
         return state
 

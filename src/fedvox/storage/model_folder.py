@@ -1,6 +1,6 @@
 """Model folders: weights, configuration, privacy statement and model card."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +60,8 @@ class ModelFolder:
             )
         return read_json(self.privacy, FORMAT)
 
-    def language(self, stated: str | None, spoken: str | None) -> str | None:
-        """The model's `language` setting, from the one that the user states and the one of the data."""
+    def language(self, stated: str | None, listed: Collection[str]) -> str | None:
+        """The model's `language` setting, from the one that the user states and those that the data lists."""
         return stated
 
     def _tensors(self) -> dict[str, torch.Tensor]:

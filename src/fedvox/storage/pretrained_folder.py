@@ -1,6 +1,7 @@
 """Hugging Face models as seeds and as results."""
 
 import shutil
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,8 @@ class PretrainedFolder(ModelFolder):
             return read_json(loading.fetch(self.name, self.privacy.name), FORMAT)
         return super().statement()
 
-    def language(self, stated: str | None, spoken: str | None) -> str | None:
-        return loading.choose_language(self.name, stated, spoken)
+    def language(self, stated: str | None, listed: Collection[str]) -> str | None:
+        return loading.choose_language(self.name, stated, listed)
 
     def load(self, settings: ModelSettings | None = None) -> SpeechModel:
         return loading.load(self.name, settings or self.settings())

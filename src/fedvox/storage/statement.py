@@ -22,7 +22,7 @@ NOT_COVERED = [
     "the data of a non-private seed model",
     "the dev set, whose scores and transcripts are published",
     "the tuning of hyperparameters, and other runs on the same speakers",
-    "the population size and the alphabet or vocabulary, which are treated as public",
+    "the population size, the language and the alphabet or vocabulary, which are treated as public",
     "all that is in private/: training loss, norms before noise, realised cohorts, speaker ids and the key",
     "a person who appears under several speaker ids",
     "running time, file times and attacks on floating-point arithmetic",

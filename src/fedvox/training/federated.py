@@ -22,8 +22,6 @@ from fedvox.storage.scaffold_controls import ControlFiles
 from fedvox.training.start import Start
 from fedvox.training.trainer import Trainer, speech_task
 
-_REHEARSAL_SECONDS = 2
-
 
 class FederatedTrainer(Trainer):
     """Simulates the manifest's speakers. A subclass may bring other users or another aggregator."""
@@ -87,7 +85,8 @@ def rehearse(model: SpeechModel, client: Client, task: SpeechTask) -> None:
     """
     server = client.weights.flat.clone()
     frozen = {name: each.clone() for name, each in model.named_parameters() if not each.requires_grad}
-    batch = model.objective.largest_batch(model.extractor, _REHEARSAL_SECONDS)
+    two_clips = 2 * float(model.extractor.padded_seconds(np.array(1)))
+    batch = model.objective.largest_batch(model.extractor, two_clips, clip_seconds=1)
     task.loss(model.train(), batch, np.random.default_rng(0)).backward()
     client.load(server)
     for name, before in frozen.items():

@@ -30,7 +30,7 @@ class Follower:
         self._stack.enter_context(using_device(self._workers.device, self._threads))
         self._stack.enter_context(joined(self._workers, Path(rendezvous)))
         with reporting_lost_workers():
-            start = share_start(None, self._inputs, self._folder, self._workers)
-            run_rounds(self._kind.trainer(start), self._inputs.data.dev)
+            trainer = self._kind.trainer(share_start(None, self._inputs, self._folder, self._workers))
+            run_rounds(trainer, self._inputs.data.dev)
             self._workers.meet()
         self._stack.close()

@@ -1,13 +1,12 @@
 """Opening a recipe's data and seed model, and refusing before any training what cannot be trained."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import PREFIX, manifest_path
 from fedvox.data.text import normalise
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.federated.settings import ClientSettings
 from fedvox.optim.optimizers import Optimizer
 from fedvox.privacy.accounting import check_delta
@@ -19,8 +18,6 @@ from fedvox.speech.task import check_utterances
 from fedvox.storage.find_model import find_model, on_hub
 from fedvox.storage.model_folder import ModelFolder
 from fedvox.training.seed_model import inherit_settings, layer_sizes, round_zero_model, weightless_model
-
-log = logging.getLogger("fedvox")
 
 
 @dataclass(frozen=True)
@@ -53,8 +50,8 @@ def open_inputs(recipe: Recipe) -> Inputs:
     data = Data.open(recipe)
     model = inherit_settings(recipe.model, seed_model) if seed_model else _with_alphabet(recipe, data.train)
     if seed_model:
-        spoken = next((each.language for each in (data.train, data.dev) if each and each.language), None)
-        model = model.model_copy(update={"language": seed_model.language(recipe.model.language, spoken)})
+        listed = next((each.languages for each in (data.train, data.dev) if each and each.languages), ())
+        model = model.model_copy(update={"language": seed_model.language(recipe.model.language, listed)})
     privacy = recipe.privacy
     if recipe.mode == "federated":
         privacy = privacy.model_copy(update={"population": _population(recipe, data.train)})
@@ -80,6 +77,8 @@ def open_inputs(recipe: Recipe) -> Inputs:
     Clipper(privacy, layers)
     for pattern in privacy.noise_layers or []:
         matching(pattern, list(layers), "privacy.noise_layers")
+    for pattern in recipe.server.layer_rates:  # A frozen layer counts, so that `model.train` may change.
+        matching(pattern, [name for name, _ in inspected.named_parameters()], "server.layer_rates")
     return Inputs(recipe, data, seed_model, seed_digest, loaded, layers, frozen)
 
 

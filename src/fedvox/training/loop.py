@@ -1,6 +1,5 @@
 """The loop over rounds that every worker runs."""
 
-import logging
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedvox.data.manifest import Manifest
+from fedvox.errors import log
 from fedvox.privacy.accounting import rounded_up
 from fedvox.speech.normalisers import choose_normaliser
 from fedvox.speech.scoring import Score
@@ -18,8 +18,6 @@ from fedvox.storage.publishing import publish_progress
 from fedvox.storage.statement import epsilon_spent
 from fedvox.training.evaluation import count_manifest, details
 from fedvox.training.trainer import Trainer
-
-log = logging.getLogger("fedvox")
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,12 @@
 """Checking that a private run's users are in neither its dev set nor the data of a non-private seed model."""
 
-import logging
 from dataclasses import replace
 
 from fedvox.data.manifest import Manifest
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.storage.lineage import Lineage, SeenSpeakers, read_lineage, read_seen_speakers
 from fedvox.training.budget import no_guarantee_reason
 from fedvox.training.inputs import Inputs
-
-log = logging.getLogger("fedvox")
 
 
 def trace_lineage(inputs: Inputs) -> tuple[Lineage, SeenSpeakers]:

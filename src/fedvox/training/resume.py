@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from fedvox.data.manifest import WRITTEN
 from fedvox.errors import FedvoxError
 from fedvox.privacy.accounting import epsilon_of, rounded_up
 from fedvox.recipe.loading import flatten
@@ -23,6 +22,8 @@ def fingerprints(inputs: Inputs) -> dict[str, str]:
     for key, manifest in (("data.train", inputs.data.train), ("data.dev", inputs.data.dev)):
         if manifest:
             found |= {f"the {part} of {key}": value for part, value in manifest.fingerprint().items()}
+            if inputs.model is not None and inputs.model.objective.reads_written:
+                found[f"the capitals or punctuation of {key}"] = manifest.written_digest
     return found
 
 
@@ -64,7 +65,7 @@ def check_resume(inputs: Inputs, folder: RunFolder, state: RunState, purpose: Pu
 
 
 def _changed_inputs(inputs: Inputs, stored: dict[str, str]) -> list[str]:
-    now = {name: each for name, each in fingerprints(inputs).items() if name in stored or WRITTEN not in name}
+    now = fingerprints(inputs)
     if inputs.seed_model and now[_SEED_WEIGHTS] != stored.get(_SEED_WEIGHTS):
         # Runs of the first release have a digest of the whole seed, from before the recipe reshaped it.
         now[_SEED_WEIGHTS] = digest(inputs.seed_model.load().state_dict())

@@ -1,6 +1,5 @@
 """A run from its recipe to its finished folder: check, open, train, publish."""
 
-import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.federated.workers import Workers
 from fedvox.processes.child import name_of
 from fedvox.processes.followers import started_followers
@@ -27,8 +26,6 @@ from fedvox.training.resume import check_resume
 from fedvox.training.start import first_state, share_start
 
 ORDINARY = RunKind()
-
-log = logging.getLogger("fedvox")
 
 
 def run(
@@ -54,7 +51,7 @@ def run(
             checkpoint = _open_under_torchrun(stack, inputs, folder, kind, workers)
         else:
             checkpoint, workers = _open_with_followers(stack, inputs, folder, kind)
-        trainer = kind.trainer(share_start(checkpoint, inputs, folder, workers, check_follower=bool(place)))
+        trainer = kind.trainer(share_start(checkpoint, inputs, folder, workers, kind.purpose()))
         del checkpoint  # The trainer has what it needs of its tensors.
         with closing(trainer.cache):
             run_rounds(trainer, inputs.data.dev, progress if workers.leads else None)

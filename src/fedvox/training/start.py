@@ -71,19 +71,19 @@ def share_start(
     inputs: Inputs,
     folder: RunFolder,
     workers: Workers,
-    check_follower: bool = False,
+    purpose: Purpose | None = None,
 ) -> Start:
     """Called by every worker. The leader has the checkpoint, which is known to fit its `inputs`.
 
-    `check_follower` is for workers that read their own recipe and data, as torchrun's do.
+    A follower that read its own recipe and data, as torchrun's do, gives its `purpose` and is checked.
     """
     # Followers of a new run get its state from the leader, and those of a resumed run read the checkpoint.
     sent = workers.broadcast_text(leaders.state.to_json() if leaders and not leaders.tensors else "")
     state, tensors = leaders or (
         Checkpoint(RunState.from_json(sent), {}) if sent else load_checkpoint(folder)
     )
-    if check_follower and not leaders:
-        check_resume(inputs, folder, state, state.purpose)
+    if purpose and not leaders:
+        check_resume(inputs, folder, state, purpose)
     state.recipe = inputs.recipe.model_copy(update={"precision": state.recipe.precision})
     state.plan = state.plan and replace(state.plan, rounds=state.recipe.rounds)
     model = inputs.round_zero_model().to(workers.device)

@@ -1,12 +1,12 @@
 """What central, federated and deployed training share."""
 
-import logging
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from torch import Tensor
 
 from fedvox.data.manifest import Manifest
+from fedvox.errors import log
 from fedvox.optim.average import swapped, update_average
 from fedvox.optim.optimizers import Optimizer
 from fedvox.recipe.schema import Recipe
@@ -16,8 +16,6 @@ from fedvox.speech.model import SpeechModel
 from fedvox.speech.task import SpeechTask
 from fedvox.storage.checkpoint import checkpointed_weights, prefixed, section
 from fedvox.training.start import Start
-
-log = logging.getLogger("fedvox")
 
 
 class Trainer:
@@ -37,7 +35,7 @@ class Trainer:
         named = {name: each for name, each in self.model.named_parameters() if each.requires_grad}
         self.parameters: list[Tensor] = list(named.values())
         self.layers = {name: each.numel() for name, each in named.items()}
-        self.optimizer = Optimizer(recipe.server)
+        self.optimizer = Optimizer(recipe.server, named)
         self.optimizer.load_state_dict(
             {name: each.to(device) for name, each in section("optimizer", tensors).items()}
         )

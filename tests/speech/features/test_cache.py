@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 from fedvox.data.manifest import Utterance
-from fedvox.speech import cache as module
+from fedvox.speech.features import cache as module
 from fedvox.speech.features.cache import FeatureCache
 
 

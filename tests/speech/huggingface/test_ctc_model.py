@@ -49,7 +49,8 @@ def test_wherever_a_model_is_cut_it_computes_what_transformers_does_and_trains_w
         untrained = [
             name for name, each in model.named_parameters() if each.requires_grad and each.grad is None
         ]
-        assert untrained == [] or choice in ("all", "*.bias")  # Some kinds never use a few parameters.
+        # Some kinds never use a few parameters.
+        assert len(untrained) <= (3 if choice in ("all", "*.bias") else 0)
 
 
 def test_a_group_norm_model_writes_the_same_beside_a_longer_clip(folder):

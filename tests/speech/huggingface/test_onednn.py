@@ -13,6 +13,7 @@ def test_a_large_layer_gives_pytorchs_output_and_gradients(frozen):
     expected = layer(inputs.mT)  # not contiguous
     with OneDnnLinear():
         found = layer(inputs.mT)
+    assert ("FrozenLinear" in found.grad_fn.name()) == (frozen and torch.backends.mkl.is_available())
     torch.testing.assert_close(found, expected)
     gradients = [torch.autograd.grad(each.square().mean(), wanted) for each in (found, expected)]
     torch.testing.assert_close(*gradients)

@@ -171,8 +171,8 @@ def test_a_clip_past_the_window_is_transcribed_in_pieces_and_never_cut(folder):
 
 def test_long_clips_and_long_transcripts_are_named_and_left_out_of_training(recipe, tmp_path, caplog):
     rows = read_rows(tmp_path / "train.jsonl")
-    fits = {"written": "Yes" + " no" * (POSITIONS - len(PROMPT) - 2) + "."}
-    long = {"written": fits["written"] + "."}
+    fits = {"text": "Yes" + " no" * (POSITIONS - len(PROMPT) - 2) + "."}
+    long = {"text": fits["text"] + "."}
     write_rows(
         tmp_path / "train.jsonl", [rows[0] | fits, rows[1] | long, rows[2] | {"duration": 3.5}, *rows[3:]]
     )
@@ -188,8 +188,11 @@ def test_the_language_is_the_stated_one_then_the_datas_then_the_models_and_is_ne
     recipe, folder, tmp_path, caplog
 ):
     seed = find_model(folder)
-    assert [seed.language(*pair) for pair in [("French", "de"), (None, "zh-CN")]] == ["fr", "zh"]
-    assert not caplog.text and seed.language(None, None) == "en" and "No language is stated" in caplog.text
+    assert [seed.language(*pair) for pair in [("French", {"de", "en"}), (None, {"zh-CN", "zh"})]] == [
+        "fr",
+        "zh",
+    ]
+    assert not caplog.text and seed.language(None, ()) == "en" and "No language is stated" in caplog.text
     write_rows(
         tmp_path / "train.jsonl", [row | {"lang": "gsw"} for row in read_rows(tmp_path / "train.jsonl")]
     )
@@ -197,12 +200,14 @@ def test_the_language_is_the_stated_one_then_the_datas_then_the_models_and_is_ne
         fedvox.train(recipe, out=tmp_path / "run")
     run = fedvox.train(recipe, {"model.language": "de"}, out=tmp_path / "run")
     trained = find_model(run.path)
-    assert [trained.language(None, spoken) for spoken in (None, "gsw", "fr")] == ["de", "de", "fr"]
+    assert [trained.language(None, spoken) for spoken in ((), {"gsw"}, {"fr"})] == ["de", "de", "fr"]
     soundfile.write(tmp_path / "clip.wav", CLIPS[1], 16000, "FLOAT")
     (found,) = fedvox_json("transcribe", run.path, tmp_path / "clip.wav", "--language", "fr")["transcripts"]
     assert found["text"] == their_transcript(*their_parts(trained.path), CLIPS[1], language="fr")
+    with pytest.raises(FedvoxError, match=r"several languages \(de, fr\)"):
+        seed.language(None, {"fr", "de"})
     with pytest.raises(FedvoxError, match="knows only English"):
-        find_model(tiny_whisper(tmp_path / "english", multilingual=False)).language(None, "fr")
+        find_model(tiny_whisper(tmp_path / "english", multilingual=False)).language(None, {"fr"})
 
 
 @pytest.mark.parametrize("multilingual", [True, False])
@@ -233,6 +238,36 @@ def test_an_old_checkpoint_without_generation_settings_trains_and_exports(recipe
         processor(CLIPS[1], return_tensors="pt").input_features, return_dict_in_generate=True
     )
     assert processor.tokenizer.convert_ids_to_tokens(tokens["sequences"][0, :2]) == PROMPT[::3]
+
+
+def test_a_fine_tuned_checkpoint_keeps_its_forced_language_and_saves_despite_unused_settings(
+    recipe, tmp_path
+):
+    seed = tiny_whisper(tmp_path / "seed")
+    settings = json.loads((seed / "generation_config.json").read_text())
+    settings["forced_decoder_ids"][0][1] = settings["lang_to_id"]["<|de|>"]
+    (seed / "generation_config.json").write_text(
+        json.dumps(settings | {"temperature": 0.0, "length_penalty": 0.6})
+    )
+    assert find_model(seed).language(None, ()) == "de"
+    assert fedvox.train(recipe, {"init": seed, "data.dev": None}, out=tmp_path / "run").privacy["finished"]
+
+
+def test_only_english_is_held_to_15_tokens_a_second_and_the_decoders_limit_is_reported(folder, caplog):
+    english, other = (load(folder, language=each) for each in ("en", "zh"))
+    features = [english.extractor.extract_uncached(CLIPS[0])]
+    with torch.no_grad():
+        short, long = (
+            each.objective.transcribe(english, features, [0.5], None)[0] for each in (english, other)
+        )
+    assert len(short) < 0.7 * len(long) and caplog.text.count(f"limit of {POSITIONS} tokens") == 1
+
+
+def test_a_target_never_begins_with_a_token_that_decoding_forbids(folder):
+    model = load(folder, language="zh")
+    tokens = model.objective.tokens
+    tokens.suppressed_first += tokens.encode(" ")
+    assert [each[0] for each in target_of(model, "你好。").choices] == [*tokens.encode("你好。"), tokens.end]
 
 
 def test_the_tied_output_layer_is_one_parameter_and_counts_once_in_the_clipping_norm(
@@ -281,7 +316,7 @@ def test_whisper_trains_on_the_written_text_and_a_change_to_it_stops_a_resume(re
     assert model.objective.tokens.text(tokens) == "Oh, Paris!"
     rows = read_rows(tmp_path / "train.jsonl")
     write_rows(tmp_path / "train.jsonl", [row | {"written": row["text"] + "!"} for row in rows])
-    with pytest.raises(FedvoxError, match=r"written transcripts of data\.train changed"):
+    with pytest.raises(FedvoxError, match=r"capitals or punctuation of data\.train changed"):
         fedvox.train(recipe, out=tmp_path / "run")
 
 

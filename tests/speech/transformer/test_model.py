@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from fedvox.speech import transformer
 from fedvox.speech.settings import ModelSettings
+from fedvox.speech.transformer import model as transformer
 from fedvox.speech.transformer.dropout import Dropout
 from fedvox.speech.transformer.model import Block, Transformer
 from fedvox.speech.transformer.packing import Packing

@@ -9,6 +9,7 @@ from fedvox.data.paths import search_in
 from fedvox.data.readers.listing import Entry, Listing, split_name
 from fedvox.data.readers.records import Record, read_records, starts_with_key
 from fedvox.data.rows import FORMAT, common_marks
+from fedvox.data.text import written_form
 
 
 class _Line(Record):
@@ -38,5 +39,5 @@ def _entries(path: Path) -> Iterator[Entry]:
         speaker = line.speaker or None
         duration = None if line.offset is None else line.duration  # A whole file is measured.
         audio = search(line.audio_filepath)
-        text = line.written or line.text or ""
+        text = written_form(line.text or "", line.written, line.lang)
         yield Entry(origin, audio, text, speaker, line.offset, duration, line.true_speaker)

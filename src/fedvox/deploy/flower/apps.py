@@ -8,9 +8,7 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
-from fedvox.errors import FedvoxError
-
-log = logging.getLogger("fedvox")
+from fedvox.errors import FedvoxError, log
 
 
 def server_app(recipe_file: Path) -> ServerApp:

@@ -1,6 +1,5 @@
 """The nodes as the server reaches them, through Flower's grid."""
 
-import logging
 import time
 from collections.abc import Iterator
 
@@ -10,11 +9,10 @@ from flwr.serverapp import Grid
 from fedvox.deploy.flower.messages import order_content, read_reply
 from fedvox.deploy.protocol import RoundRequest
 from fedvox.deploy.server import Reply
+from fedvox.errors import log
 
 POLL_SECONDS = 0.2
 CHECK_FACTOR = 100  # A check fills the nodes' caches, so it may take so many times as long as a round.
-
-log = logging.getLogger("fedvox")
 
 
 class GridNodes:

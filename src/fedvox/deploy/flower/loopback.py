@@ -1,7 +1,6 @@
 """A whole federation of real Flower processes on loopback, started with a deployment's own commands."""
 
 import ctypes
-import logging
 import os
 import signal
 import socket
@@ -17,12 +16,10 @@ from typing import IO, Self
 from fedvox.deploy.setup.certificates import write_node_key
 from fedvox.deploy.setup.defaults import LOOPBACK
 from fedvox.deploy.setup.folder import Deployment
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 
 START_SECONDS = 120
 _PR_SET_PDEATHSIG = 1
-
-log = logging.getLogger("fedvox")
 
 
 def free_ports(count: int) -> list[int]:

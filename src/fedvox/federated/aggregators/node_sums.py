@@ -1,16 +1,14 @@
 """Gathering a round from nodes, each of which draws, trains and clips its own users."""
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
+from fedvox.errors import log
 from fedvox.federated.weights import FlatWeights
 from fedvox.privacy.clipped_sum import ClippedSum, RoundTerms
-
-log = logging.getLogger("fedvox")
 
 
 @dataclass(frozen=True)

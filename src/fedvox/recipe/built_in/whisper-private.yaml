@@ -1,11 +1,26 @@
 # Open sentences at a true epsilon of 8, for tens of speakers or more: the biases and norms of Whisper's decoder.
 data: {train: "???", dev: null}
 init: openai/whisper-tiny
-rounds: 30
-cohort: 20
-evaluate_every: 10
-model: {train: [biases, norms], dropout: 0}
+rounds: 12
+cohort: 30
+evaluate_every: 12
+model: {train: [biases, norms, "*decoder.layer_norm.*"], dropout: 0}
 augment: {frequency_masks: 0, time_masks: 0}
+# One gradient of up to 20 clips. Whisper pads each to 30 s.
 client: {steps: 1, lr: 1, batch_seconds: 600, gradient_clip: null}
-server: {optimizer: adam, lr: 0.002}
-privacy: {epsilon: 8, delta: 1e-3, clip: 0.01}
+server:
+  optimizer: adam
+  lr: 0.11
+  beta1: 0.5
+  # About the noise's deviation at epsilon 8, so that a run with less noise also lets less into the model.
+  eps: 3e-4
+  average: 0.7
+  # These layers' gradients differ in size by a factor of 35. The more sensitive a layer, the lower its rate.
+  layer_rates:
+    "*out_proj*bias": 0.08
+    "*fc2*bias": 0.08
+    "*v_proj*bias": 0.2
+    "*self_attn_layer_norm*": 0.4
+    "*q_proj*bias": 2.2
+    "*encoder_attn_layer_norm*": 2.8
+privacy: {epsilon: 8, delta: 1e-3, clip: 0.01, clipping: dim, rescale: true}

@@ -1,7 +1,6 @@
 """A bounded store of features on disk, so that a clip is decoded once and memory stays flat."""
 
 import hashlib
-import logging
 import os
 import socket
 import sqlite3
@@ -15,13 +14,11 @@ from filelock import FileLock
 
 from fedvox.data.audio import SAMPLE_RATE, read_audio
 from fedvox.data.manifest import Utterance
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.speech.features.extractor import Extractor
 
 _PAGE = 4096
 SLACK_SECONDS = 1  # Listed durations are rounded, and MP3 decoders disagree by a few frames.
-
-log = logging.getLogger("fedvox")
 
 
 def cache_folder() -> Path:

@@ -14,9 +14,8 @@ from torch import Tensor, nn
 from fedvox.errors import FedvoxError
 from fedvox.speech.huggingface.ctc_stages import LAYERED, stages_of
 from fedvox.speech.huggingface.ctc_tokens import WORD_END, CtcTokens
-from fedvox.speech.huggingface.pretrained import Pretrained, load_parts
+from fedvox.speech.huggingface.pretrained import Pretrained, load_parts, replace_settings
 from fedvox.speech.huggingface.stages import Stage
-from fedvox.speech.objectives.ctc import Ctc
 from fedvox.speech.settings import PRETRAINED, ModelSettings, Precision
 
 _DROPOUTS = (
@@ -33,7 +32,6 @@ class CtcModel(Pretrained):
     def __init__(self, settings: ModelSettings, network: Any, preprocessor: Any, tokenizer: Any) -> None:
         super().__init__(settings, network, preprocessor, tokenizer)
         self.symbols = CtcTokens(tokenizer, network.config.pad_token_id)
-        self.objective = Ctc(self.symbols)
 
     @classmethod
     def accepts(cls, library: Any, config: Any) -> bool:
@@ -106,11 +104,9 @@ def _configure(config: Any, settings: ModelSettings, name: str) -> dict[str, flo
     """Change the configuration as the settings ask. Returns the dropout rates that it had."""
     # The model's own masks and layer drop draw from generators that are not keyed on the user, so ours stand
     # in. Without masks there is no `masked_spec_embed`, which would be random wherever a checkpoint lacks it.
-    changes = dict.fromkeys(("mask_time_prob", "mask_feature_prob", "layerdrop"), 0.0)
-    changes |= dict.fromkeys(_DROPOUTS, settings.dropout)
     encoder = _encoder(config)
-    rates = {key: getattr(encoder, key) for key in _DROPOUTS if hasattr(encoder, key)}
-    encoder.update({key: value for key, value in changes.items() if hasattr(encoder, key)})
+    replace_settings(encoder, dict.fromkeys(("mask_time_prob", "mask_feature_prob", "layerdrop"), 0.0))
+    rates = replace_settings(encoder, dict.fromkeys(_DROPOUTS, settings.dropout))
     if settings.layer_drop and config.model_type not in LAYERED:
         raise FedvoxError(f"model.layer_drop does not work with a {config.model_type} model. Set it to 0.")
     if settings.depth > encoder.num_hidden_layers:

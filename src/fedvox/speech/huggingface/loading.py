@@ -1,6 +1,6 @@
 """Reading and writing Hugging Face models of any kind."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +32,11 @@ def read_settings(name: str) -> ModelSettings:
         return _kind(library, name, config).read_settings(library, name, config)
 
 
-def choose_language(name: str, stated: str | None, spoken: str | None) -> str | None:
-    """The model's `language` setting, from the one that the user states and the one that the data names."""
+def choose_language(name: str, stated: str | None, listed: Collection[str]) -> str | None:
+    """The model's `language` setting, from the one that the user states and those that the data lists."""
     config = read_config(name)
     with transformers_for(name) as library:
-        return _kind(library, name, config).choose_language(library, name, config, stated, spoken)
+        return _kind(library, name, config).choose_language(library, name, config, stated, listed)
 
 
 def load(name: str, settings: ModelSettings) -> Pretrained:

@@ -1,6 +1,6 @@
 """What all Hugging Face models share: an encoder that is cut where training begins."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -42,7 +42,7 @@ class Pretrained(SpeechModel):
 
     @classmethod
     def choose_language(
-        cls, library: Any, name: str, config: Any, stated: str | None, spoken: str | None
+        cls, library: Any, name: str, config: Any, stated: str | None, listed: Collection[str]
     ) -> str | None:
         """Only a multilingual model has to be told a language."""
         return stated

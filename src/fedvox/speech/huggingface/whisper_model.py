@@ -1,6 +1,6 @@
 """Whisper (Radford et al., arXiv 2212.04356) as a SpeechModel."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -89,10 +89,10 @@ class WhisperModel(Pretrained):
 
     @classmethod
     def choose_language(
-        cls, library: Any, name: str, config: Any, stated: str | None, spoken: str | None
+        cls, library: Any, name: str, config: Any, stated: str | None, listed: Collection[str]
     ) -> str:
         generation = whisper_tokens.read_generation(library, name, config)
-        return whisper_tokens.choose_language(generation, name, stated, spoken)
+        return whisper_tokens.choose_language(generation, name, stated, listed)
 
     @classmethod
     def load(cls, library: Any, name: str, config: Any, settings: ModelSettings) -> Self:

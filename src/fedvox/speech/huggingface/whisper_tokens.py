@@ -1,19 +1,19 @@
 """Whisper's tokenizer and generation settings, for one language."""
 
-import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.speech.objectives.style import PUNCTUATION, SENTENCE_ENDS
 
 _MULTILINGUAL_VOCABULARY = 51865  # The English-only models have one token fewer.
-_OTHER_CODES = {"nb": "no", "jv": "jw", "iw": "he", "fil": "tl", "cmn": "zh"}  # corpora's, and Whisper's
-
-log = logging.getLogger("fedvox")
+# Codes that corpora use, and Whisper's for the same language.
+_OTHER_CODES = {"nb": "no", "jv": "jw", "iw": "he", "fil": "tl", "cmn": "zh", "eng": "en"}
+_SAMPLING_SETTINGS = ("temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
+_BEAM_SETTINGS = ("length_penalty", "early_stopping")
 
 
 class WhisperTokens:
@@ -60,6 +60,10 @@ def force_language(generation: Any, tokenizer: Any, language: str) -> None:
     """Force this language in the generation settings. Otherwise transformers detects one for each clip."""
     vocabulary = tokenizer.get_vocab()
     generation.forced_decoder_ids, generation._from_model_config = None, False
+    # Once changed, settings are checked when they are saved, and those that have no effect are refused.
+    unused = () if generation.do_sample else _SAMPLING_SETTINGS
+    for setting in (*unused, *(() if (generation.num_beams or 1) > 1 else _BEAM_SETTINGS)):
+        setattr(generation, setting, None)
     generation.no_timestamps_token_id = vocabulary["<|notimestamps|>"]
     if generation.is_multilingual:
         if f"<|{language}|>" not in vocabulary:
@@ -67,15 +71,27 @@ def force_language(generation: Any, tokenizer: Any, language: str) -> None:
         generation.lang_to_id = {f"<|{code}|>": vocabulary[f"<|{code}|>"] for code in _codes(vocabulary)}
         generation.task_to_id = {task: vocabulary[f"<|{task}|>"] for task in ("transcribe", "translate")}
         generation.language, generation.task = language, "transcribe"
+    generation.validate(strict=True)  # now, and not after the privacy budget is spent
 
 
 def stored_language(generation: Any) -> str | None:
     """The language that a checkpoint was trained for, if it says."""
-    return _code(getattr(generation, "language", None)) if generation.is_multilingual else "en"
+    if not generation.is_multilingual:
+        return "en"
+    # Older fine-tuned models have it as a forced token.
+    forced = dict(getattr(generation, "forced_decoder_ids", None) or []).get(1)
+    tokens = {number: token for token, number in getattr(generation, "lang_to_id", {}).items()}
+    return _code(getattr(generation, "language", None) or tokens.get(forced))
 
 
-def choose_language(generation: Any, name: str, stated: str | None, spoken: str | None) -> str:
-    """The stated language; or else the data's; or else the checkpoint's; or else English."""
+def choose_language(generation: Any, name: str, stated: str | None, listed: Collection[str]) -> str:
+    """The stated language; or else the one that the data lists; or else the checkpoint's; or else English."""
+    if not stated and len({_code(each) or each for each in listed}) > 1:
+        raise FedvoxError(
+            f"The data is in several languages ({', '.join(sorted(listed))}), and {name} is given one for "
+            "all clips. Use a manifest for each, or choose one with model.language or --language."
+        )
+    spoken = min(listed, default=None)
     if not generation.is_multilingual:
         if (stated or spoken) and _code(stated or spoken) != "en":
             raise FedvoxError(

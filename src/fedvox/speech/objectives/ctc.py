@@ -1,6 +1,5 @@
 """CTC targets, loss and greedy decoding."""
 
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
@@ -11,13 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedvox.data.manifest import Manifest, Utterance
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.speech.objectives.objective import Batch, Objective
 from fedvox.speech.tensors import device_of, padded_rows, to_device
 
 _SYMBOLS_A_SECOND = 5  # of a made-up target: few enough for the frames of any model
-
-log = logging.getLogger("fedvox")
 
 
 class Symbols:

@@ -25,6 +25,7 @@ class Objective(ABC):
     """How text becomes targets, what the loss is, and how outputs become text."""
 
     name: ClassVar[str]
+    reads_written = False  # whether targets have the capitals and punctuation of the corpus
     normaliser = "basic"  # the one that scores this model, unless the user chooses another
     training_seconds: float = LONGEST_SECONDS  # the longest clip that is trained on
     whole_seconds: float  # A longer clip is cut at pauses and transcribed in pieces.
@@ -55,13 +56,21 @@ class Objective(ABC):
         """A transcript in the form of a manifest's `text`."""
         return transcript
 
-    def largest_batch(self, extractor: Extractor, batch_seconds: float) -> Batch:
-        """Random features and targets, as large as a batch of that many seconds can be."""
-        seconds = float(extractor.padded_seconds(np.array(min(batch_seconds, self.training_seconds))))
-        clips, (rate, channels) = max(1, int(batch_seconds // seconds)), extractor.shape
-        frames = max(1, round(seconds * rate))
-        features = np.random.default_rng(0).standard_normal((clips * frames, channels), np.float32)
-        return Batch(features, [frames] * clips, [self._longest_target(seconds)] * clips)
+    def largest_batch(
+        self, extractor: Extractor, batch_seconds: float, clip_seconds: float = np.inf
+    ) -> Batch:
+        """Random features and targets, as large as a batch can be with clips of at most `clip_seconds`."""
+        longest = float(
+            extractor.padded_seconds(np.array(min(batch_seconds, clip_seconds, self.training_seconds)))
+        )
+        whole, rest = divmod(max(batch_seconds, longest), longest)
+        seconds = [longest] * int(whole)
+        if rest >= 0.1 and extractor.padded_seconds(np.array(rest)) == rest:
+            seconds.insert(0, rest)
+        rate, channels = extractor.shape
+        lengths = [max(1, round(each * rate)) for each in seconds]
+        features = np.random.default_rng(0).standard_normal((sum(lengths), channels), np.float32)
+        return Batch(features, lengths, list(map(self._longest_target, seconds)))
 
     @abstractmethod
     def _longest_target(self, seconds: float) -> Any: ...

@@ -1,6 +1,5 @@
 """Predicting each token of the transcript from the audio and the tokens before it, as Whisper does."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,16 +10,16 @@ from torch import Tensor, nn
 
 from fedvox.data.manifest import Manifest, Utterance
 from fedvox.data.text import normalise
-from fedvox.errors import FedvoxError
+from fedvox.errors import FedvoxError, log
 from fedvox.speech.decoding.greedy import greedy_tokens
 from fedvox.speech.objectives.objective import LONGEST_SECONDS, Batch, Objective
 from fedvox.speech.objectives.style import styled
 from fedvox.speech.tensors import device_of, to_device
 
 _CLIPS_AT_ONCE = 16  # in recognition, where each step reads all of the decoder's weights
-_SPARE_TOKENS = 16  # that a clip may have, beyond its share of the decoder's length
-
-log = logging.getLogger("fedvox")
+# More tokens than these are a hallucination. Speech has about 4 a second in English, and up to 40 in a
+# script that the tokenizer spells in bytes.
+_SPARE_TOKENS, _ENGLISH_TOKENS_A_SECOND, _TOKENS_A_SECOND = 16, 15, 60
 
 
 class Tokens(Protocol):
@@ -57,6 +56,7 @@ class SequenceToSequence(Objective):
     positions that need no logits, and a generator. It also has a `start_decoding` method."""
 
     name = "sequence-to-sequence"
+    reads_written = True
 
     def __init__(self, tokens: Tokens, window_seconds: float) -> None:
         self.tokens = tokens
@@ -67,16 +67,17 @@ class SequenceToSequence(Objective):
 
     def target(self, utterance: Utterance) -> Target:
         style = styled(utterance.written or utterance.text, self.tokens.language)
-        text = style.text[:-1] if style.open_punctuation else style.text
         choices = []
-        for number, word in enumerate(text.split()):
+        for number, word in enumerate(style.text.split()):
             pieces = [[token] for token in self.tokens.encode(" " + word)]
+            if not number and pieces[0][0] in self.tokens.suppressed_first:
+                del pieces[0]  # a bare space, before a script that has none
             if style.open_case and number and pieces:  # It may be a name.
                 pieces[0] = _distinct([*pieces[0], *self.tokens.encode(" " + word.capitalize())[:1]])
             choices += pieces
         unpunctuated = len(choices) if style.open_punctuation else 0
-        if style.open_punctuation:
-            *start, stop = self.tokens.encode(style.text[-1])
+        if style.full_stop:
+            *start, stop = self.tokens.encode(style.full_stop)
             choices += [*([token] for token in start), _distinct([stop, *self.tokens.sentence_ends])]
         return Target([*choices, [self.tokens.end]], unpunctuated)
 
@@ -115,8 +116,7 @@ class SequenceToSequence(Objective):
     def transcribe(
         self, model: Any, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
     ) -> list[str]:
-        # Tokens are capped in proportion to the clip's duration: more than that are a hallucination.
-        rate = self._room / self.whole_seconds
+        rate = _ENGLISH_TOKENS_A_SECOND if self.tokens.language == "en" else _TOKENS_A_SECOND
         limits = [min(self._room, _SPARE_TOKENS + int(rate * each)) for each in seconds]
         decoding, tokens = (
             model.start_decoding([to_device(clip, device_of(model)) for clip in clips]),
@@ -125,6 +125,10 @@ class SequenceToSequence(Objective):
         found = greedy_tokens(
             decoding, tokens.prompt, tokens.end, limits, tokens.suppressed, tokens.suppressed_first
         )
+        if any(len(each) == self._room for each in found):
+            log.warning(
+                f"A transcript has reached the model's limit of {tokens.positions} tokens, and ends there."
+            )
         return [tokens.text(each) for each in found]
 
     def plain_text(self, transcript: str, language: str | None) -> str:

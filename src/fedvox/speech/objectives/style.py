@@ -7,27 +7,30 @@ should write, so `Styled` says what a transcript leaves open, and the loss takes
 import re
 from dataclasses import dataclass
 
-SENTENCE_ENDS = ".?!。？！।؟"
+SENTENCE_ENDS = ".?!。？！।؟۔።։"
 PUNCTUATION = SENTENCE_ENDS + ",;:…、，；：،¿¡"
 
-_MARK = re.compile(rf"[{PUNCTUATION}](?!\d)")  # not the point or the comma in a number
-_FULL_STOPS = {"ja": "。", "yue": "。", "zh": "。"}
+_PUNCTUATED = re.compile(rf"[{PUNCTUATION}]\W*$")
+_FULL_STOPS = {"ja": "。", "yue": "。", "zh": "。", "th": "", "lo": ""}
 
 
 @dataclass(frozen=True)
 class Styled:
     text: str
     open_case: bool  # The corpus does not say which words have a capital.
-    open_punctuation: bool  # The corpus has no punctuation, and the last character is ours.
+    open_punctuation: bool  # The corpus does not say where punctuation goes.
+    full_stop: str = ""  # to follow `text`
 
 
 def styled(written: str, language: str) -> Styled:
     """Add sentence case and a full stop if they are missing. It never looks at another user's text."""
     text = " ".join(written.split())
     open_case = text.isupper() or text.islower()
-    open_punctuation = bool(text) and not _MARK.search(text)
+    # Judged by its end, because unpunctuated corpora still have the dots of numbers and abbreviations.
+    open_punctuation = bool(text) and not _PUNCTUATED.search(text[-8:])
     if open_case:
         text = text.replace("İ", "i").replace("I", "ı") if language in ("tr", "az") else text
-        text = re.sub(r"(?:^\W*|[.?!] \W*)\w", lambda start: start[0].upper(), text.lower())
+        starts = r"^\W*\w" if open_punctuation else r"^\W*\w|[.?!] \W?\w"
+        text = re.sub(starts, lambda start: start[0].upper(), text.lower())
         text = re.sub(r"\bi\b", "I", text) if language == "en" else text
-    return Styled(text + _FULL_STOPS.get(language, ".") * open_punctuation, open_case, open_punctuation)
+    return Styled(text, open_case, open_punctuation, _FULL_STOPS.get(language, ".") * open_punctuation)
