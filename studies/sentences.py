@@ -9,7 +9,6 @@ test once, with the english normaliser. All keys are secret. The same command ag
 import argparse
 import csv
 import json
-import time
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -20,12 +19,14 @@ from fedvox.speech.scoring import Score
 TINY, BASE = "openai/whisper-tiny", "openai/whisper-base"
 # One round at a vanishing rate leaves the seed model as it is, and lets it share the runs' cached features.
 UNTRAINED = {"rounds": 1, "cohort": 1, "privacy": None, "server.lr": 1e-20, "data.dev": None}
+# Without noise a small cohort is enough, and more rounds cost no privacy.
+NOISELESS = {"privacy.sigma": 0, "rounds": 24, "evaluate_every": 24, "cohort": 20, "server.lr": 0.06}
 # By name: the corpus, the recipe, and the changes to it. Without changes, the seed model itself is scored.
 RUNS: dict[str, tuple[str, str, dict[str, Any] | None]] = {
     "tiny-seed-0": ("speechocean", TINY, None),
     **{f"tiny-8-{seed}": ("speechocean", "whisper-private", {"seed": seed}) for seed in range(3)},
     **{f"tiny-{each}-0": ("speechocean", "whisper-private", {"privacy.epsilon": each}) for each in (4, 2, 1)},
-    "tiny-none-0": ("speechocean", "whisper-private", {"privacy.sigma": 0}),
+    "tiny-none-0": ("speechocean", "whisper-private", NOISELESS),
     "base-seed-0": ("speechocean", BASE, None),
     "base-8-0": ("speechocean", "whisper-private", {"init": BASE}),
     "common-voice-seed-0": ("common-voice", TINY, None),
@@ -45,16 +46,13 @@ def prepare(speechocean: Path, common_voice: Path, out: Path) -> None:
 
 def measure(name: str, out: Path) -> dict[str, Any]:
     corpus, recipe, changes = RUNS[name]
-    model, row = recipe, dict.fromkeys(["speakers", "parameters", "epsilon", "sigma", "minutes", "dev_wer"])
+    model, row = recipe, dict.fromkeys(["speakers", "parameters", "epsilon", "sigma", "dev_wer"])
     if changes is not None:
-        data, started = (
-            {f"data.{part}": out / corpus / f"{part}.jsonl" for part in ("train", "dev")},
-            time.time(),
-        )
+        data = {f"data.{part}": out / corpus / f"{part}.jsonl" for part in ("train", "dev")}
         run = fedvox.train(recipe, data | changes, out=out / name)
         model, privacy = str(run.path), run.privacy
         row |= {"speakers": privacy["population"], "parameters": privacy["parameters"], "dev_wer": run.wer}
-        row |= {"epsilon": run.epsilon, "sigma": privacy["sigma"], "minutes": (time.time() - started) / 60}
+        row |= {"epsilon": run.epsilon, "sigma": privacy["sigma"]}
     test: Score = fedvox.evaluate(model, out / corpus / "test.jsonl", cache=True, normaliser="english")
     row |= {"test_wer": test.wer, "capped_test_wer": test.capped_wer}
     return {"name": name} | {key: value and round(value, 4) for key, value in row.items()}

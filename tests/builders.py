@@ -28,6 +28,7 @@ def tiny_recipe(folder, **overrides):
         "cohort": 4,
         "workers": 1,
         "device": "cpu",
+        "precision": "float32",  # whatever the hardware
         "evaluate_every": 2,
         "model.width": 16,
         "model.blocks": 2,

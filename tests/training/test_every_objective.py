@@ -26,7 +26,7 @@ SETTINGS = {"privacy.noise_seed": 1, "rounds": 2, "evaluate_every": 1, "server.o
 @pytest.fixture
 def recipe(tmp_path, pretrained_seed):
     changes = {"init": pretrained_seed, "model.train": "lora:2", "client.batch_seconds": 6}
-    return tiny_recipe(tmp_path, **SEED_SHAPE, **SETTINGS, **changes, precision="float32")
+    return tiny_recipe(tmp_path, **SEED_SHAPE, **SETTINGS, **changes)
 
 
 @pytest.mark.parametrize(

@@ -4,17 +4,3 @@ from fedvox.api.deployment import deploy, tryout
 from fedvox.api.models import eval, evaluate, export, transcribe
 from fedvox.api.training import audit, dry_run, sweep, train
 from fedvox.reports.pages import report
-
-__all__ = [
-    "audit",
-    "deploy",
-    "dry_run",
-    "eval",
-    "evaluate",
-    "export",
-    "report",
-    "sweep",
-    "train",
-    "transcribe",
-    "tryout",
-]

@@ -9,7 +9,7 @@ import typer
 import fedvox
 from fedvox.cli.output import Json, show
 from fedvox.cli.progress import training_progress
-from fedvox.cli.training import Overrides, RecipeName
+from fedvox.cli.training import Overrides, RecipeName, overrides_of
 from fedvox.privacy.accounting import rounded_up
 
 if TYPE_CHECKING:
@@ -31,9 +31,7 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Train with canary users and bound epsilon from below. Exits with 3 if that refutes the claim."""
-    from fedvox.recipe.loading import parse_overrides
-
-    changes = parse_overrides(overrides or [])
+    changes = overrides_of(overrides)
     with training_progress() as progress:
         result = fedvox.audit(
             recipe, changes, out=out, canaries=canaries, confidence=confidence, progress=progress

@@ -1,13 +1,13 @@
 """The commands that run a recipe across machines."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import fedvox
 from fedvox.cli.output import Json, show
-from fedvox.cli.training import Overrides, RecipeName, show_run
+from fedvox.cli.training import Overrides, RecipeName, overrides_of, show_run
 from fedvox.deploy.setup.defaults import LINK_PORT, LOOPBACK, PORT, TIMEOUT
 
 app = typer.Typer()
@@ -35,20 +35,9 @@ def deploy(
     as_json: Json = False,
 ) -> None:
     """Write the Flower app for a recipe, and print the commands for the server and the nodes."""
-    from fedvox.recipe.loading import parse_overrides
-
-    commands = fedvox.deploy(
-        recipe,
-        parse_overrides(overrides or []),
-        out=out,
-        nodes=nodes,
-        host=host,
-        listen=listen,
-        port=port,
-        link_port=link_port,
-        timeout=timeout,
-        node_speakers=node_speakers,
-    )
+    network: dict[str, Any] = {"host": host, "listen": listen, "port": port, "link_port": link_port}
+    limits: dict[str, Any] = {"nodes": nodes, "timeout": timeout, "node_speakers": node_speakers}
+    commands = fedvox.deploy(recipe, overrides_of(overrides), out=out, **network, **limits)
     steps = ("\n".join([f"# {where}", *lines]) for where, lines in commands.items())
     show({"commands": commands}, "\n\n".join(steps), as_json)
 
@@ -64,7 +53,5 @@ def tryout(
     as_json: Json = False,
 ) -> None:
     """Train with a whole Flower federation on this machine's loopback. The same command again resumes."""
-    from fedvox.recipe.loading import parse_overrides
-
-    run = fedvox.tryout(recipe, parse_overrides(overrides or []), out=out, nodes=nodes, timeout=timeout)
+    run = fedvox.tryout(recipe, overrides_of(overrides), out=out, nodes=nodes, timeout=timeout)
     show_run(run, as_json)

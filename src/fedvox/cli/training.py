@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -83,9 +83,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a recipe. The same command again resumes."""
-    from fedvox.recipe.loading import parse_overrides
-
-    changes = parse_overrides(overrides or [])
+    changes = overrides_of(overrides)
     if dry_run:
         estimate = fedvox.dry_run(recipe, changes)
         show(asdict(estimate), _describe(estimate), as_json)
@@ -95,6 +93,12 @@ def train(
     with training_progress() as progress:
         run = fedvox.train(recipe, changes, out=out, progress=progress)
     show_run(run, as_json)
+
+
+def overrides_of(arguments: list[str] | None) -> dict[str, Any]:
+    from fedvox.recipe.loading import parse_overrides
+
+    return parse_overrides(arguments or [])
 
 
 def show_run(run: "Run", as_json: bool) -> None:
@@ -135,10 +139,13 @@ def evaluate(
     ] = None,
     language: Language = None,
     precision: Precision = "float32",
+    cache: Annotated[bool, typer.Option("--cache", help="Keep features on disk for the next model.")] = False,
     as_json: Json = False,
 ) -> None:
     """Score a model: word and character error rates, in percent."""
-    score = fedvox.evaluate(model, manifest, normaliser=normaliser, language=language, precision=precision)
+    score = fedvox.evaluate(
+        model, manifest, cache=cache, normaliser=normaliser, language=language, precision=precision
+    )
     text = (
         f"WER {score.wer:.2f}  CER {score.cer:.2f}  on {score.utterances:,} utterances "
         f"({score.words:,} words: "

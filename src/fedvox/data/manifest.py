@@ -111,10 +111,8 @@ class Manifest(Sequence[Utterance]):
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
         row = self._row(range(len(self))[index])
-        text, written = (
-            normalise(row["text"], row.get("lang")),
-            written_form(row["text"], row.get("written"), row.get("lang")),
-        )
+        text = normalise(row["text"], row.get("lang"))
+        written = written_form(row["text"], row.get("written"), row.get("lang"))
         return Utterance(
             self._absolute(row["audio_filepath"]),
             text,

@@ -61,15 +61,8 @@ class Screen:
         if seconds > MAX_CLIP_SECONDS:
             raise Unusable(f"longer than {MAX_CLIP_SECONDS} s")
         self.recordings.add(entry.audio)
-        return Utterance(
-            entry.audio,
-            text,
-            round(seconds, 6),
-            entry.speaker,
-            entry.offset,
-            entry.true_speaker,
-            None if written == text else written,
-        )
+        seconds, styled = round(seconds, 6), None if written == text else written
+        return Utterance(entry.audio, text, seconds, entry.speaker, entry.offset, entry.true_speaker, styled)
 
     def _segment_seconds(self, audio: str, offset: float, duration: float | None) -> float:
         if (audio, offset, duration) in self._segments:

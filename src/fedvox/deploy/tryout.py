@@ -41,10 +41,7 @@ def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float) -> None:
             if not resumed:  # Otherwise earlier rounds may have trained on others.
                 write_json(run.speakers, seen.to_json(), private=True)
             if not (run.statement() or {}).get("finished"):
-                said = federation.log_of("run").read_text(encoding="utf-8", errors="replace").splitlines()
-                raise FedvoxError(
-                    "\n".join(["The run ended early. The server's output ends with:", *said[-15:]])
-                )
+                raise FedvoxError(f"The run ended early. Its log ends with:\n{federation.tail('run')}")
 
 
 def partition_speakers(train: Manifest, nodes: int, folder: Path) -> dict[str, Path]:

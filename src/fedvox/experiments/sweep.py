@@ -73,14 +73,7 @@ def run_sweep(cells: Sequence[Cell], out: Path, jobs: int | None = None) -> Swee
             )
         # A seed at a time, so that a sweep that is stopped early has covered the grid.
         tasks = sorted(folders, key=lambda folder: folders[folder].recipe.seed)
-        recipes = [folders[folder].recipe.model_dump(exclude_unset=True) for folder in tasks]
-        calls = [
-            {
-                "recipe": recipe | ({"workers": recipe.get("workers") or 1} if on_cpu else {}),
-                "folder": str(folder),
-            }
-            for recipe, folder in zip(recipes, tasks, strict=True)
-        ]
+        calls = [_call(folders[folder].recipe, folder, on_cpu) for folder in tasks]
         failures: dict[str, str] = {}
         warned: set[str] = set()
         write_table(out / TABLE, list(rows.values()))
@@ -106,6 +99,11 @@ def run_sweep(cells: Sequence[Cell], out: Path, jobs: int | None = None) -> Swee
                 reason = f": {outcome.error}" if outcome.error else ""
                 log.info(f"[{number}/{len(tasks)}] {folder.name} {row['status']}{score}{reason}")
     return Sweep(out, list(rows.values()), failures)
+
+
+def _call(recipe: Recipe, folder: Path, on_cpu: bool) -> dict[str, Any]:
+    one_core = {"workers": recipe.workers or 1} if on_cpu else {}
+    return {"recipe": recipe.model_dump(exclude_unset=True) | one_core, "folder": str(folder)}
 
 
 def write_table(path: Path, rows: Sequence[dict[str, Any]]) -> None:

@@ -96,10 +96,7 @@ class Ledger:
         return replace(self, own=(*self.own, spend))
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "inherited": list(map(Spend.to_json, self.inherited)),
-            "own": list(map(Spend.to_json, self.own)),
-        }
+        return {key: [spend.to_json() for spend in spends] for key, spends in vars(self).items()}
 
     @classmethod
     def from_json(cls, content: Any) -> "Ledger":

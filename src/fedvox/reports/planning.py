@@ -154,16 +154,8 @@ def _read_run(run: Path, accountant: Accountant | None) -> tuple[Trained, int, l
         )
     if not record.secure:
         caveats.append("The run's noise came from a known seed, so its epsilon is not a secure guarantee.")
-    trained = Trained(
-        epsilon,
-        record.delta,
-        record.sigma,
-        record.cohort,
-        record.population,
-        record.rounds,
-        record.sampling,
-        used,
-    )
+    figures = record.model_dump(include={"delta", "sigma", "cohort", "population", "rounds", "sampling"})
+    trained = Trained(epsilon=epsilon, accountant=used, **figures)
     return trained, record.parameters, caveats
 
 

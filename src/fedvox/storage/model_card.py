@@ -13,10 +13,7 @@ def model_card(state: RunState, privacy: dict[str, Any], objective: str) -> str:
     model, recipe = state.recipe.model, state.recipe
     library, use = "fedvox", "`fedvox transcribe FOLDER AUDIO`"
     if model.architecture == PRETRAINED:
-        library, use = (
-            "transformers",
-            f"`transformers.pipeline` or {use}",
-        )
+        library, use = "transformers", f"`transformers.pipeline` or {use}"
     lines = [
         f"---\nlibrary_name: {library}\npipeline_tag: automatic-speech-recognition\n---\n",
         "# A speech recogniser trained with fedvox\n",

@@ -29,20 +29,16 @@ NOT_COVERED = [
 ]
 
 
-def epsilon_spent(state: RunState) -> float | None:
-    """The epsilon of the rounds so far, with the seed's; None without a guarantee."""
-    privacy = state.recipe.privacy
+def epsilon_spent(state: RunState, with_sampling: bool = True) -> float | None:
+    """The epsilon of the rounds so far, with the seed model's; None without a guarantee.
+
+    Without sampling it holds against someone who knows every cohort: at worst, a speaker is in all of them.
+    """
+    privacy, spends = state.recipe.privacy, state.ledger.spends
     if state.no_guarantee_reason or privacy.delta is None:
         return None
-    return epsilon_of(state.ledger.spends, privacy.delta, privacy.accountant)
-
-
-def _without_sampling(state: RunState) -> float | None:
-    """The epsilon against someone who knows every cohort: at worst, a speaker is in all of them."""
-    privacy = state.recipe.privacy
-    if state.no_guarantee_reason or privacy.delta is None:
-        return None
-    spends = [replace(spend, cohort=spend.population) for spend in state.ledger.spends]
+    if not with_sampling:
+        spends = tuple(replace(spend, cohort=spend.population) for spend in spends)
     epsilon = epsilon_of(spends, privacy.delta, privacy.accountant)
     return epsilon if math.isfinite(epsilon) else None
 
@@ -76,7 +72,7 @@ def statement(state: RunState, finished: bool) -> dict[str, Any]:
         "format": FORMAT,
         "summary": state.purpose.warning + summary,
         "epsilon": epsilon,
-        **({"epsilon_without_sampling": _without_sampling(state)} if state.recipe.deployed else {}),
+        **({"epsilon_without_sampling": epsilon_spent(state, False)} if state.recipe.deployed else {}),
         **claims,
         "secure": secure,
         "rounds": state.round,

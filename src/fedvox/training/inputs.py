@@ -7,7 +7,6 @@ from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import PREFIX, manifest_path
 from fedvox.data.text import normalise
 from fedvox.errors import FedvoxError, log
-from fedvox.federated.settings import ClientSettings
 from fedvox.optim.optimizers import Optimizer
 from fedvox.privacy.accounting import check_delta
 from fedvox.privacy.clipping import Clipper, matching
@@ -59,11 +58,7 @@ def open_inputs(recipe: Recipe) -> Inputs:
     init = recipe.init if recipe.init and on_hub(recipe.init) else _absolute(recipe.init)
     changes = {"data": recipe.data.model_copy(update=paths), "init": init}
     recipe = recipe.model_copy(update=changes | {"model": model, "privacy": privacy})
-    local = sorted(
-        key
-        for key in ("steps", "epochs", "lr")
-        if getattr(recipe.client, key) != getattr(ClientSettings(), key)
-    )
+    local = sorted(recipe.client.model_dump(include={"steps", "epochs", "lr"}, exclude_defaults=True))
     if recipe.mode == "central" and local:
         log.warning(f"A central run ignores client.{', client.'.join(local)}. It has rounds and server.lr.")
     _check_pretrained(recipe)
@@ -83,9 +78,8 @@ def open_inputs(recipe: Recipe) -> Inputs:
 
 
 def _absolute(name: str | None) -> str | None:
-    return (
-        name if name is None or name.startswith((PREFIX, NODES)) else str(Path(name).expanduser().absolute())
-    )
+    is_path = name is not None and not name.startswith((PREFIX, NODES))
+    return str(Path(str(name)).expanduser().absolute()) if is_path else name
 
 
 def _check_pretrained(recipe: Recipe) -> None:

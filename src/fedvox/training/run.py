@@ -66,17 +66,10 @@ def _open_with_followers(
 ) -> tuple[Checkpoint, Workers]:
     recipe = inputs.recipe
     count = worker_count(recipe, sum(inputs.layers.values()), inputs.frozen)
-    workers, threads = (
-        Workers(0, count, choose_device(recipe.device)),
-        max(1, torch.get_num_threads() // count),
-    )
-    arguments = {
-        "count": count,
-        "threads": threads,
-        "recipe": recipe.model_dump(),
-        "folder": str(folder.path),
-    }
-    arguments |= {"kind": name_of(type(kind)), "options": asdict(kind) if count > 1 else {}}
+    workers = Workers(0, count, choose_device(recipe.device))
+    threads = max(1, torch.get_num_threads() // count)
+    arguments = {"count": count, "threads": threads, "kind": name_of(type(kind)), "folder": str(folder.path)}
+    arguments |= {"recipe": recipe.model_dump(), "options": asdict(kind) if count > 1 else {}}
     stack.enter_context(folder.locked())
     stack.enter_context(using_device(workers.device, threads))
     join = stack.enter_context(started_followers(Follower, arguments, workers, folder.rendezvous.absolute()))
@@ -102,10 +95,8 @@ def _open_under_torchrun(
 
 
 def _is_finished(inputs: Inputs, folder: RunFolder, kind: RunKind) -> bool:
-    published, rounds = folder.statement(), inputs.recipe.rounds
-    if not (
-        published and published["finished"] and published["rounds"] >= rounds and folder.checkpoint.exists()
-    ):
+    published, rounds = folder.statement() or {}, inputs.recipe.rounds
+    if not (published.get("finished") and published["rounds"] >= rounds and folder.checkpoint.exists()):
         return False
     state = load_checkpoint(folder).state
     check_resume(inputs, folder, state, kind.purpose())

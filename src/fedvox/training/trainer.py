@@ -22,12 +22,8 @@ class Trainer:
     """One worker's model and optimizer, restored from a checkpoint. It keeps `state` up to date."""
 
     def __init__(self, start: Start) -> None:
-        self.folder, self.state, self.workers, self.model = (
-            start.folder,
-            start.state,
-            start.workers,
-            start.model,
-        )
+        self.folder, self.state = start.folder, start.state
+        self.workers, self.model = start.workers, start.model
         recipe, device, tensors = start.state.recipe, start.workers.device, start.tensors
         if self.workers.leads and recipe.precision == "bfloat16" and not has_bfloat16(device):
             log.warning("This run is in bfloat16, which this hardware only emulates. It will be slow.")

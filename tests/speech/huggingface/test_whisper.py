@@ -125,7 +125,7 @@ def test_a_corpus_without_case_or_punctuation_teaches_neither_shouting_nor_leavi
     push = pushes(load(folder), written)
     assert push(0, "ĠYes") > 0 > push(0, "Ġyes")
     assert push(1, "Ġparis") > 0 and push(1, "ĠParis") > 0 > push(1, "Ġleft")
-    assert push(1, ",") == push(2, ".") == 0
+    assert abs(push(1, ",")) + abs(push(2, ".")) < 1e-8 < -pushes(load(folder), "Yes paris no.")(1, ",")
     assert push(3, ".") > 0 and push(3, "?") > 0 > push(3, "<|endoftext|>")
 
 

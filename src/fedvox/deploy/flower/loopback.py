@@ -94,9 +94,8 @@ class LocalFederation:
         environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), environment.get("PATH", "")])
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))  # for plug-ins
         environment |= {"PYTHONUNBUFFERED": "1", "NO_PROXY": "*", "no_proxy": "*"}
-        environment.setdefault(
-            "OMP_NUM_THREADS", "1"
-        )  # Nodes that each took every core would fight for them.
+        # Nodes that each took every core would fight for them.
+        environment.setdefault("OMP_NUM_THREADS", "1")
         with self.log_of(name).open("w") as output:
             self.processes[name] = subprocess.Popen(
                 command,
@@ -122,8 +121,10 @@ class LocalFederation:
             if process.poll() is not None and (
                 process.returncode or not name.startswith(("run", "register"))
             ):
-                tail = self.log_of(name).read_text(encoding="utf-8", errors="replace").splitlines()[-15:]
-                raise FedvoxError("\n".join([f"The process {name} has exited. Its log ends with:", *tail]))
+                raise FedvoxError(f"The process {name} has exited. Its log ends with:\n{self.tail(name)}")
+
+    def tail(self, name: str) -> str:
+        return "\n".join(self.log_of(name).read_text(encoding="utf-8", errors="replace").splitlines()[-15:])
 
     def log_of(self, name: str) -> Path:
         return self.logs / f"{name}.log"

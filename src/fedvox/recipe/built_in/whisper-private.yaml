@@ -1,19 +1,19 @@
-# Open sentences at a true epsilon of 8, for tens of speakers or more: the biases and norms of Whisper's decoder.
+# Open sentences at a true epsilon of 8, for 50 speakers or more: the biases and norms of Whisper's decoder.
 data: {train: "???", dev: null}
 init: openai/whisper-tiny
-rounds: 12
-cohort: 30
-evaluate_every: 12
+rounds: 10
+cohort: 50
+evaluate_every: 10
 model: {train: [biases, norms, "*decoder.layer_norm.*"], dropout: 0}
 augment: {frequency_masks: 0, time_masks: 0}
-# One gradient of up to 20 clips. Whisper pads each to 30 s.
-client: {steps: 1, lr: 1, batch_seconds: 600, gradient_clip: null}
+# One gradient of up to 12 clips. Whisper pads each to 30 s.
+client: {steps: 1, lr: 1, batch_seconds: 360, gradient_clip: null}
 server:
   optimizer: adam
-  lr: 0.11
+  lr: 0.092
   beta1: 0.5
-  # About the noise's deviation at epsilon 8, so that a run with less noise also lets less into the model.
-  eps: 3e-4
+  # Near the noise's deviation for 60 speakers, so that a run with less noise also lets less into the model.
+  eps: 2.2e-4
   average: 0.7
   # These layers' gradients differ in size by a factor of 35. The more sensitive a layer, the lower its rate.
   layer_rates:

@@ -37,13 +37,9 @@ def teacher_forced(
             attention.dropout and attention.training
         ):
             return _attend_folded(attention, queries, counts, audio)
-        clips = zip(queries.split(counts), audio, strict=True)
-        return torch.cat(
-            [
-                _attend(attention, each, attention.k_proj(frames), attention.v_proj(frames))
-                for each, frames in clips
-            ]
-        )
+        keys, values = (map(each, audio) for each in (attention.k_proj, attention.v_proj))
+        clips = zip(queries.split(counts), keys, values, strict=True)
+        return torch.cat([_attend(attention, *clip) for clip in clips])
 
     hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[positions]
     hidden = functional.dropout(hidden, decoder.dropout, decoder.training)

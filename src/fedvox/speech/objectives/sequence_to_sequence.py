@@ -100,28 +100,38 @@ class SequenceToSequence(Objective):
         """The mean over the transcripts' tokens of -log(the probability of any right choice)."""
         device, prompt = device_of(model), self.tokens.prompt
         inputs = [prompt + [each[0] for each in target.choices[:-1]] for target in batch.targets]
-        logits = model(to_device(batch.features, device), batch.lengths, inputs, len(prompt) - 1, rng).float()
+        logits = model(to_device(batch.features, device), batch.lengths, inputs, len(prompt) - 1, rng)
         choices = [each for target in batch.targets for each in target.choices]
-        widest = max(map(len, choices))
-        right = to_device(np.array([each + [-1] * (widest - len(each)) for each in choices]), device)
-        unpunctuated = np.concatenate([np.arange(len(t.choices)) < t.unpunctuated for t in batch.targets])
-        rows = to_device(np.flatnonzero(unpunctuated)[:, None], device)
-        scores = logits.gather(1, right.clamp(min=0)).masked_fill(right < 0, -torch.inf)
-        marks = to_device(np.array(self.tokens.punctuation, np.int64), device)
-        rivals = logits.index_put((rows, marks), logits.new_tensor(-torch.inf))
-        # An accepted token stays in the softmax's denominator, or its probability could exceed 1.
-        rivals = rivals.scatter_(1, right[:, :1], scores[:, :1])
-        return (rivals.logsumexp(1) - scores.logsumexp(1)).mean()
+        open_here = [
+            at < target.unpunctuated for target in batch.targets for at in range(len(target.choices))
+        ]
+        # Each position's right tokens, and then those that it leaves out of the softmax. -1 pads both.
+        widest, marks = max(map(len, choices)), self.tokens.punctuation
+        columns = [
+            [
+                *right,
+                *[-1] * (widest - len(right)),
+                *(mark if is_open and mark not in right else -1 for mark in marks),
+            ]
+            for right, is_open in zip(choices, open_here, strict=True)
+        ]
+        tokens = to_device(np.array(columns), device)
+        # One gather, because each pass over the whole vocabulary costs as much as a block of the decoder.
+        scores = (
+            logits.log_softmax(1, torch.float32)
+            .gather(1, tokens.clamp(min=0))
+            .masked_fill(tokens < 0, -torch.inf)
+        )
+        remaining = (1 - scores[:, widest:].exp().sum(1)).clamp(min=1e-5)  # Below that it is rounding.
+        return (remaining.log() - scores[:, :widest].logsumexp(1)).mean()
 
     def transcribe(
         self, model: Any, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
     ) -> list[str]:
         rate = _ENGLISH_TOKENS_A_SECOND if self.tokens.language == "en" else _TOKENS_A_SECOND
         limits = [min(self._room, _SPARE_TOKENS + int(rate * each)) for each in seconds]
-        decoding, tokens = (
-            model.start_decoding([to_device(clip, device_of(model)) for clip in clips]),
-            self.tokens,
-        )
+        tokens = self.tokens
+        decoding = model.start_decoding([to_device(clip, device_of(model)) for clip in clips])
         found = greedy_tokens(
             decoding, tokens.prompt, tokens.end, limits, tokens.suppressed, tokens.suppressed_first
         )

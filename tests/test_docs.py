@@ -1,0 +1,99 @@
+"""The manual's commands run as written, on a toy corpus and with every recipe cut to one small round.
+
+Models from the hub have tiny stand-ins. docs/paper.md has a test of its own, with real speech.
+"""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+from string import Template
+
+import pytest
+from typer.testing import CliRunner
+
+import fedvox
+from fedvox.cli.main import app
+from tests.builders import tiny_recipe
+from tests.toy_size import shrink_recipes, stand_in_models, write_corpus
+
+ROOT = Path(__file__).parents[1]
+PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.name != "paper.md"]
+# These install, download or serve, or are programs that test_benchmarks, test_studies and test_examples run.
+ELSEWHERE = ("make ", "pip ", ". .venv", "fedvox download", "tensorboard ", "python ")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text().replace("\\\n", ""), re.M | re.S)
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    """What the pages take for granted."""
+    folder = tmp_path_factory.mktemp("manual")
+    stand_in_models(folder)
+    corpus = write_corpus(folder / "corpus", train=20, dev=2, test=2)
+    shutil.copy(next(corpus.glob("*.wav")), folder / "recording.wav")
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    recipe = tiny_recipe(folder, rounds=1).rename(folder / "my.yaml")
+    for name in ("a", "b", "seed"):
+        fedvox.train(
+            recipe,
+            {"privacy": None, "data.train": folder / "dev.jsonl", "cohort": 2},
+            out=folder / "runs" / name,
+        )
+    shutil.copytree(folder / "runs/seed", folder / "runs/demo/seed")
+    return folder
+
+
+def run(line, variables, monkeypatch):
+    words = shlex.split(Template(line).substitute(variables), comments=True)
+    while words and re.match(r"[A-Z]+=", words[0]):
+        name, _, value = words.pop(0).partition("=")
+        variables[name] = value
+        if name == "PYTHONPATH":
+            monkeypatch.syspath_prepend(value)
+    if not words:
+        return ""
+    words, target = (words[:-2], words[-1]) if words[-2:-1] == [">"] else (words, os.devnull)
+    assert words[0] == "fedvox", line
+    result = CliRunner().invoke(app, words[1:], catch_exceptions=False)
+    assert result.exit_code == 0, (line, result.output)
+    Path(target).write_text(result.stdout)
+    return result.stdout
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+def test_a_pages_commands_run(page, prepared, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(prepared, tmp_path / "work"))
+    shrink_recipes(monkeypatch)
+    if page.name != "README.md":  # which makes these
+        fedvox.prepare("corpus", "data", language="en")
+        shutil.copy("data/train.jsonl", "data/users.jsonl")
+    variables = {"CORPUS": "corpus"}
+    if page.name == "README.md":  # Its corpus has no dev set.
+        Path("corpus/dev.csv").unlink()
+    for line in "".join(blocks(page, "sh")).splitlines():
+        if not line.startswith(ELSEWHERE):
+            run(line, variables, monkeypatch)
+    for code in blocks(page, "python"):
+        exec(code, {})
+
+
+def test_the_planning_commands_print_what_the_manual_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shown = re.split(r"^\$ ", "".join(blocks(ROOT / "docs/planning.md", "console")), flags=re.M)[1:]
+    assert len(shown) == 4
+    for command, _, output in (each.partition("\n") for each in shown):
+        assert run(command, {}, monkeypatch).strip() == output.strip()
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "docs/paper.md"], ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert heading in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in titles]
