@@ -37,12 +37,13 @@ def prepared(tmp_path_factory):
     shutil.copy(next(corpus.glob("*.wav")), folder / "recording.wav")
     shutil.copytree(ROOT / "examples", folder / "examples")
     recipe = tiny_recipe(folder, rounds=1).rename(folder / "my.yaml")
-    for name in ("a", "b", "seed"):
+    for name in ("a", "b"):
         fedvox.train(
             recipe,
             {"privacy": None, "data.train": folder / "dev.jsonl", "cohort": 2},
             out=folder / "runs" / name,
         )
+    fedvox.train("demo-seed", {"rounds": 1, "workers": 1, "data.dev": None}, out=folder / "runs/seed")
     shutil.copytree(folder / "runs/seed", folder / "runs/demo/seed")
     return folder
 

@@ -133,21 +133,21 @@ def test_orders_that_the_library_cannot_compute_are_skipped_quietly(caplog):
     ("accountant", "sampling"), [("pld", "poisson"), ("rdp", "poisson"), ("pld", "fixed")]
 )
 def test_calibration_lands_just_under_the_target(target, accountant, sampling):
-    z = calibrate(target, 1e-4, accountant, sampling=sampling, cohort=200, population=1450, rounds=100)
+    z = calibrate(target, 1e-4, accountant, Spend(sampling, 200, 1450, 0, 100))
     assert 0.995 * target <= epsilon_of([Spend(sampling, 200, 1450, z, 100)], 1e-4, accountant) <= target
 
 
 def test_calibration_leaves_room_for_what_was_inherited():
-    run = {"sampling": "poisson", "cohort": 100, "population": 1450, "rounds": 50, "inherited": [WORDS]}
-    z = calibrate(9, 1e-4, "pld", **run)
+    run = Spend("poisson", 100, 1450, 0, 50), [WORDS]
+    z = calibrate(9, 1e-4, "pld", *run)
     assert 8.955 <= epsilon_of([WORDS, Spend("poisson", 100, 1450, z, 50)], 1e-4, "pld") <= 9
     with pytest.raises(FedvoxError, match=r"already spent epsilon 7\.99"):
-        calibrate(7, 1e-4, "pld", **run)
+        calibrate(7, 1e-4, "pld", *run)
 
 
 def test_a_target_below_what_the_accountant_can_certify_is_refused():
     with pytest.raises(FedvoxError, match="No noise reaches"):
-        calibrate(1e-4, 1e-9, "rdp", sampling="poisson", cohort=10, population=100, rounds=10)
+        calibrate(1e-4, 1e-9, "rdp", Spend("poisson", 10, 100, 0, 10))
 
 
 def test_delta_must_be_below_one_over_the_population():

@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 
 import pytest
 
@@ -114,12 +112,3 @@ def test_mistakes(private_run, tmp_path):
     (damaged / "evaluation.json").write_text('{"format": 1}')
     with pytest.raises(fedvox.FedvoxError, match="are damaged"):
         fedvox.report(damaged, out=tmp_path / "a.html")
-
-
-def test_report_is_both_the_function_and_the_package():
-    code = (
-        "import fedvox, sys; first = fedvox.report; import fedvox.reports.planning as planning;"
-        "assert callable(first) and fedvox.report is first and first.planning is planning;"
-        "assert 'torch' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

@@ -114,7 +114,7 @@ def test_lora_on_our_own_transformer_leaves_a_plain_model(tmp_path):
     ("changes", "message"),
     [
         ({"model.keep_blocks": 4}, "has 3. Lower it"),
-        ({"model.vocabulary": "zebra"}, "outside the vocabulary"),
+        ({"model.vocabulary": "zebra", "model.train": "head"}, "outside the vocabulary"),
         ({"augment.room": 0.5}, "does not take"),
         ({"model.width": 32}, "the seed model in"),
         ({"init": None, "model.vocabulary": "yes"}, "reshape a pretrained"),

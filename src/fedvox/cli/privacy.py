@@ -113,10 +113,10 @@ def plan(
     from fedvox.reports.planning import plan as make_plan
 
     try:
-        sizes = [] if cohorts is None else [int(size) for size in cohorts.split(",")]
+        options["cohorts"] = [] if cohorts is None else [int(size) for size in cohorts.split(",")]
     except ValueError:
         raise FedvoxError(f"--cohorts takes whole numbers such as 51200,102400, not {cohorts!r}.") from None
-    result = make_plan(**options | {"cohorts": sizes})
+    result = make_plan(**options)
     show(asdict(result), str(result), as_json)
 
 

@@ -110,12 +110,8 @@ def _report(target: Path, screen: Screen, summary: Summary | None) -> None:
         stale = " An earlier one is still there: delete it if it is out of date." * target.exists()
         log.warning("%s has no usable utterances, so %s was not written.%s", name, target, stale)
     elif summary.unattributed:
-        log.warning(
-            "%s: %d of %d utterances have no speaker. Federated training needs one for each.",
-            name,
-            summary.unattributed,
-            summary.utterances,
-        )
+        share = f"{summary.unattributed} of {summary.utterances} utterances"
+        log.warning(f"{name}: {share} have no speaker. Federated training needs one for each.")
 
 
 def _counts(reasons: Counter[str]) -> str:

@@ -18,7 +18,7 @@ MOST_NODES = 32  # Each is three processes, one of them with PyTorch.
 
 def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float) -> None:
     inputs = open_inputs(recipe)
-    train = inputs.data.train
+    train = inputs.train
     if train is None or train.iid:
         raise FedvoxError("A try-out splits a manifest's speakers among its nodes. Set data.train to one.")
     if not 1 <= nodes <= (most := min(MOST_NODES, len(train.speakers))):

@@ -58,11 +58,11 @@ class Estimate:
 
 def estimate(recipe: Recipe) -> Estimate:
     inputs = open_inputs(recipe)
-    recipe, privacy, train = inputs.recipe, inputs.recipe.privacy, inputs.data.train
+    recipe, privacy, train = inputs.recipe, inputs.recipe.privacy, inputs.train
     if train is None:
         raise FedvoxError("A dry run times a simulation. Name a manifest as data.train.")
     lineage, _ = trace_lineage(inputs)
-    for manifest in filter(None, (train, inputs.data.dev)):
+    for manifest in filter(None, (train, inputs.dev)):
         manifest.fingerprint()  # finds missing audio
     planned, epsilon = planned_spend(recipe, lineage.inherited), math.inf
     if planned and privacy.delta and not no_guarantee_reason(inputs):
@@ -75,10 +75,8 @@ def estimate(recipe: Recipe) -> Estimate:
         model.prepare_to_run(precision_of(recipe))
         cache = stack.enter_context(closing(FeatureCache(recipe.cache.gigabytes, model.extractor)))
         task = speech_task(recipe, train, model, cache)
-        caching_seconds = _caching_seconds(task, inputs.data.dev)
-        cache_bytes = sum(
-            model.extractor.cache_bytes(each.durations) for each in (train, inputs.data.dev) if each
-        )
+        caching_seconds = _caching_seconds(task, inputs.dev)
+        cache_bytes = sum(model.extractor.cache_bytes(each.durations) for each in (train, inputs.dev) if each)
         if cache_bytes > recipe.cache.gigabytes * 1e9 > 0:
             log.warning(
                 f"The features take {cache_bytes / 1e9:.1f} GB and cache.gigabytes is "
@@ -170,7 +168,7 @@ def _caching_seconds(task: SpeechTask, dev: Manifest | None) -> float:
 
 
 def _dev_seconds(model: SpeechModel, inputs: Inputs, cache: FeatureCache) -> float:
-    dev = inputs.data.dev
+    dev = inputs.dev
     if not dev:
         return 0.0
     rows = np.arange(len(dev))[:: max(1, len(dev) // 16)]

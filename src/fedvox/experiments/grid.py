@@ -95,12 +95,8 @@ def _check_size(axes: Mapping[str, list[Any]], repeats: int) -> None:
 
 
 def _label(values: Mapping[str, Any], seed: int) -> str:
-    parts = [
-        key.rpartition(".")[2]
-        + "-"
-        + re.sub(r"[^A-Za-z0-9.+-]+", "-", Path(as_text(value)).name)[:24].strip("-")
-        for key, value in values.items()
-    ]
+    texts = [re.sub(r"[^A-Za-z0-9.+-]+", "-", Path(as_text(each)).name)[:24] for each in values.values()]
+    parts = [f"{key.rpartition('.')[2]}-{text.strip('-')}" for key, text in zip(values, texts, strict=True)]
     return f"{'_'.join(parts)[:120]}_seed-{seed}".lstrip("_")[:150]
 
 

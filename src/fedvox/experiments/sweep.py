@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from fedvox.errors import FedvoxError, log
 from fedvox.experiments.grid import Cell
 from fedvox.experiments.reported_run import train_and_report
@@ -25,7 +23,7 @@ from fedvox.speech.hardware import choose_device
 from fedvox.speech.settings import PRETRAINED
 from fedvox.storage.find_model import find_model
 from fedvox.storage.results import Run
-from fedvox.storage.run_folder import RunFolder
+from fedvox.storage.run_folder import RunFolder, exclusive
 from fedvox.training.machine import worker_bytes, worker_count
 from fedvox.training.seed_model import inherit_settings, layer_sizes, starting_model, weightless_model
 
@@ -64,9 +62,8 @@ def run_sweep(cells: Sequence[Cell], out: Path, jobs: int | None = None) -> Swee
     with _locked(out):
         folders = {cell.folder(out): cell for cell in cells}
         rows = {folder: _row(folder, cell, "pending") for folder, cell in folders.items()}
-        if others := [
-            each for each in out.iterdir() if RunFolder(each).privacy.exists() and each not in folders
-        ]:
+        runs = [each for each in out.iterdir() if RunFolder(each).privacy.exists()]
+        if others := [each for each in runs if each not in folders]:
             log.warning(
                 f"{out} holds {len(others):,} runs outside this grid, such as {others[0].name}. "
                 "They are not in the table, and the privacy that they spent stays spent."
@@ -79,9 +76,8 @@ def run_sweep(cells: Sequence[Cell], out: Path, jobs: int | None = None) -> Swee
         write_table(out / TABLE, list(rows.values()))
         (out / FAILURES).unlink(missing_ok=True)
         log.info(f"{len(tasks):,} runs, {min(jobs, len(tasks))} at a time, in {out}.")
-        with closing(
-            call_all(CellTrainer, "train", calls, jobs, {"OMP_NUM_THREADS": "1"} if on_cpu else {})
-        ) as outcomes:
+        threads = {"OMP_NUM_THREADS": "1"} if on_cpu else {}
+        with closing(call_all(CellTrainer, "train", calls, jobs, threads)) as outcomes:
             for number, (index, outcome) in enumerate(outcomes, 1):
                 folder = tasks[index]
                 row = rows[folder] = _row(folder, folders[folder], "failed" if outcome.error else "finished")
@@ -145,9 +141,8 @@ def _parameters(recipe: Recipe) -> tuple[int, int]:
         seed_model = None if recipe.init is None else find_model(recipe.init)
         settings = inherit_settings(recipe.model, seed_model) if seed_model else recipe.model
         pretrained = settings.architecture == PRETRAINED
-        layers, frozen = layer_sizes(
-            starting_model(settings, seed_model) if pretrained else weightless_model(settings)
-        )
+        model = starting_model(settings, seed_model) if pretrained else weightless_model(settings)
+        layers, frozen = layer_sizes(model)
         return sum(layers.values()), frozen
     return 0, 0
 
@@ -159,9 +154,5 @@ def _locked(out: Path) -> Iterator[None]:
         raise FedvoxError(f"{out} holds other files, and no sweep. Choose a new --out.")
     private = (out / FAILURES).parent
     private.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        held = FileLock(private / "lock", timeout=0, mode=0o600).acquire()
-    except Timeout:
-        raise FedvoxError(f"Another sweep is running in {out}. Stop it, or wait for it.") from None
-    with held:
+    with exclusive(private, f"Another sweep is running in {out}"):
         yield

@@ -14,7 +14,7 @@ from functools import cache, lru_cache, reduce
 from typing import Any, Literal
 
 from fedvox.errors import FedvoxError
-from fedvox.privacy.ledger import Sampling, Spend
+from fedvox.privacy.ledger import Spend
 from fedvox.privacy.plan import plan_of
 
 Accountant = Literal["pld", "rdp"]
@@ -42,30 +42,22 @@ def accountant_used(spends: Sequence[Spend], accountant: Accountant, delta: floa
 
 
 def calibrate(
-    target_epsilon: float,
-    delta: float,
-    accountant: Accountant,
-    *,
-    sampling: Sampling,
-    cohort: int,
-    population: int,
-    rounds: int,
-    inherited: Sequence[Spend] = (),
+    target: float, delta: float, accountant: Accountant, plan: Spend, inherited: Sequence[Spend] = ()
 ) -> float:
-    """A noise multiplier at which `inherited` and these rounds together spend just under the target.
+    """A noise multiplier at which `inherited` and `plan` together spend just under the target.
 
     `epsilon_of` has been evaluated at the very number returned, and is at most the target. It is within
     0.5% of it, unless the target falls in the gap where PLD gives way to RDP.
     """
-    check_target(target_epsilon)
-    if rounds < 1:
+    check_target(target)
+    if plan.rounds < 1:
         raise FedvoxError("Noise cannot be calibrated to no rounds. Set rounds to 1 or more.")
 
     def epsilon_at(noise: float) -> float:
-        return epsilon_of([*inherited, Spend(sampling, cohort, population, noise, rounds)], delta, accountant)
+        return epsilon_of([*inherited, replace(plan, noise_multiplier=noise)], delta, accountant)
 
     # The PLD's grid changes with the round count. The margin keeps earlier rounds' figures under the target.
-    aim = 0.999 * target_epsilon
+    aim = 0.999 * target
     spent = epsilon_of(inherited, delta, accountant)
     # Five digits, so that the last bits of another machine's arithmetic do not change a resumed run's noise.
     noise = spent < aim and least_within(
@@ -76,10 +68,10 @@ def calibrate(
     if spent > 0:
         raise FedvoxError(
             f"The starting model has already spent epsilon {spent:.4g} on these users, which leaves no room "
-            f"under {target_epsilon:g}. Raise epsilon, or start from a model that has not seen them."
+            f"under {target:g}. Raise epsilon, or start from a model that has not seen them."
         )
     raise FedvoxError(
-        f"No noise reaches epsilon {target_epsilon:g} at delta {delta:g}: the least that the accountant can "
+        f"No noise reaches epsilon {target:g} at delta {delta:g}: the least that the accountant can "
         f"certify is {epsilon_at(_MOST_NOISE):.4g}. Raise epsilon or delta."
     )
 

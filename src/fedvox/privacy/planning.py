@@ -1,21 +1,12 @@
 """Solving for epsilon, the noise or the population, given the rest. Nothing here trains or reads data."""
 
-import logging
 import math
 from dataclasses import dataclass
 
-from fedvox.errors import FedvoxError
-from fedvox.privacy.accounting import (
-    Accountant,
-    accountant_used,
-    calibrate,
-    check_target,
-    epsilon_of,
-    least_within,
-)
+from fedvox.errors import FedvoxError, log
+from fedvox.privacy import accounting
+from fedvox.privacy.accounting import Accountant, accountant_used, calibrate, check_target, epsilon_of
 from fedvox.privacy.ledger import MAX_POPULATION, MAX_ROUNDS, Sampling, Spend, check_count
-
-log = logging.getLogger(__name__)
 
 # More users than there are people is no plan, so the search for a population ends here.
 MOST_USERS = 10**10
@@ -68,9 +59,7 @@ def noise(
     sampling: Sampling = "poisson",
 ) -> Budget:
     """The noise that keeps a run just within `epsilon`: the same that training would calibrate."""
-    z = calibrate(
-        epsilon, delta, accountant, sampling=sampling, cohort=cohort, population=population, rounds=rounds
-    )
+    z = calibrate(epsilon, delta, accountant, Spend(sampling, cohort, population, 0, rounds))
     return _warned(_budget(Spend(sampling, cohort, population, z, rounds), delta, accountant))
 
 
@@ -121,7 +110,7 @@ def fewest_users(
         # RDP's answer is cheap and near, which spares most of the costly PLDs.
         by_rdp = fewest_users(target, z, cohort, rounds, delta, "rdp", sampling)
         start = by_rdp.population if by_rdp else MOST_USERS
-    users = least_within(
+    users = accounting.least_within(
         target, lambda n: budget(n).epsilon, round, start=start, low=cohort, high=MOST_USERS, slack=1e-4
     )
     return budget(users) if users else None
@@ -143,11 +132,7 @@ def _budget(spend: Spend, delta: float, accountant: Accountant) -> Budget:
         epsilon=epsilon_of([spend], delta, accountant),
         delta=delta,
         sigma=spend.noise_multiplier / spend.cohort,
-        noise_multiplier=spend.noise_multiplier,
-        cohort=spend.cohort,
-        population=spend.population,
-        rounds=spend.rounds,
-        sampling=spend.sampling,
+        **{key: value for key, value in vars(spend).items() if key != "quantile_share"},
         accountant=accountant_used([spend], accountant, delta),
         delta_too_large=delta >= 1 / spend.population,
     )

@@ -23,13 +23,8 @@ def draw(result: Plan, out: Path) -> None:
         if points and (label == "RDP" or result.trained.sampling == "poisson"):
             axes.plot(*zip(*points, strict=True), style, color=colour, label=f"Extrapolated, {label}")
     run = result.trained
-    axes.plot(
-        run.cohort,
-        run.population,
-        "k*",
-        markersize=12,
-        label=f"Trained, epsilon {rounded_up(run.epsilon, 4)}",
-    )
+    trained = f"Trained, epsilon {rounded_up(run.epsilon, 4)}"
+    axes.plot(run.cohort, run.population, "k*", markersize=12, label=trained)
     if lost := [row.cohort for row in result.rows if row.pld_population is None]:
         along_top = axes.get_xaxis_transform()
         axes.plot(lost, [0.97] * len(lost), "x", color="0.3", transform=along_top, label="Target unreachable")

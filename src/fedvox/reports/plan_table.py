@@ -60,11 +60,8 @@ class Plan:
             cells.append((f"{row.cohort:,}", f"{row.noise_multiplier:.4g}", rdp, pld, saving))
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         table = ["   ".join(map(str.rjust, line, widths)) for line in cells]
-        upload = (
-            "give the number of trainable parameters to see it"
-            if self.upload_bytes is None
-            else f"{self.upload_bytes:,} bytes"
-        )
+        unknown = "give the number of trainable parameters to see it"
+        upload = unknown if self.upload_bytes is None else f"{self.upload_bytes:,} bytes"
         return "\n".join(
             [self.heading(), "", *table, "", f"Upload per user and round: {upload}.", *self.notes]
         )

@@ -1,5 +1,6 @@
 """The device that a model runs on, and the precision of its arithmetic."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import get_args
 
@@ -23,7 +24,8 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bfloat16. Emulated, it is several times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # An older PyTorch cannot tell.
+    # An older PyTorch cannot tell.
+    capabilities: Mapping[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 

@@ -14,14 +14,8 @@ def count_errors(reference: str, hypothesis: str) -> list[int]:
     words = jiwer.process_words(reference, hypothesis)
     letters = jiwer.process_characters(reference, hypothesis)
     edits = letters.substitutions + letters.deletions + letters.insertions
-    return [
-        words.substitutions,
-        words.deletions,
-        words.insertions,
-        len(reference.split()),
-        edits,
-        len(reference),
-    ]
+    rest = [len(reference.split()), edits, len(reference)]
+    return [words.substitutions, words.deletions, words.insertions, *rest]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, Self
 
 import torch
-from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, ValidationError
+from pydantic import BaseModel, Field, PlainSerializer, ValidationError
 from torch import Tensor, nn
 
 from fedvox.errors import FedvoxError
@@ -14,7 +14,7 @@ from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Ledger
 from fedvox.recipe.schema import Recipe
 from fedvox.speech.hardware import choose_device, choose_precision
-from fedvox.storage.lineage import Lineage, StoredSpend
+from fedvox.storage.lineage import Lineage, StoredSpend, read_with
 from fedvox.storage.run_folder import RunFolder
 from fedvox.storage.tensor_files import read_tensors, write_tensors
 
@@ -49,11 +49,7 @@ class RunState(BaseModel, populate_by_name=True):
     plan: StoredSpend | None  # None in a central run
     no_guarantee_reason: Annotated[str | None, Field(alias="voided")]
     lineage: Lineage
-    ledger: Annotated[
-        Ledger,
-        PlainValidator(lambda each: each if isinstance(each, Ledger) else Ledger.from_json(each)),
-        PlainSerializer(Ledger.to_json),
-    ]
+    ledger: Annotated[Ledger, read_with(Ledger), PlainSerializer(Ledger.to_json)]
     purpose: Purpose = Purpose()
     round: int = 0
     clip: float | None = None  # where an adaptive bound has got to
@@ -112,14 +108,11 @@ def read_key(folder: RunFolder, state: RunState) -> Key:
     return Key(secret)
 
 
-def checkpointed_weights(model: nn.Module, recipe: Recipe) -> dict[str, Tensor]:
+def stored_weights(model: nn.Module, recipe: Recipe) -> dict[str, Tensor]:
     """What a checkpoint keeps of a model. Frozen parameters are read from the seed, if there is one."""
-    unique = dict(model.named_parameters())  # A tied parameter is kept under the first of its names.
-    left_out = {
-        name
-        for name, each in model.named_parameters(remove_duplicate=False)
-        if name not in unique or (recipe.init and not each.requires_grad)
-    }
+    named = dict(model.named_parameters())  # A tied parameter is kept under the first of its names.
+    left_out = dict(model.named_parameters(remove_duplicate=False)).keys() - named
+    left_out |= {name for name, each in named.items() if recipe.init and not each.requires_grad}
     return {name: each for name, each in model.state_dict().items() if name not in left_out}
 
 
@@ -129,8 +122,5 @@ def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def section(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Undoes `prefixed`."""
-    return {
-        name.removeprefix(f"{prefix}/"): each
-        for name, each in tensors.items()
-        if name.startswith(f"{prefix}/")
-    }
+    start = f"{prefix}/"
+    return {name.removeprefix(start): each for name, each in tensors.items() if name.startswith(start)}

@@ -12,11 +12,12 @@ from fedvox.privacy.ledger import Ledger, Spend
 from fedvox.storage.model_folder import ModelFolder
 from fedvox.storage.run_folder import FORMAT, RunFolder
 
-StoredSpend = Annotated[
-    Spend,
-    PlainValidator(lambda each: each if isinstance(each, Spend) else Spend.from_json(each)),
-    PlainSerializer(Spend.to_json),
-]
+
+def read_with(kind: Any) -> PlainValidator:
+    return PlainValidator(lambda each: each if isinstance(each, kind) else kind.from_json(each))
+
+
+StoredSpend = Annotated[Spend, read_with(Spend), PlainSerializer(Spend.to_json)]
 
 
 class Lineage(BaseModel):

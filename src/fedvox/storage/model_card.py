@@ -37,29 +37,23 @@ def model_card(state: RunState, privacy: dict[str, Any], objective: str) -> str:
         )
     lines += ["## Privacy\n", privacy["summary"] + "\n"]
     if privacy["epsilon"] is not None:
-        counted, set_aside = (
-            sum(spend.rounds for spend in spends)
-            for spends in (state.lineage.inherited, state.lineage.set_aside)
-        )
+        counted = sum(spend.rounds for spend in state.lineage.inherited)
+        set_aside = sum(spend.rounds for spend in state.lineage.set_aside)
         if unsampled := privacy.get("epsilon_without_sampling"):
             lines.append(f"- If reply times reveal who took part: epsilon {rounded_up(unsampled)}.")
+        adapts = " at first. The multiplier also covers the votes that adapt the bound"
         lines += [
             f"- Unit: {privacy['unit']}.",
             f"- Adjacency: {privacy['adjacency']}.",
             f"- Sampling: {privacy['sampling']}, a cohort of {privacy['cohort']:,} "
             f"from {privacy['population']:,}.",
             f"- Noise: Gaussian, multiplier {privacy['noise_multiplier']:.5g}, "
-            f"on deltas clipped to {privacy['clip']:g}"
-            + (
-                " at first. The multiplier also covers the votes that adapt the bound."
-                if privacy["adaptive_clip"]
-                else "."
-            ),
+            f"on deltas clipped to {privacy['clip']:g}{adapts * bool(privacy['adaptive_clip'])}.",
             f"- Accountant: {privacy['accountant'].upper()}. "
             "Epsilon is that of the rounds trained, not extrapolated.",
             f"- Rounds of the seed model that count in epsilon: {counted:,}. "
             f"Declared to be on other speakers: {set_aside:,}.",
-            f"- Overlap of the users with the seed's speakers: {state.lineage.seed_overlap}.",
+            f"- Overlap of the users with the seed model's speakers: {state.lineage.seed_overlap}.",
             f"- Trusted: {privacy['trusted']}\n",
             "Not covered:\n",
             *(f"- {item}" for item in privacy["not_covered"]),

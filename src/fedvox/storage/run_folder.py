@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -62,19 +62,20 @@ class RunFolder:
             )
         make_folder(self.path)
         make_folder(self.private, 0o700)
-        lock = FileLock(self.private / "lock", timeout=0, mode=OWNER_ONLY)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise FedvoxError(
-                f"Another process is training in {self.path}. Stop it, or wait for it."
-            ) from None
-        try:
-            for folder in (self.path, self.model, self.private, self.controls):
-                remove_scratch(folder)
-            self.seal()
-            yield
-        finally:
-            if created and not self.checkpoint.exists():
-                shutil.rmtree(self.path)
-            lock.release()
+        with exclusive(self.private, f"Another process is training in {self.path}"):
+            try:
+                for folder in (self.path, self.model, self.private, self.controls):
+                    remove_scratch(folder)
+                self.seal()
+                yield
+            finally:
+                if created and not self.checkpoint.exists():
+                    shutil.rmtree(self.path)
+
+
+def exclusive(folder: Path, if_taken: str) -> AbstractContextManager[object]:
+    """Take the folder's lock now, and hold it until the `with` block ends."""
+    try:
+        return FileLock(folder / "lock", timeout=0, mode=OWNER_ONLY).acquire()
+    except Timeout:
+        raise FedvoxError(f"{if_taken}. Stop it, or wait for it.") from None

@@ -33,16 +33,7 @@ def planned_spend(recipe: Recipe, inherited: tuple[Spend, ...]) -> Spend | None:
     planned = uncalibrated_spend(recipe)
     noise = planned.noise_multiplier
     if privacy.epsilon and privacy.delta:
-        noise = calibrate(
-            privacy.epsilon,
-            privacy.delta,
-            privacy.accountant,
-            sampling=planned.sampling,
-            cohort=planned.cohort,
-            population=planned.population,
-            rounds=planned.rounds,
-            inherited=inherited,
-        )
+        noise = calibrate(privacy.epsilon, privacy.delta, privacy.accountant, planned, inherited)
     elif noise and privacy.delta:
         epsilon_of([*inherited, planned], privacy.delta, privacy.accountant)  # refuses what it cannot account
     return replace(planned, noise_multiplier=noise)
@@ -59,6 +50,6 @@ def no_guarantee_reason(inputs: Inputs) -> str | None:
             return "its noise is too small to account for"
     if privacy.noise_layers:
         return "it added noise to chosen layers only"
-    if inputs.data.train and inputs.data.train.iid:
+    if inputs.train and inputs.train.iid:
         return "its users are an IID reshuffle and not speakers"
     return None

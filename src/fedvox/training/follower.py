@@ -31,6 +31,6 @@ class Follower:
         self._stack.enter_context(joined(self._workers, Path(rendezvous)))
         with reporting_lost_workers():
             trainer = self._kind.trainer(share_start(None, self._inputs, self._folder, self._workers))
-            run_rounds(trainer, self._inputs.data.dev)
+            run_rounds(trainer, self._inputs.dev)
             self._workers.meet()
         self._stack.close()

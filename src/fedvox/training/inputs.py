@@ -20,20 +20,10 @@ from fedvox.training.seed_model import inherit_settings, layer_sizes, round_zero
 
 
 @dataclass(frozen=True)
-class Data:
-    train: Manifest | None  # None on the server of a deployed run
-    dev: Manifest | None
-
-    @classmethod
-    def open(cls, recipe: Recipe) -> "Data":
-        names = None if recipe.deployed else recipe.data.train, recipe.data.dev or None
-        return cls(*(None if name is None else Manifest(manifest_path(name)) for name in names))
-
-
-@dataclass(frozen=True)
 class Inputs:
     recipe: Recipe  # resolved: absolute paths, the seed's shape, the alphabet and the population
-    data: Data
+    train: Manifest | None  # None on the server of a deployed run
+    dev: Manifest | None
     seed_model: ModelFolder | None
     seed_digest: str | None  # of its weights
     model: SpeechModel | None  # that of round 0, if loading the seed model has made it
@@ -46,14 +36,15 @@ class Inputs:
 
 def open_inputs(recipe: Recipe) -> Inputs:
     seed_model = None if recipe.init is None else find_model(recipe.init)
-    data = Data.open(recipe)
-    model = inherit_settings(recipe.model, seed_model) if seed_model else _with_alphabet(recipe, data.train)
+    train = None if recipe.deployed else Manifest(manifest_path(recipe.data.train))
+    dev = Manifest(manifest_path(recipe.data.dev)) if recipe.data.dev else None
+    model = inherit_settings(recipe.model, seed_model) if seed_model else _with_alphabet(recipe, train)
     if seed_model:
-        listed = next((each.languages for each in (data.train, data.dev) if each and each.languages), ())
+        listed = next((each.languages for each in (train, dev) if each and each.languages), ())
         model = model.model_copy(update={"language": seed_model.language(recipe.model.language, listed)})
     privacy = recipe.privacy
     if recipe.mode == "federated":
-        privacy = privacy.model_copy(update={"population": _population(recipe, data.train)})
+        privacy = privacy.model_copy(update={"population": _population(recipe, train)})
     paths = {key: _absolute(path) for key, path in recipe.data}
     init = recipe.init if recipe.init and on_hub(recipe.init) else _absolute(recipe.init)
     changes = {"data": recipe.data.model_copy(update=paths), "init": init}
@@ -64,8 +55,8 @@ def open_inputs(recipe: Recipe) -> Inputs:
     _check_pretrained(recipe)
     loaded, seed_digest = round_zero_model(recipe, seed_model) if seed_model else (None, None)
     inspected = weightless_model(model) if loaded is None else loaded
-    if data.train:
-        check_utterances(data.train, inspected.objective)
+    if train:
+        check_utterances(train, inspected.objective)
     layers, frozen = layer_sizes(inspected)
     # Building these finds a wrong name or pattern before a run folder is made.
     Optimizer(recipe.server)
@@ -74,7 +65,7 @@ def open_inputs(recipe: Recipe) -> Inputs:
         matching(pattern, list(layers), "privacy.noise_layers")
     for pattern in recipe.server.layer_rates:  # A frozen layer counts, so that `model.train` may change.
         matching(pattern, [name for name, _ in inspected.named_parameters()], "server.layer_rates")
-    return Inputs(recipe, data, seed_model, seed_digest, loaded, layers, frozen)
+    return Inputs(recipe, train, dev, seed_model, seed_digest, loaded, layers, frozen)
 
 
 def _absolute(name: str | None) -> str | None:

@@ -11,7 +11,7 @@ from fedvox.training.inputs import Inputs
 
 def trace_lineage(inputs: Inputs) -> tuple[Lineage, SeenSpeakers]:
     """The budget that the run inherits, and the speakers in its model. Refuses users seen without noise."""
-    train, dev, seed_model = inputs.data.train, inputs.data.dev, inputs.seed_model
+    train, dev, seed_model = inputs.train, inputs.dev, inputs.seed_model
     private = no_guarantee_reason(inputs) is None
     seen = read_seen_speakers(seed_model) if seed_model else SeenSpeakers([], True, [])
     if train is None:

@@ -19,7 +19,7 @@ _SEED_WEIGHTS = "the weights of init"
 def fingerprints(inputs: Inputs) -> dict[str, str]:
     """Digests of the seed model and the data, by what a message should call them."""
     found = {_SEED_WEIGHTS: inputs.seed_digest} if inputs.seed_digest else {}
-    for key, manifest in (("data.train", inputs.data.train), ("data.dev", inputs.data.dev)):
+    for key, manifest in (("data.train", inputs.train), ("data.dev", inputs.dev)):
         if manifest:
             found |= {f"the {part} of {key}": value for part, value in manifest.fingerprint().items()}
             if inputs.model is not None and inputs.model.objective.reads_written:

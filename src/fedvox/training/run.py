@@ -54,7 +54,7 @@ def run(
         trainer = kind.trainer(share_start(checkpoint, inputs, folder, workers, kind.purpose()))
         del checkpoint  # The trainer has what it needs of its tensors.
         with closing(trainer.cache):
-            run_rounds(trainer, inputs.data.dev, progress if workers.leads else None)
+            run_rounds(trainer, inputs.dev, progress if workers.leads else None)
         if workers.leads:
             with trainer.averaged():
                 publish_model(folder, trainer.state, trainer.model, report)

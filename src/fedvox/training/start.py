@@ -11,14 +11,7 @@ from fedvox.federated.workers import Workers
 from fedvox.files import replacing, write_json
 from fedvox.privacy.ledger import Ledger
 from fedvox.speech.model import SpeechModel
-from fedvox.storage.checkpoint import (
-    Checkpoint,
-    Purpose,
-    RunState,
-    checkpointed_weights,
-    load_checkpoint,
-    section,
-)
+from fedvox.storage.checkpoint import Checkpoint, Purpose, RunState, load_checkpoint, section, stored_weights
 from fedvox.storage.run_folder import RunFolder
 from fedvox.training.budget import new_key, no_guarantee_reason, planned_spend
 from fedvox.training.inputs import Inputs
@@ -88,7 +81,7 @@ def share_start(
     state.plan = state.plan and replace(state.plan, rounds=state.recipe.rounds)
     model = inputs.round_zero_model().to(workers.device)
     model.prepare_to_run(state.recipe.precision)
-    weights = checkpointed_weights(model, state.recipe)
+    weights = stored_weights(model, state.recipe)
     if sent:
         for tensor in weights.values():  # A user's own model might not draw them from the run's seed.
             workers.broadcast(tensor)
@@ -97,4 +90,4 @@ def share_start(
     else:
         raise FedvoxError(f"{folder.checkpoint} does not fit the model's class. Undo the change to it.")
     workers.meet()  # No checkpoint is replaced until all have read this one.
-    return Start(folder, state, tensors, model, inputs.data.train, workers)
+    return Start(folder, state, tensors, model, inputs.train, workers)

@@ -14,7 +14,7 @@ from fedvox.speech.features.cache import FeatureCache
 from fedvox.speech.hardware import has_bfloat16
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.task import SpeechTask
-from fedvox.storage.checkpoint import checkpointed_weights, prefixed, section
+from fedvox.storage.checkpoint import prefixed, section, stored_weights
 from fedvox.training.start import Start
 
 
@@ -54,10 +54,9 @@ class Trainer:
         return swapped(self.parameters, list(self._average.values())) if self._average else nullcontext()
 
     def tensors(self) -> dict[str, Tensor]:
+        tensors = prefixed("model", stored_weights(self.model, self.state.recipe))
         return (
-            prefixed("model", checkpointed_weights(self.model, self.state.recipe))
-            | prefixed("optimizer", self.optimizer.state_dict())
-            | prefixed("average", self._average)
+            tensors | prefixed("optimizer", self.optimizer.state_dict()) | prefixed("average", self._average)
         )
 
     def checkpointed(self) -> None:

@@ -255,6 +255,8 @@ def test_a_fine_tuned_checkpoint_keeps_its_forced_language_and_saves_despite_unu
 
 def test_only_english_is_held_to_15_tokens_a_second_and_the_decoders_limit_is_reported(folder, caplog):
     english, other = (load(folder, language=each) for each in ("en", "zh"))
+    for model in (english, other):  # They never stop by themselves.
+        model.objective.tokens.suppressed.append(model.objective.tokens.end)
     features = [english.extractor.extract_uncached(CLIPS[0])]
     with torch.no_grad():
         short, long = (

@@ -18,13 +18,7 @@ from fedvox.speech.huggingface.pretrained import Pretrained, load_parts, replace
 from fedvox.speech.huggingface.stages import Stage
 from fedvox.speech.settings import PRETRAINED, ModelSettings, Precision
 
-_DROPOUTS = (
-    "hidden_dropout",
-    "attention_dropout",
-    "activation_dropout",
-    "feat_proj_dropout",
-    "final_dropout",
-)
+_DROPOUTS = [f"{where}_dropout" for where in ("hidden", "attention", "activation", "feat_proj", "final")]
 _FRAMES_A_WORD = 100  # A new head starts by expecting one output in so many frames.
 
 
