@@ -45,11 +45,11 @@ def main() -> None:
         label = None if place else "one run"
         axes.plot([place] * len(tests), tests, "_", color=COLOUR, alpha=0.5, markersize=14, label=label)
         axes.annotate(
-            f"{means[place]:.1f}", (place, min(tests)), (0, -16), textcoords="offset points", ha="center"
+            f"{means[place]:.1f}", (place, max(tests)), (0, 6), textcoords="offset points", ha="center"
         )
     axes.set_xticks(range(len(BUDGETS)), [*BUDGETS[:-1], "no noise"])
     axes.set(xlabel=f"true epsilon for a speaker, at delta {delta}", ylabel="test WER (%)")
-    axes.set(ylim=(0, 1.15 * max([*untrained, *map(max, runs)])), title=title)
+    axes.set(ylim=(0, 1.2 * max([*untrained, *map(max, runs)])), title=title)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower left")
     figure.savefig(picture, dpi=110)
