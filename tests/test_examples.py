@@ -30,6 +30,7 @@ def test_own_model_clipping_rule_and_optimizer_on_two_workers(tmp_path, monkeypa
     assert "encoder.weight_hh_l0_reverse" in (run / "private/diagnostics.html").read_text(encoding="utf-8")
 
     dev = small_manifest(tmp_path / "dev.jsonl", "dev", speakers=1)
+    monkeypatch.delitem(sys.modules, "my_parts", raising=False)  # The manual's commands import it.
     with pytest.raises(fedvox.FedvoxError, match="PYTHONPATH"):
         fedvox.evaluate(run, dev)
     monkeypatch.syspath_prepend(EXAMPLES)
