@@ -12,7 +12,7 @@ from fedvox.errors import FedvoxError, log
 from fedvox.federated.workers import WorkerLostError, Workers
 from fedvox.files import OWNER_ONLY
 from fedvox.processes.child import Child
-from fedvox.processes.group import joined
+from fedvox.processes.group import joined, reporting_lost_workers
 
 
 @contextmanager
@@ -42,17 +42,17 @@ def started_followers(
         for rank in range(1, workers.count):
             children.append(stack.enter_context(closing(Child(kind))))
             children[-1].call("load", rank=rank, **arguments)
-        try:
-            with ExitStack() as group:  # Inside the `try`, because leaving it may report a lost worker.
-                try:
+        with ExitStack() as group:
+            try:
+                with reporting_lost_workers():
                     yield join
-                except BaseException:
-                    # Leaving the group waits for reductions in flight, which only a dead peer is sure to end.
-                    for child in children:
-                        child.kill()
-                    raise
-        except WorkerLostError:
-            raise _first_error(children) from None
+            except BaseException as error:
+                # Leaving the group waits for reductions in flight, which only a dead peer is sure to end.
+                for child in children:
+                    child.kill()
+                if isinstance(error, WorkerLostError):  # Find the cause now, in case leaving hangs.
+                    raise _first_error(children) from None
+                raise
 
 
 @contextmanager

@@ -3,9 +3,11 @@
 import os
 import secrets
 import sys
+import threading
 import time
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -58,8 +60,37 @@ def joined(workers: Workers, rendezvous: Path | None = None) -> Iterator[None]:
         )
         with reporting_lost_workers():
             yield
+    except BaseException as error:
+        leave_after_failure(backend, error)
+        raise
+    distributed.destroy_process_group()
+
+
+def leave_after_failure(backend: str, error: BaseException, grace: float = 30) -> None:
+    """Leave the process group, or report `error` and end the process if that takes over `grace` seconds.
+
+    NCCL's orderly shutdown waits for all workers, so it is aborted instead, and even that can hang. Ending
+    abruptly is safe, as `kill -9` is.
+    """
+
+    def give_up() -> None:
+        if isinstance(error, FedvoxError):
+            print(f"Error: {error}", file=sys.stderr)
+        else:
+            traceback.print_exception(error)
+        sys.stderr.flush()
+        os._exit(1)
+
+    watchdog = threading.Timer(grace, give_up)
+    watchdog.start()
+    try:
+        with suppress(RuntimeError):  # It would take the place of `error`.
+            if backend == "nccl":
+                distributed.distributed_c10d._abort_process_group()
+            else:
+                distributed.destroy_process_group()
     finally:
-        distributed.destroy_process_group()
+        watchdog.cancel()
 
 
 @contextmanager
