@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test install
+.PHONY: demo test install gpu
 
 demo: .venv/.base
 	$(BIN)/fedvox demo --out runs/demo
@@ -16,6 +16,13 @@ test: .venv/.extras
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 install: .venv/.extras
+
+# It installs nothing, and runs in the caller's environment, which has the CUDA build of torch.
+gpu: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu:
+	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch finds no GPU.")'
+	$(PYTHON) -m pytest tests/gpu
+	$(PYTHON) benchmarks/against_pfl.py --workload paper --precision bfloat16 --cohort 8 --repeats 3 --offline
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

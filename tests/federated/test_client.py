@@ -97,10 +97,3 @@ def speech_delta(device, **settings):
 def test_a_local_step_reads_nothing_back_from_an_accelerator():
     """Meta tensors hold no values, so any read by the host raises."""
     assert speech_delta("meta").shape == speech_delta("cpu").shape
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_gives_the_cpus_delta_up_to_bfloat16():
-    on_cpu, on_gpu = speech_delta("cpu", dropout=0), speech_delta("cuda", dropout=0)
-    assert on_gpu.dtype == torch.float32
-    assert (on_gpu.cpu() - on_cpu).norm() < 0.1 * on_cpu.norm()

@@ -6,8 +6,6 @@ import torch
 
 from fedvox.federated.scaffold import Scaffold
 from fedvox.federated.workers import Workers
-from fedvox.privacy.gaussian import add_noise
-from fedvox.privacy.key import Key
 from tests.federated.toy import Simulation, linear, unlike_users
 
 
@@ -82,11 +80,3 @@ def test_each_user_falls_to_one_worker_and_the_work_is_even(count):
     assert sorted(user for share in shares for user in share) == sorted(costs)
     slowest = max(sum(costs[user] for user in share) for share in shares)
     assert slowest <= 1.02 * max(sum(costs.values()) / count, *costs.values())
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_draws_the_cpus_noise():
-    on_cpu, on_gpu = torch.zeros(100_001), torch.zeros(100_001, device="cuda")
-    for values in (on_cpu, on_gpu):
-        add_noise(values, 1, Key.from_seed(0), 0, 0)
-    torch.testing.assert_close(on_gpu.cpu(), on_cpu)

@@ -20,17 +20,20 @@ def choose_device(setting: str = "auto", local_rank: int = 0) -> torch.device:
     return torch.device("cuda", local_rank)
 
 
+def cpu_capabilities() -> Mapping[str, object]:
+    """The processor's name and instruction sets. An older PyTorch cannot tell them."""
+    return getattr(torch.cpu, "get_capabilities", dict)()
+
+
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bfloat16. Emulated, it is several times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    # An older PyTorch cannot tell.
-    capabilities: Mapping[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
-    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return any(cpu_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
 def choose_precision(setting: str, device: torch.device, also_on_cpu: bool) -> Precision:
-    """Resolve `auto`. `also_on_cpu` is for pretrained models: our transformer's fast path needs float32."""
+    """Resolve `auto`. `also_on_cpu` says whether the work gains from bfloat16 on a CPU too."""
     if setting not in get_args(Precision):
         raise FedvoxError(f"There is no precision {setting!r}. Choose auto, float32 or bfloat16.")
     gains = has_bfloat16(device) and (also_on_cpu or device.type == "cuda")
@@ -38,5 +41,17 @@ def choose_precision(setting: str, device: torch.device, also_on_cpu: bool) -> P
 
 
 def computing_in(precision: Precision, device: torch.device) -> AbstractContextManager[object]:
-    """Autocast to bfloat16, or else turn off any autocast that the caller has on."""
+    """Autocast to bfloat16, or else turn off any autocast that the caller has on.
+
+    On a GPU this also turns cuDNN's attention off for the process. It builds a plan for each new shape, which
+    can take a second, and batches of speech seldom share a shape.
+    """
+    if device.type == "cuda":
+        torch.backends.cuda.enable_cudnn_sdp(False)
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
+
+
+def as_computed(tensor: torch.Tensor) -> torch.Tensor:
+    """Round it once, where autocast would do so for every product that it enters."""
+    kind = tensor.device.type
+    return tensor.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else tensor

@@ -15,6 +15,6 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
-def padded_rows(lengths: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """[utterances, longest] row numbers. Padding repeats an utterance's own last row."""
-    return starts[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
+def padded_rows(lengths: np.ndarray, starts: np.ndarray, frames: int) -> np.ndarray:
+    """[utterances, frames] row numbers. Padding repeats an utterance's own last row."""
+    return starts[:, None] + np.minimum(np.arange(frames), lengths[:, None] - 1)

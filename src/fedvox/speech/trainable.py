@@ -4,6 +4,7 @@ import re
 from fnmatch import fnmatchcase
 
 from torch import nn
+from torch.autograd.graph import increment_version
 
 from fedvox.errors import FedvoxError
 from fedvox.plugins import require
@@ -50,6 +51,7 @@ def merge_lora(model: SpeechModel) -> None:
     for name, module in list(model.named_modules()):
         if hasattr(module, "lora_A"):
             module.merge()
+            increment_version(module.weight)  # peft writes through `.data`, which FasterLayers cannot see.
             model.set_submodule(name, module.get_submodule("base_layer"))
 
 

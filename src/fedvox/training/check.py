@@ -24,6 +24,7 @@ from fedvox.speech.task import SpeechTask
 from fedvox.speech.tensors import device_of
 
 _MOST_CLIPS = 20  # that are opened for one speaker
+_WORDIEST = 100  # transcripts, by their bytes, among which the one with the most tokens is sought
 
 
 class UnusableDataError(FedvoxError):
@@ -56,8 +57,9 @@ def _try_largest_batch(model: SpeechModel, task: SpeechTask, recipe: Recipe) -> 
     else:
         seconds *= min(1, _largest_user(task))
     longest = max(float(manifest.durations[rows].max()), 0.1)
+    wordiest = [manifest[row] for row in rows[np.argsort(manifest.text_bytes[rows])[-_WORDIEST:]].tolist()]
     try:
-        batch = model.objective.largest_batch(model.extractor, stretch * seconds, stretch * longest)
+        batch = model.objective.largest_batch(model.extractor, stretch * seconds, stretch * longest, wordiest)
         loss, norm = _loss_and_gradient_norm(model, task, batch)
     except (MemoryError, RuntimeError) as error:
         if not _is_out_of_memory(error):

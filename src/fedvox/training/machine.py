@@ -10,14 +10,17 @@ import torch
 from fedvox.allocator import keep_freed_memory
 from fedvox.errors import FedvoxError
 from fedvox.recipe.schema import Recipe
+from fedvox.speech.cpu_products import NARROWEST
 from fedvox.speech.hardware import choose_device, choose_precision
 from fedvox.speech.settings import PRETRAINED, Precision
 
 
 def precision_of(recipe: Recipe) -> Precision:
     """What the recipe's precision comes to on this machine."""
-    pretrained = recipe.model.architecture == PRETRAINED
-    return choose_precision(recipe.precision, choose_device(recipe.device), pretrained)
+    model = recipe.model
+    wide = model.architecture == "transformer" and model.width >= NARROWEST
+    also_on_cpu = wide or model.architecture == PRETRAINED
+    return choose_precision(recipe.precision, choose_device(recipe.device), also_on_cpu)
 
 
 def worker_bytes(parameters: int, frozen: int) -> int:

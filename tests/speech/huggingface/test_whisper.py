@@ -305,6 +305,20 @@ def test_autocast_never_reaches_the_features_and_bfloat16_has_its_own_cache(fold
     assert full.key != half.key and not np.array_equal(full.extract(CLIPS), half.extract(CLIPS))
 
 
+@pytest.mark.parametrize("samples", [1600, 9001, *(WINDOW * 16000 - short for short in (0, 1, 700, 1300))])
+def test_the_padding_that_is_not_computed_is_the_preprocessors(folder, samples):
+    clip, model = CLIPS[1][:samples], load(folder, train=("all",))
+    expected = model.parts[1](clip, sampling_rate=16000).input_features[0].T
+    np.testing.assert_allclose(model.extractor.extract([clip])[0], expected, atol=1e-6)
+
+
+def test_the_trial_batch_has_the_longest_transcript_of_the_data_and_not_the_models_limit(folder):
+    model = load(folder)
+    rows = [Utterance("", "", 1, written=text) for text in ("Yes.", "Yes, no, yes.")]
+    batch = model.objective.largest_batch(model.extractor, 2 * WINDOW, 1, rows)
+    assert [len(target.choices) for target in batch.targets] == [7, 7]  # six tokens and the end
+
+
 def test_masks_fall_on_the_speech_and_not_on_the_padding(folder):
     masks = AugmentSettings(frequency_masks=0, time_share=0.5)
     varied = load(folder).extractor.varied(np.ones((50 * WINDOW, 48), np.float32), 1, masks, True, RNG)

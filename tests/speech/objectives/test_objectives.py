@@ -52,7 +52,7 @@ def test_no_real_batch_is_larger_than_the_made_up_one_and_that_trains(model, tmp
     manifest = Manifest(small_manifest(tmp_path / "clips.jsonl"))
     task, largest = (
         task_of(model, manifest, 7),
-        model.objective.largest_batch(model.extractor, 7, manifest.durations.max()),
+        model.objective.largest_batch(model.extractor, 7, manifest.durations.max(), [manifest[0]]),
     )
     real = [task.batch(rows, 0, RNG) for rows in task.split(np.arange(len(manifest)))]
     assert 0.8 * largest.features.size < max(each.features.size for each in real) <= largest.features.size

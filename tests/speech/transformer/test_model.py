@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from fedvox.speech import cpu_products
 from fedvox.speech.settings import ModelSettings
 from fedvox.speech.transformer import model as transformer
 from fedvox.speech.transformer.dropout import Dropout
@@ -103,11 +104,10 @@ def test_the_written_out_gradient_is_right_under_dropout():
     torch.manual_seed(0)
     block = Block(ModelSettings(width=4, heads=2, mlp=6)).double()
     packing = Packing([2, 3, 5], 2, torch.device("cpu"))
-    for group in packing.groups:
-        object.__setattr__(group, "bias", group.bias.double())
 
     def forward(hidden, *weights):
-        return transformer.CpuBlock.apply(hidden, packing, Dropout(0.3, np.random.default_rng(0)), *weights)
+        dropout = Dropout(0.3, np.random.default_rng(0))
+        return transformer.CpuBlock.apply(torch.float64, hidden, packing, dropout, *weights)
 
     inputs = [torch.randn(10, 4, dtype=torch.float64, requires_grad=True), *block.parameters()]
     directions = [torch.randn_like(each) for each in inputs]
@@ -122,15 +122,71 @@ def test_the_written_out_gradient_is_right_under_dropout():
         assert (gradient * direction).sum().item() == pytest.approx(slope.item(), rel=1e-5)
 
 
-def test_the_bfloat16_path_of_gpus_agrees_with_float32():
-    model, clips = small(), [torch.randn(length, 80) for length in LENGTHS]
-    exact = torch.cat(run(model, clips))
+def outputs_and_gradients(model, logits):
+    direction = torch.randn(logits.shape, generator=torch.Generator().manual_seed(0))
+    trained = [each for each in model.parameters() if each.requires_grad]
+    return [logits, *torch.autograd.grad((logits * direction).sum(), trained)]
+
+
+def error(ours, theirs):
+    return (ours - theirs).norm() / theirs.norm()
+
+
+@pytest.mark.parametrize("lengths", [LENGTHS, [70, 82, 97]], ids=["long", "short"])
+@pytest.mark.parametrize("norm", ["pre", "post"])  # The second takes the path of GPUs.
+def test_bfloat16_gives_the_textbook_models_outputs_and_gradients_up_to_rounding(norm, lengths):
+    model, clips = small(norm=norm), [torch.randn(length, 80) for length in lengths]
+    exact = outputs_and_gradients(model, torch.cat([textbook(model, clip) for clip in clips]))
     with torch.autocast("cpu", torch.bfloat16):
-        half = torch.cat(run(model, clips))
-    assert half.dtype == torch.bfloat16
-    assert (half - exact).norm() < 0.03 * exact.norm()
-    half.float().square().mean().backward()
-    assert {parameter.grad.dtype for parameter in model.parameters()} == {torch.float32}
+        logits = torch.cat(run(model, clips))
+    for ours, theirs in zip(outputs_and_gradients(model, logits), exact, strict=True):
+        assert ours.dtype == torch.float32 and error(ours, theirs) < 0.15
+    assert 0 < error(logits, exact[0]) < 0.02
+
+
+@pytest.mark.skipif(not cpu_products.HAS_BOTH_LIBRARIES, reason="needs a PyTorch with MKL and oneDNN")
+@pytest.mark.parametrize("slow", [True, False])
+def test_both_float32_libraries_give_the_textbook_models_outputs_and_gradients(monkeypatch, slow):
+    for module in (cpu_products, transformer):
+        monkeypatch.setattr(module, "MKL_IS_SLOW", slow)
+    model, clips = small(width=128, mlp=160, blocks=1), [torch.randn(length, 80) for length in LENGTHS]
+    exact = outputs_and_gradients(model, torch.cat([textbook(model, clip) for clip in clips]))
+    with torch.profiler.profile() as profile:
+        found = outputs_and_gradients(model, torch.cat(run(model, clips)))
+    assert any("_linear_pointwise" in event.name for event in profile.events()) == slow
+    assert max(map(error, found, exact)) < 1e-3
+
+
+def product_shapes(model, lengths):
+    """The operands' shapes in each bfloat16 product of a training step."""
+    with torch.profiler.profile(record_shapes=True) as profile:
+        with torch.autocast("cpu", torch.bfloat16):
+            logits = torch.cat(run(model, [torch.randn(length, 80) for length in lengths]))
+        logits.sum().backward()
+    return [
+        str(event.input_shapes)
+        for event in profile.events()
+        if event.name.rstrip("_").endswith("mm") and "c10::BFloat16" in event.input_dtypes
+    ]
+
+
+def test_batches_of_other_lengths_repeat_the_shapes_that_onednn_has_compiled():
+    model = small(blocks=1)
+    first, second = (product_shapes(model, lengths) for lengths in ([300, 400], [310, 395]))
+    assert len(first) > 20 and first == second
+
+
+def test_frozen_matrices_cost_no_product_and_change_no_other_gradient():
+    model, clips = small(), [torch.randn(length, 80) for length in LENGTHS]
+    names = [name for name, _ in model.named_parameters()]
+    whole = dict(zip(names, outputs_and_gradients(model, torch.cat(run(model, clips)))[1:], strict=True))
+    products = len(product_shapes(model, [50]))
+    for frozen in (model.convolution, model.blocks[0].mlp_in, model.blocks[1].attention_out):
+        frozen.weight.requires_grad_(False)
+    found = outputs_and_gradients(model, torch.cat(run(model, clips)))[1:]
+    expected = [whole[name] for name, each in model.named_parameters() if each.requires_grad]
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    assert len(product_shapes(model, [50])) == products - 3
 
 
 def test_dropped_blocks_are_not_computed_and_drop_at_their_rate():

@@ -13,7 +13,7 @@ from fedvox.data.audio import SAMPLE_RATE
 from fedvox.speech.features.augment import spec_augment
 from fedvox.speech.features.extractor import Extractor
 from fedvox.speech.hardware import computing_in
-from fedvox.speech.huggingface.onednn import OneDnnLinear
+from fedvox.speech.huggingface.faster_layers import FasterLayers
 from fedvox.speech.huggingface.stages import Stage, run_stages
 from fedvox.speech.settings import AugmentSettings, Precision
 from fedvox.speech.tensors import device_of
@@ -31,7 +31,7 @@ class FrozenEncoder(Extractor):
         self, network: Any, preprocessor: Any, stages: Sequence[Stage], precision: Precision
     ) -> None:
         self._network, self._preprocessor, self._stages = network, preprocessor, stages
-        self._precision = precision
+        self._precision, self._faster_layers = precision, FasterLayers()
 
     @cached_property
     def key(self) -> str:
@@ -98,13 +98,13 @@ class FrozenEncoder(Extractor):
             torch.no_grad(),
             torch.random.fork_rng([]),
             computing_in(self._precision, device),
-            OneDnnLinear(),
+            self._faster_layers,
         ):
             return run_stages(self._stages, [each.to(device) for each in inputs])
 
-    def _preprocessed(self, samples: np.ndarray) -> np.ndarray:
+    def _preprocessed(self, samples: np.ndarray, **options: Any) -> np.ndarray:
         samples = np.pad(samples, (0, max(0, SHORTEST - len(samples))))
-        found = self._preprocessor(samples, sampling_rate=SAMPLE_RATE, return_tensors="np")
+        found = self._preprocessor(samples, sampling_rate=SAMPLE_RATE, return_tensors="np", **options)
         inputs = found[self._network.main_input_name][0]
         return np.ascontiguousarray(inputs, np.float32).reshape(len(inputs), -1)
 

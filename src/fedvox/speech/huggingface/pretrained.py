@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from fedvox.data.audio import SAMPLE_RATE
 from fedvox.errors import FedvoxError
+from fedvox.speech.huggingface.faster_layers import FasterLayers
 from fedvox.speech.huggingface.frozen_encoder import FrozenEncoder
-from fedvox.speech.huggingface.onednn import OneDnnLinear
 from fedvox.speech.huggingface.stages import Stage, run_stages
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.settings import ModelSettings, Precision
@@ -78,7 +78,7 @@ class Pretrained(SpeechModel):
     def prepare_to_run(self, precision: Precision) -> None:
         """Hand every stage below the first trainable parameter to the extractor."""
         super().prepare_to_run(precision)
-        stages = self.stages()
+        stages, self._faster_layers = self.stages(), FasterLayers()
         trains = [any(each.requires_grad for each in nn.ModuleList(s.modules).parameters()) for s in stages]
         first = [*trains, True].index(True)
         self._frozen, self._stages = stages[:first], stages[first:]
@@ -102,7 +102,7 @@ class Pretrained(SpeechModel):
 
     def _run_stages(self, features: Tensor, lengths: Sequence[int], rng: np.random.Generator) -> list[Tensor]:
         stages = [stage for stage in self._stages if not (stage.droppable and self._skips_block(rng))]
-        with OneDnnLinear():
+        with self._faster_layers:
             return run_stages(stages, features.split(list(lengths)))
 
 

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedvox.speech.hardware import computing_in
+from fedvox.speech.huggingface.faster_layers import FasterLayers
 from fedvox.speech.tensors import to_device
 from fedvox.speech.timing import token_starts
 
@@ -28,8 +30,12 @@ def teacher_forced(
 
     def attend_to_text(attention: Any, hidden: Tensor) -> Tensor:
         projections = attention.q_proj, attention.k_proj, attention.v_proj
-        clips = zip(*(each(hidden).split(counts) for each in projections), strict=True)
-        return torch.cat([_attend(attention, query, key, value, causal=True) for query, key, value in clips])
+        projected = [each(hidden) for each in projections]
+        if hidden.is_cpu:  # On a sentence's few tokens, a CPU's attention is faster in float32.
+            projected = [each.to(hidden.dtype) for each in projected]
+        clips = zip(*(each.split(counts) for each in projected), strict=True)
+        with computing_in("float32", torch.device("cpu")):
+            return torch.cat([_attend(attention, query, key, value, True) for query, key, value in clips])
 
     def attend_to_audio(attention: Any, hidden: Tensor) -> Tensor:
         queries = attention.q_proj(hidden)
@@ -58,19 +64,22 @@ class WhisperDecoding:
         head: Callable[[Tensor], Tensor],
         audio: Sequence[Tensor],
         alignment_heads: Sequence[Sequence[int]],
+        faster_layers: FasterLayers,
     ) -> None:
         """`alignment_heads` are those whose attention follows the speech, each as (block, head)."""
         self._decoder, self._head, self._audio, self._read = decoder, head, audio, 0
-        self._alignment_heads = alignment_heads
+        self._alignment_heads, self._faster_layers = alignment_heads, faster_layers
         self._text: dict[Any, list[Tensor]] = {}  # by module: keys and values, [clips, tokens, width]
 
     def step(self, tokens: Sequence[Sequence[int]]) -> Tensor:
         positions = self._decoder.embed_positions.weight[self._read : self._read + len(tokens[0])]
         hidden = self._decoder.embed_tokens(to_device(np.array(tokens), positions.device)) + positions
-        for layer in self._decoder.layers:
-            hidden = _block(layer, hidden, self._attend_to_text, self._attend_to_audio)
-        self._read += len(positions)
-        return self._head(self._decoder.layer_norm(hidden[:, -1]))
+        with self._faster_layers:
+            for layer in self._decoder.layers:
+                hidden = _block(layer, hidden, self._attend_to_text, self._attend_to_audio)
+            self._read += len(positions)
+            logits = self._head(self._decoder.layer_norm(hidden[:, -1]))
+        return logits.float()  # A search compares them, which a CPU does many times slower in bfloat16.
 
     def keep(self, rows: Sequence[int]) -> None:
         self._text = {module: [each[list(rows)] for each in pair] for module, pair in self._text.items()}

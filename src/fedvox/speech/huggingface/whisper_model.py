@@ -12,9 +12,9 @@ from torch.nn import functional
 from fedvox.data.audio import SAMPLE_RATE
 from fedvox.data.text import PAPER_ALPHABET
 from fedvox.errors import FedvoxError
+from fedvox.speech.hardware import as_computed
 from fedvox.speech.huggingface import whisper_tokens
 from fedvox.speech.huggingface.frozen_encoder import FrozenEncoder
-from fedvox.speech.huggingface.onednn import OneDnnLinear
 from fedvox.speech.huggingface.pretrained import Pretrained, load_network, replace_settings
 from fedvox.speech.huggingface.stages import Stage, run_stages
 from fedvox.speech.huggingface.whisper_decoder import WhisperDecoding, teacher_forced
@@ -46,13 +46,18 @@ class WhisperEncoder(FrozenEncoder):
     def _spoken(self, features: np.ndarray, seconds: float) -> np.ndarray:
         return features[: int(seconds * self.shape[0]) + 1]
 
-    def _preprocessed(self, samples: np.ndarray) -> np.ndarray:
+    def _preprocessed(self, samples: np.ndarray, **options: Any) -> np.ndarray:
         if len(samples) > self._preprocessor.n_samples:  # The preprocessor would silently truncate it.
             raise FedvoxError(
                 f"A clip lasts {len(samples) / SAMPLE_RATE:.2f} s, longer than its manifest lists, and "
                 f"the model takes {self._preprocessor.chunk_length} s. Let `fedvox prepare` measure it."
             )
-        return np.ascontiguousarray(super()._preprocessed(samples).T)
+        # The frames of the padding are all alike, so only the first few are computed.
+        computed = min(len(samples) + 3 * self._preprocessor.n_fft, self._preprocessor.n_samples)
+        frames = super()._preprocessed(samples, max_length=computed).T
+        return np.ascontiguousarray(
+            np.pad(frames, ((0, self._preprocessor.nb_max_frames - len(frames)), (0, 0)), "edge")
+        )
 
 
 class WhisperModel(Pretrained):
@@ -151,16 +156,18 @@ class WhisperModel(Pretrained):
         rng: np.random.Generator,
     ) -> Tensor:
         """The logits [tokens, vocabulary] that follow each input token, but for each clip's first `skip`."""
-        audio = self._run_stages(features, lengths, rng)
+        audio = list(map(as_computed, self._run_stages(features, lengths, rng)))
         layers = [layer for layer in self._decoder.layers if not self._skips_block(rng)]
-        with OneDnnLinear():
+        with self._faster_layers:
             outputs = teacher_forced(self._decoder, layers, audio, inputs).split(list(map(len, inputs)))
             return self.parts[0].proj_out(torch.cat([each[skip:] for each in outputs]))
 
     def start_decoding(self, clips: Sequence[Tensor]) -> WhisperDecoding:
-        with OneDnnLinear():  # A window is a large batch already, so the encoder takes one at a time.
-            audio = [run_stages(self._stages, [clip])[0] for clip in clips]
-        return WhisperDecoding(self._decoder, self.parts[0].proj_out, audio, self._alignment_heads)
+        with self._faster_layers:  # A window is a large batch already, so the encoder takes one at a time.
+            audio = [as_computed(run_stages(self._stages, [clip])[0]) for clip in clips]
+        return WhisperDecoding(
+            self._decoder, self.parts[0].proj_out, audio, self._alignment_heads, self._faster_layers
+        )
 
     @cached_property
     def _alignment_heads(self) -> list[Sequence[int]]:

@@ -103,8 +103,9 @@ class Ctc(Objective):
             spellable[row] = self.symbols.spoken(manifest[row]) is not None
         return spellable
 
-    def _longest_target(self, seconds: float) -> list[int]:
-        return [int(self.symbols.blank == 0)] * max(1, int(seconds * _SYMBOLS_A_SECOND))  # not the blank
+    def _longest_targets(self, seconds: Sequence[float], wordiest: Sequence[Utterance]) -> list[list[int]]:
+        symbol = int(self.symbols.blank == 0)  # not the blank
+        return [[symbol] * max(1, int(each * _SYMBOLS_A_SECOND)) for each in seconds]
 
 
 def run_model(
@@ -133,7 +134,7 @@ def ctc_loss(
             f"The model has {logits.shape[1]} outputs, and a target needs output {labels.max()}. "
             "Give it one for each symbol of model.alphabet, and one for the blank."
         )
-    rows = to_device(padded_rows(sizes, sizes.cumsum() - sizes).T.ravel(), logits.device)
+    rows = to_device(padded_rows(sizes, sizes.cumsum() - sizes, max(frames)).T.ravel(), logits.device)
     log_probs = (
         logits.log_softmax(-1, torch.float32).index_select(0, rows).view(-1, len(frames), logits.shape[1])
     )

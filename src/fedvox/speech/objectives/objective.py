@@ -93,10 +93,13 @@ class Objective(ABC):
         """A normalised reference or transcript, less the distinctions that this model is not held to."""
         return text
 
-    def largest_batch(self, extractor: Extractor, batch_seconds: float, clip_seconds: float) -> Batch:
+    def largest_batch(
+        self, extractor: Extractor, batch_seconds: float, clip_seconds: float, wordiest: Sequence[Utterance]
+    ) -> Batch:
         """Random features and targets, as large as a batch can be with clips of at most `clip_seconds`.
 
-        A clip that is longer than `batch_seconds` is a batch of its own.
+        A clip that is longer than `batch_seconds` is a batch of its own. `wordiest` are the utterances with
+        the longest transcripts.
         """
         longest = float(extractor.padded_seconds(np.array(clip_seconds)))
         whole, rest = divmod(max(batch_seconds, longest), longest)
@@ -106,7 +109,7 @@ class Objective(ABC):
         rate, channels = extractor.shape
         lengths = [max(1, round(each * rate)) for each in seconds]
         features = np.random.default_rng(0).standard_normal((sum(lengths), channels), np.float32)
-        return Batch(features, lengths, list(map(self._longest_target, seconds)))
+        return Batch(features, lengths, self._longest_targets(seconds, wordiest))
 
     @abstractmethod
-    def _longest_target(self, seconds: float) -> Any: ...
+    def _longest_targets(self, seconds: Sequence[float], wordiest: Sequence[Utterance]) -> list[Any]: ...

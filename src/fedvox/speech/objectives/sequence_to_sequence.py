@@ -202,8 +202,10 @@ class SequenceToSequence(Objective):
             fits[row] = len(self.target(manifest[row]).choices) - 1 <= self._room
         return fits
 
-    def _longest_target(self, seconds: float) -> Target:
-        return Target([self.tokens.encode(" a")[-1:]] * self._room + [[self.tokens.end]])
+    def _longest_targets(self, seconds: Sequence[float], wordiest: Sequence[Utterance]) -> list[Target]:
+        """Each token costs a row of logits, so the model's limit would take far more than any real step."""
+        tokens = max(len(self.target(each).choices) - 1 for each in wordiest)
+        return [Target([self.tokens.encode(" a")[-1:]] * tokens + [[self.tokens.end]])] * len(seconds)
 
 
 def _distinct(tokens: list[int]) -> list[int]:

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 _OFFSETS = 1 << 18
-_pools: dict[float, Tensor] = {}
+_pools: dict[tuple[float, torch.dtype], Tensor] = {}
 
 
 class Dropout:
@@ -23,10 +23,11 @@ class Dropout:
 
     def mask(self, like: Tensor) -> Tensor:
         """0 for dropped elements and 1 / (1 - rate) for the others. Read-only, and on the CPU."""
-        size, pool = like.numel(), _pools.get(self.rate)
+        size, pool = like.numel(), _pools.get((self.rate, like.dtype))
         if pool is None or len(pool) < size + _OFFSETS:
             draws = np.random.default_rng(0).random(size * 3 // 2 + _OFFSETS, np.float32)
-            pool = _pools[self.rate] = torch.from_numpy((draws >= self.rate) / np.float32(1 - self.rate))
+            pool = torch.from_numpy((draws >= self.rate) / np.float32(1 - self.rate)).to(like.dtype)
+            _pools[self.rate, like.dtype] = pool
         offset = int(self._rng.random() * _OFFSETS)
         return pool[offset : offset + size].view(like.shape)
 

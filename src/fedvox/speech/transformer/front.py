@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedvox.speech.cpu_products import product, written_out
 from fedvox.speech.features.log_mel import BINS
 from fedvox.speech.tensors import to_device
 
@@ -16,14 +17,16 @@ STRIDE = 3
 FRAME_SECONDS = 0.03
 
 
-def convolve(
-    features: Tensor, lengths: tuple[int, ...], gain: Tensor, shift: Tensor, weight: Tensor, bias: Tensor
-) -> Tensor:
-    """[output frames, channels], with zeros beyond each utterance's ends. `weight` is [channels, 7 * 80]."""
-    rows, inside = _taps(lengths, features.device)
+def convolve(features: Tensor, lengths: tuple[int, ...], spare_rows: int, *weights: Tensor) -> Tensor:
+    """[output frames + spare rows, channels], with zeros beyond each utterance's ends.
+
+    The weights are the gain, the shift, a matrix of [channels, 7 * 80] and its bias.
+    """
+    rows, inside = _taps(lengths, spare_rows, features.device)
     windows = features.index_select(0, rows).view(-1, KERNEL, BINS).mul_(inside)
-    if windows.is_cpu and torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu"):
-        return _CpuConvolution.apply(windows, inside, gain, shift, weight, bias)
+    if windows.is_cpu and torch.is_grad_enabled():
+        return written_out(_CpuConvolution, windows, inside, *weights)
+    gain, shift, weight, bias = weights
     return functional.linear((windows * gain + inside * shift).flatten(1), weight, bias)
 
 
@@ -37,12 +40,13 @@ class _CpuConvolution(torch.autograd.Function):
     """Applies gain and shift after the product. Their gradients then need none for the windows."""
 
     @staticmethod
-    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, dtype: torch.dtype, *inputs: Tensor) -> Tensor:
         windows, inside, gain, shift, weight, bias = inputs
-        of_windows = windows.flatten(1).mm(weight.T)
+        of_windows = product(windows.flatten(1).to(dtype), weight.to(dtype).T).to(windows.dtype)
         by_tap = weight.view(-1, BINS).mv(weight.new_ones(BINS)).view(-1, KERNEL)
         of_inside = inside.flatten(1).mm(by_tap.T)
         ctx.save_for_backward(windows, inside, gain, shift, of_windows, of_inside)
+        ctx.dtype = dtype
         return torch.addcmul(bias, of_windows, gain).addcmul_(of_inside, shift)
 
     @staticmethod
@@ -50,12 +54,15 @@ class _CpuConvolution(torch.autograd.Function):
         windows, inside, gain, shift, *products = ctx.saved_tensors
         (d_result,) = gradients
         d_gain, d_shift = (d_result.flatten().dot(each.flatten()).view(1) for each in products)
-        d_weight = d_result.T.mm(torch.addcmul(inside * shift, windows, gain).flatten(1))
-        return None, None, d_gain, d_shift, d_weight, d_result.sum(0)
+        d_weight = None
+        if ctx.needs_input_grad[5]:
+            scaled = torch.addcmul(inside * shift, windows, gain).flatten(1)
+            d_weight = product(d_result.to(ctx.dtype).T, scaled.to(ctx.dtype))
+        return None, None, None, d_gain, d_shift, d_weight, d_result.sum(0)
 
 
 @lru_cache(maxsize=1)  # A user with one batch repeats its lengths in every step.
-def _taps(lengths: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+def _taps(lengths: tuple[int, ...], spare_rows: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """The row under each tap of each window, and [windows, 7, 1]: 1 where that lies in the utterance."""
     rows, inside, first = [], [], 0
     for length in lengths:
@@ -64,17 +71,22 @@ def _taps(lengths: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tenso
         rows.append(found + first)
         inside.append(found == wanted)
         first += length
+    rows.append(np.zeros((spare_rows, KERNEL), np.int64))
+    inside.append(np.zeros((spare_rows, KERNEL), bool))
     weights = np.concatenate(inside, dtype=np.float32)[..., None]
     return to_device(np.concatenate(rows).ravel(), device), to_device(weights, device)
 
 
-def positions(frames: list[int], shifts: np.ndarray, width: int, device: torch.device) -> Tensor:
+def positions(
+    frames: list[int], spare_rows: int, shifts: np.ndarray, width: int, device: torch.device
+) -> Tensor:
     """CAPE (Likhomanenko et al., arXiv 2106.03143): sinusoids of seconds from the utterance's middle."""
     counts = np.array(frames)
     middles = counts.cumsum() - (counts + 1) / 2
     seconds = np.arange(counts.sum()) * FRAME_SECONDS + (shifts - middles * FRAME_SECONDS).repeat(counts)
+    seconds = np.concatenate([seconds, np.zeros(spare_rows)], dtype=np.float32)
     rates, phases = _waves(width, device)
-    return torch.addcmul(phases, to_device(seconds.astype(np.float32)[:, None], device), rates).sin_()
+    return torch.addcmul(phases, to_device(seconds[:, None], device), rates).sin_()
 
 
 def traceable_positions(frames: int, width: int) -> Tensor:

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedvox.speech.cpu_products import MKL_IS_SLOW, NARROWEST, common_size, written_out
 from fedvox.speech.features.log_mel import BINS, FRAMES_PER_SECOND
+from fedvox.speech.hardware import computing_in
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.settings import ModelSettings
 from fedvox.speech.transformer.attention import attend
@@ -22,6 +24,8 @@ from fedvox.speech.transformer.front import (
     windows_of,
 )
 from fedvox.speech.transformer.packing import OneUtterance, Packing, packing_of
+
+_SHORT_FRAMES = 64  # Attention within so few is as fast in float32, where its shapes need not be few.
 
 
 class Transformer(SpeechModel):
@@ -44,13 +48,23 @@ class Transformer(SpeechModel):
         frames = [-(-length // STRIDE) for length in lengths]
         shifts = rng.uniform(-1, 1, len(frames)) * (settings.position_shift if self.training else 0)
         weights = self.input["gain"], self.input["bias"], self.convolution.weight, self.convolution.bias
-        hidden = dropout(functional.glu(convolve(features, tuple(lengths), *weights)))
-        hidden = hidden + positions(frames, shifts, settings.width, features.device)
-        packing = packing_of(tuple(frames), settings.heads, features.device)
+        spare_rows, few_shapes = self._padding(frames, features.device)
+        hidden = dropout(functional.glu(convolve(features, tuple(lengths), spare_rows, *weights)))
+        hidden = hidden + positions(frames, spare_rows, shifts, settings.width, features.device)
+        packing = packing_of(tuple(frames), settings.heads, features.device, spare_rows, few_shapes)
         for block in self.blocks:
             if not self.training or rng.random() >= settings.layer_drop:
                 hidden = block(hidden, packing, dropout)
-        return self.output(self.norm(hidden)), frames
+        with computing_in("float32", torch.device("cpu")):  # The last product is too small for oneDNN.
+            return self.output(self.norm(hidden[: packing.real_rows])), frames
+
+    def _padding(self, frames: list[int], device: torch.device) -> tuple[int, bool]:
+        """What keeps the shapes few for oneDNN, as `Packing` takes it. Other libraries need none."""
+        half = torch.is_autocast_enabled("cpu")
+        in_float32 = MKL_IS_SLOW and torch.is_grad_enabled() and self.settings.width >= NARROWEST
+        if device.type != "cpu" or not (half or in_float32):
+            return 0, False
+        return common_size(sum(frames)) - sum(frames), half and max(frames) > _SHORT_FRAMES
 
     def traceable_logits(self, features: Tensor) -> Tensor:
         windows = windows_of(features * self.input["gain"] + self.input["bias"])
@@ -77,8 +91,8 @@ class Block(nn.Module):
             hidden = self.attention_norm(hidden + self._attention(hidden, packing, dropout))
             return self.mlp_norm(hidden + self._mlp(hidden, dropout))
         plain = type(self.mlp_in) is nn.Linear  # CpuBlock reads the weights, and would miss LoRA's adapters.
-        if plain and hidden.is_cpu and hidden.requires_grad and not torch.is_autocast_enabled("cpu"):
-            return CpuBlock.apply(hidden, packing, dropout, *self._weights())
+        if plain and hidden.is_cpu and torch.is_grad_enabled() and isinstance(packing, Packing):
+            return written_out(CpuBlock, hidden, packing, dropout, *self._weights())
         hidden = hidden + self._attention(self.attention_norm(hidden), packing, dropout)
         return hidden + self._mlp(self.mlp_norm(hidden), dropout)
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedvox.speech.cpu_products import common_size
 from fedvox.speech.tensors import padded_rows, to_device
 
 # Padded attention scores (frames squared) that cost as much as one more group's calls.
@@ -33,23 +34,34 @@ class OneUtterance:
 class Packing:
     """Where each head of each frame goes in attention's layout of slots: [group][utterance, head, frame]."""
 
-    def __init__(self, lengths: Sequence[int], heads: int, device: torch.device) -> None:
-        self.heads = heads
+    def __init__(
+        self,
+        lengths: Sequence[int],
+        heads: int,
+        device: torch.device,
+        spare_rows: int = 0,
+        few_shapes: bool = False,
+    ) -> None:
+        """`spare_rows` follow the utterances, and nothing attends to them.
+
+        With `few_shapes` each utterance is a group, which is padded to one of a few lengths.
+        """
+        self.heads, self.real_rows, self.few_shapes = heads, sum(lengths), few_shapes
         self.groups: list[Group] = []
         sizes = np.array(lengths)
         starts = sizes.cumsum() - sizes
         head = np.arange(heads)[:, None]
         sources, reals, first = [], [], 0
-        for members in _similar(lengths, _GROUP_COST.get(device.type, _GROUP_COST["cuda"])):
-            rows = padded_rows(sizes[members], starts[members])
-            real = (np.arange(rows.shape[1]) < sizes[members, None]).repeat(heads, axis=0)
+        for members, frames in _groups(lengths, device, few_shapes):
+            rows = padded_rows(sizes[members], starts[members], frames)
+            real = (np.arange(frames) < sizes[members, None]).repeat(heads, axis=0)
             bias = np.where(real, np.float32(0), np.float32(-np.inf))[:, None]
-            self.groups.append(Group(slice(first, first + real.size), rows.shape[1], to_device(bias, device)))
+            self.groups.append(Group(slice(first, first + real.size), frames, to_device(bias, device)))
             sources.append((rows[:, None] * heads + head).ravel())
             reals.append(real.ravel())
             first += real.size
         source, real = np.concatenate(sources), np.concatenate(reals)
-        slot = np.empty(sizes.sum() * heads, np.int64)
+        slot = np.zeros((self.real_rows + spare_rows) * heads, np.int64)
         slot[source[real]] = np.flatnonzero(real)
         part = np.arange(3)[:, None]
         # `spread` fills slots from rows of [frame, head] and `collect` undoes it. The `_qkv` pair does the
@@ -58,10 +70,18 @@ class Packing:
         self.collect = to_device(slot, device)
         self.spread_qkv = to_device((source + (source // heads * 2 + part) * heads).ravel(), device)
         self.collect_qkv = to_device((slot.reshape(-1, 1, heads) + part * first).ravel(), device)
-        self.real = to_device(real.astype(np.float32)[:, None], device)
+        self.padding = to_device(np.flatnonzero(~real), device)
 
 
 packing_of = lru_cache(maxsize=1)(Packing)  # A user with one batch repeats its lengths in every step.
+
+
+def _groups(lengths: Sequence[int], device: torch.device, few_shapes: bool) -> list[tuple[slice, int]]:
+    """The utterances of each group, and the frames that they are padded to."""
+    if few_shapes:
+        return [(slice(at, at + 1), common_size(length, 16)) for at, length in enumerate(lengths)]
+    groups = _similar(lengths, _GROUP_COST.get(device.type, _GROUP_COST["cuda"]))
+    return [(members, max(lengths[members])) for members in groups]
 
 
 def _similar(lengths: Sequence[int], group_cost: int) -> list[slice]:
