@@ -20,7 +20,6 @@ from workloads import (
     Kept,
 )
 
-from fedvox.data.text import PAPER_ALPHABET
 from fedvox.federated.aggregators import WorkerAllReduce
 from fedvox.federated.client import Client, Update
 from fedvox.federated.round import run_round
@@ -35,18 +34,21 @@ from fedvox.privacy.plan import plan_of
 from fedvox.privacy.sampling import Sampler
 from fedvox.privacy.settings import PrivacySettings
 from fedvox.speech.features.log_mel import FRAMES_PER_SECOND
-from fedvox.speech.objectives.ctc import Ctc
+from fedvox.speech.hardware import computing_in
+from fedvox.speech.model import SpeechModel
 from fedvox.speech.objectives.objective import Batch
-from fedvox.speech.objectives.symbols import Symbols
+from fedvox.speech.tensors import device_of
 
 
 class MemoryTask:
     """Users are numbers. Those beyond the batches given share them."""
 
-    loss = Ctc(Symbols(PAPER_ALPHABET)).loss
+    def __init__(self, batches: list[Batch], precision: str) -> None:
+        self._batches, self._precision = batches, precision
 
-    def __init__(self, batches: list[Batch]) -> None:
-        self._batches = batches
+    def loss(self, model: SpeechModel, batch: Batch, rng: np.random.Generator) -> Tensor:
+        with computing_in(self._precision, device_of(model)):
+            return model.objective.loss(model, batch, rng)
 
     def size(self, user: str) -> float:
         return len(self._batch(user).features) / FRAMES_PER_SECOND / BATCH_SECONDS
@@ -72,7 +74,7 @@ class FedvoxSide:
         if setup.processes > 1:
             distributed.init_process_group("gloo")
         workers = self._workers = Workers(int(os.environ["RANK"]), setup.processes, workload.device())
-        task = MemoryTask([workload.batch(user) for user in range(setup.users)])
+        task = MemoryTask([workload.batch(user) for user in range(setup.users)], setup.precision)
         settings = ClientSettings(
             steps=workload.steps, lr=LOCAL_RATE, batch_seconds=BATCH_SECONDS, gradient_clip=GRADIENT_CLIP
         )

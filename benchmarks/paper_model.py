@@ -44,7 +44,7 @@ def train(folder: Path, overrides: dict[str, Any]) -> dict[str, Any]:
 
     def progress(report: loop.Progress) -> None:
         rounds.append(report.round)
-        peaks[:] = family_peaks_mib(os.getpid())  # The other workers are gone once `train` returns.
+        peaks[:] = family_peaks_mib(os.getpid()).values()  # The others are gone once `train` returns.
         if len(rounds) == 1:
             phases.clear()  # of the checkpoint that a run starts with
 

@@ -1,31 +1,48 @@
-"""pfl's own environment. It needs an older dp-accounting than fedvox does."""
+"""pfl's own environment. It needs an older dp-accounting than fedvox does.
 
+It holds only pfl and what pfl pins. All else, such as torch and transformers, is this environment's.
+"""
+
+import site
 import subprocess
 import sys
+import sysconfig
 import venv
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 FOLDER = Path(__file__).absolute().with_name(".peer")
-CONSTRAINTS = FOLDER.parents[1] / "constraints.txt"
+PYTHON = FOLDER / "bin" / "python"
 PFL = "0.6.0"
-# After pfl and torch, what fedvox's model and loss import.
-PACKAGES = [f"pfl=={PFL}", "torch", "anyascii", "cryptography", "filelock", "pydantic", "soundfile", "soxr"]
+
+
+def choose(named: Path | None, offline: bool) -> Path | None:
+    """The interpreter that runs pfl. `offline`, it is this one or one that is installed already, or none."""
+    if not offline:
+        python = named or install()
+    elif find_spec("pfl"):
+        python = Path(sys.executable)
+    elif not (python := PYTHON).exists():
+        print("pfl is left out. Install it beforehand with `python benchmarks/peer.py`.", file=sys.stderr)
+        return None
+    check(python)
+    return python
 
 
 def install() -> Path:
     """The environment's interpreter. Only the first call installs anything."""
-    python, stamp = FOLDER / "bin" / "python", FOLDER / "installed"
-    wanted = "\n".join([*PACKAGES, CONSTRAINTS.read_text()])
-    if not (stamp.exists() and stamp.read_text() == wanted):
+    stamp, ours = FOLDER / "installed", "".join(f"{each}\n" for each in site.getsitepackages())
+    if not (stamp.exists() and stamp.read_text() == PFL + ours):
         print(f"Installing pfl {PFL} in {FOLDER}", file=sys.stderr)
-        if not python.exists():
-            venv.create(FOLDER, with_pip=True, symlinks=True)
-        command = [python, "-m", "pip", "install", "--quiet", "--constraint", CONSTRAINTS, *PACKAGES]
+        venv.create(FOLDER, clear=True, with_pip=True, symlinks=True)
+        packages = sysconfig.get_path("purelib", "venv", {"base": str(FOLDER)})
+        Path(packages, "fedvox-environment.pth").write_text(ours)  # searched after the peer's own packages
+        command = [PYTHON, "-m", "pip", "install", "--quiet", "--no-warn-conflicts", f"pfl=={PFL}"]
         if subprocess.run(command, stdout=sys.stderr).returncode:
             sys.exit("pip could not install the peer; see above.")
-        stamp.write_text(wanted)
-    return python
+        stamp.write_text(PFL + ours)
+    return PYTHON
 
 
 def check(python: Path) -> None:
@@ -36,5 +53,9 @@ def check(python: Path) -> None:
     if found != wanted:
         sys.exit(
             f"{python} has {found or 'no pfl'}, and a fair comparison needs {wanted}. "
-            f"With --peer, name a Python that has those, and {', '.join(PACKAGES[2:])}."
+            "With --peer, name a Python that has those, and what fedvox needs but for dp-accounting."
         )
+
+
+if __name__ == "__main__":
+    install()

@@ -1,20 +1,17 @@
-"""The program of one pfl process, in the peer's environment: its own algorithm, backend and mechanism."""
+"""The program of one pfl process, in the peer's environment, which trains a workload from memory."""
 
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
-from pfl.aggregate.simulate import SimulatedBackend
-from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
 from pfl.data.dataset import Dataset
-from pfl.data.federated_dataset import FederatedDatasetBase
 from pfl.hyperparam import NNTrainHyperParams
 from pfl.model.pytorch import PyTorchModel
-from pfl.privacy import CentrallyAppliedPrivacyMechanism, GaussianMechanism
+from pfl_parts import PrivateRounds
 from plain_model import Padded, PlainTransformer
 from teams import Setup, serve
 from torch import Tensor, nn
@@ -24,8 +21,6 @@ from fedvox.federated.randomness import keyed_rng, seed_torch
 from fedvox.federated.workers import Workers
 from fedvox.speech.objectives.ctc import ctc_loss, run_model
 from fedvox.speech.objectives.objective import Batch
-
-NEVER = 10**9  # rounds between evaluations
 
 
 class Lamb(torch.optim.Optimizer):
@@ -71,21 +66,6 @@ class Trainee(nn.Module):
         return {}
 
 
-class Cohort(FederatedDatasetBase):
-    """This process's users in the coming round.
-
-    They are balanced by the rule of pfl's own scheduler, without the helper process that it would start.
-    """
-
-    users: Iterator[Dataset]
-
-    def __next__(self) -> tuple[Dataset, int]:
-        return next(self.users), SEED
-
-    def get_cohort(self, cohort_size: int) -> Self:
-        return self
-
-
 class PflSide:
     def __init__(self, setup: Setup) -> None:
         workload, self._plain = WORKLOADS[setup.workload], setup.plain
@@ -97,34 +77,28 @@ class PflSide:
         self._placeholder = torch.zeros(1, device=device)
         self._trainee = Trainee(PlainTransformer(model) if setup.plain else model).to(device)
         self.losses = self._trainee.losses
-        self._model = PyTorchModel(
+        model = PyTorchModel(
             self._trainee,
             partial(torch.optim.SGD, foreach=True),  # not the default on a CPU, and faster
             Lamb(self._trainee.parameters(), SERVER_RATE),
-            amp_dtype=torch.bfloat16 if device.type == "cuda" else None,
+            amp_dtype=getattr(torch, setup.precision),
         )
-        self._local = NNTrainHyperParams(
+        local = NNTrainHyperParams(
             local_batch_size=None,
             local_num_epochs=workload.steps,
             local_learning_rate=LOCAL_RATE,
             local_max_grad_norm=GRADIENT_CLIP,
         )
-        self._algorithm, self._cohort, self._round = FederatedAveraging(), Cohort(), 0
+        self._rounds = PrivateRounds(model, local)
 
     def prepare(self, cohort: int, kept: Kept) -> None:
         self.losses.clear()
-        mine = self._workers.share(list(kept), self._cost)
-        steps = [self._step(user, iter(kept[user])) for user in mine]
-        self._cohort.users = iter([Dataset((self._placeholder,), train_kwargs={"step": s}) for s in steps])
-        mechanism = CentrallyAppliedPrivacyMechanism(GaussianMechanism(CLIP, SIGMA * cohort))
-        self._backend = SimulatedBackend(self._cohort, self._cohort, [mechanism])
-        self._round += 1
-        self._central = NNAlgorithmParams(self._round, NEVER, cohort, val_cohort_size=None)
+        steps = [self._step(user, iter(kept[user])) for user in self._workers.share(list(kept), self._cost)]
+        self._mine = [Dataset((self._placeholder,), train_kwargs={"step": step}) for step in steps]
+        self._cohort = cohort
 
     def train(self) -> None:
-        self._algorithm.run(
-            self._central, self._backend, self._model, self._local, send_metrics_to_platform=False
-        )
+        self._rounds.run(self._mine, self._cohort, CLIP, SIGMA * self._cohort)
 
     def report(self) -> dict[str, Any]:
         return {}
@@ -139,7 +113,7 @@ class PflSide:
         if self._plain:
             return lambda: model.loss(batch, next(kept))
         # The generator of `Client.update`, so that the module drops what it dropped there.
-        rng = keyed_rng(SEED, self._round, user, 0, "model")
+        rng = keyed_rng(SEED, self._rounds.done, user, 0, "model")
         seed_torch(rng, self._placeholder.device)
         return partial(_packed_loss, model, batch, rng)
 

@@ -95,7 +95,7 @@ def start_training(manifest: Path) -> None:
             assert process.stderr
             while "round 1/" not in said:
                 said += process.stderr.readline() or sys.exit(f"fedvox train ended early:\n{said}")
-            wall, peaks = time.perf_counter() - started, family_peaks_mib(process.pid)
+            wall, peaks = time.perf_counter() - started, list(family_peaks_mib(process.pid).values())
             process.kill()
             process.stderr.read()  # It closes when the other worker has ended too.
     each = " + ".join(f"{peak:.0f}" for peak in peaks)

@@ -1,11 +1,10 @@
-"""A contestant's processes: starting them and ordering rounds, and their own side of that exchange.
+"""Ordering rounds from a contestant's processes, and their own side of that exchange.
 
 A team stays alive between its rounds, blocked on its input, so contestants can alternate while warm.
 """
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -13,17 +12,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import torch
+from launch import Launched
 from peaks import peak_mib
 from torch import Tensor, distributed
 from workloads import WORKLOADS, Kept
 
-import fedvox
 from fedvox.training.machine import using_device
-
-CORES = torch.get_num_threads()  # the count that `fedvox train` goes by
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,7 @@ class Setup:
     processes: int
     threads: int  # in each process
     population: int | None = None  # fedvox: draw cohorts from this many, who share those users' data
+    precision: str = "float32"
     plain: bool = False  # pfl: train the plain model, not fedvox's
 
 
@@ -45,48 +43,23 @@ class Round:
     gpu_mib: float  # the peak so far
 
 
-class Team:
-    """The processes that run `program`, connected as torchrun would connect them, on loopback only."""
+class Team(Launched):
+    """The processes that run `program`."""
 
     def __init__(self, program: str, setup: Setup, python: str | Path = sys.executable) -> None:
         self.setup, self._program = setup, program
-        environment = os.environ | {
-            "PYTHONPATH": str(Path(fedvox.__file__).parents[1]),
-            "OMP_NUM_THREADS": str(setup.threads),
-        }
-        if WORKLOADS[setup.workload].device().type == "cpu":
-            environment["CUDA_VISIBLE_DEVICES"] = ""
-        if setup.processes > 1:
-            environment |= self._rendezvous()
-        self._processes = [
-            subprocess.Popen(
-                [python, Path(__file__).with_name(program), json.dumps(asdict(setup))],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-                env=environment | {"RANK": str(rank)},
-            )
-            for rank in range(setup.processes)
-        ]
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        for process in self._processes:
-            process.kill()
-            with suppress(BrokenPipeError), process:
-                pass
+        command = [python, Path(__file__).with_name(program), json.dumps(asdict(setup))]
+        on_cpu = WORKLOADS[setup.workload].device().type == "cpu"
+        super().__init__(
+            command, setup.processes, setup.threads, {"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {}
+        )
 
     def run(self, cohort: int, kept: Kept | None = None) -> Round:
         """Train the next round. fedvox reports the blocks that it kept, and pfl is given them."""
-        for process in self._processes:
+        for process in self.processes:
             with suppress(BrokenPipeError):  # A dead process shows in its empty reply.
                 print(json.dumps({"cohort": cohort, "kept": kept}), file=process.stdin, flush=True)
-        replies = [self._reply(process) for process in self._processes]
+        replies = [self._reply(process) for process in self.processes]
         losses = [loss for reply in replies for loss in reply["losses"]]
         return Round(
             max(reply["seconds"] for reply in replies),
@@ -97,27 +70,11 @@ class Team:
         )
 
     def peak_mib(self) -> float:
-        return sum(peak_mib(process.pid) for process in self._processes)
+        return sum(peak_mib(process.pid) for process in self.processes)
 
     def _reply(self, process: subprocess.Popen[str]) -> dict[str, Any]:
         assert process.stdout
         return json.loads(process.stdout.readline() or sys.exit(f"{self._program} failed; see above."))
-
-    def _rendezvous(self) -> dict[str, str]:
-        # A store that opens its own socket listens on every interface.
-        listener = socket.create_server(("127.0.0.1", 0))
-        host, port = listener.getsockname()
-        self._store = distributed.TCPStore(
-            host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
-        )
-        return {
-            "MASTER_ADDR": host,
-            "MASTER_PORT": str(port),
-            "WORLD_SIZE": str(self.setup.processes),
-            "TORCHELASTIC_RUN_ID": "benchmark",
-            "TORCHELASTIC_USE_AGENT_STORE": "True",
-            "GLOO_SOCKET_IFNAME": "lo",
-        }
 
 
 class Side(Protocol):

@@ -23,8 +23,8 @@ def output_of(*arguments):
 
 def test_against_pfl():
     arguments = ["--fedvox-only", "--workload", "words", "--cohort", 1, "--repeats", 1, "--json"]
-    result = json.loads(output_of("against_pfl.py", *arguments))["words"]
-    assert result["cohort"] == 1 and 0 < result["fedvox"]["warm_up_loss"] < 1000
+    result = json.loads(output_of("against_pfl.py", *arguments, "--precision", "float32"))["words"]
+    assert result["cohort"] == 1 and 0 < result["fedvox"]["last_loss"] < 1000
     check = (
         "import plain_model, workloads; print(plain_model.check_same_function(workloads.WORKLOADS['words']))"
     )

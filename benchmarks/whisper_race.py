@@ -1,0 +1,121 @@
+"""A whole whisper-private run, cold, beside pfl with transformers (whisper_pfl_side.py).
+
+  fedvox        `fedvox train`, which also plans the noise, checks the data, saves the model and reports
+  pfl           every use of a clip reads its file and runs the whole model
+  pfl_cached    the same, but it keeps the frozen encoder's output on disk, as fedvox does
+
+pfl trains the cohorts, batches and parameters of fedvox's run. Short trials choose its arrangement and the
+attention of transformers. Each contestant then runs once in each precision.
+"""
+
+import argparse
+import json
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import Any
+
+import output
+from launch import CORES, arrangements
+from whisper_runs import Timed, manifest_of, overrides_for, timed, train_cold
+
+from fedvox.data.manifest import Manifest
+from fedvox.federated.randomness import keyed_rng
+from fedvox.privacy.plan import plan_of
+from fedvox.privacy.sampling import Sampler
+from fedvox.speech.features.cache import FeatureCache
+from fedvox.storage.checkpoint import load_checkpoint, read_key
+from fedvox.storage.run_folder import RunFolder
+from fedvox.training.inputs import open_inputs
+from fedvox.training.trainer import speech_task
+
+PEERS = {"pfl": False, "pfl_cached": True}  # whether it keeps the encoder's output
+TRIAL_CLIPS = 3  # of each user
+
+
+def race(arguments: argparse.Namespace, precisions: list[str], python: Path | None) -> dict[str, Any]:
+    results: dict[str, dict[str, Any]] = {}
+    with TemporaryDirectory() as scratch:
+        manifest = manifest_of(arguments.corpus, arguments.speakers, Path(scratch))
+        for precision in precisions:
+            folder = Path(mkdtemp(dir=scratch))
+            output.say(f"whisper: fedvox in {precision}")
+            ours = train_cold(overrides_for(manifest, arguments, precision), folder)
+            results[precision] = {"fedvox": summary(ours) | {"precision": precision}}
+            job = job_of(RunFolder(folder / "run"), manifest)
+            if python:
+                results[precision] |= peer_results(python, job, precision, folder)
+    best = {
+        who: min((each[who] for each in results.values()), key=lambda one: one["seconds"])
+        for who in results[precisions[0]]
+    }
+    uses = sum(len(batch) for batches in job["rounds"] for batch in batches)
+    about = {"speakers": arguments.speakers, "clips": len(manifest), "uses_of_a_clip": uses / len(manifest)}
+    headline = {key: best["fedvox"][key] for key in ("seconds", "peak_memory_mib")}
+    return (
+        ratios(best) | headline | about | best | {key: ratios(each) | each for key, each in results.items()}
+    )
+
+
+def ratios(results: dict[str, Any]) -> dict[str, Any]:
+    peers = {"ratio": "pfl", "cached_ratio": "pfl_cached"}
+    ours = results["fedvox"]["seconds"]
+    return {key: results[peer]["seconds"] / ours for key, peer in peers.items() if peer in results}
+
+
+def summary(run: Timed) -> dict[str, Any]:
+    return {"seconds": run.seconds, "peak_memory_mib": run.peak_memory_mib}
+
+
+def job_of(folder: RunFolder, manifest: Manifest) -> dict[str, Any]:
+    """What a finished run has trained: for each round, the rows of each user's batch."""
+    state = load_checkpoint(folder).state
+    assert state.plan
+    recipe, sampler = state.recipe, Sampler(manifest.speakers, read_key(folder, state))
+    inputs = open_inputs(recipe)
+    task = speech_task(recipe, manifest, inputs.round_zero_model(), FeatureCache(0))
+
+    def batch(user: str, number: int) -> list[int]:
+        rng = keyed_rng(recipe.seed, number, user, 0, "data")  # that of `Client.update`
+        return next(task.split(rng.permutation(task.trainable(manifest.rows(user))))).tolist()
+
+    clips = (manifest[row] for row in range(len(manifest)))
+    return {
+        "model": recipe.init,
+        "trainable": list(inputs.layers),
+        "clips": [{"audio": str(each.audio), "text": each.text} for each in clips],
+        "rounds": [
+            [batch(user, number) for user in sampler.cohort(plan_of(state.plan), number)]
+            for number in range(recipe.rounds)
+        ],
+        "clip": recipe.privacy.clip,
+        "noise_multiplier": state.plan.noise_multiplier,
+    }
+
+
+def peer_results(python: Path, job: dict[str, Any], precision: str, folder: Path) -> dict[str, Any]:
+    def run(rounds: Any, ways: list[dict[str, Any]], arrangement: tuple[int, int]) -> Timed:
+        path = Path(mkdtemp(dir=folder), "job.json")
+        path.write_text(json.dumps(job | {"rounds": rounds, "ways": ways, "precision": precision}))
+        return timed([python, Path(__file__).with_name("whisper_pfl_side.py"), path], *arrangement, {})
+
+    output.say(f"whisper: trying the arrangements of pfl in {precision}")
+    ways = [{"cached": each, "attention": kind} for each in PEERS.values() for kind in ("sdpa", "eager")]
+    # Three rounds on the same clips: with a cache, the first fills it and the others use it.
+    batches = list(islice((batch[:TRIAL_CLIPS] for each in job["rounds"] for batch in each), CORES))
+    trials = [
+        (report["seconds"], way, arrangement)
+        for arrangement in arrangements(CORES)
+        for way, report in zip(ways, json.loads(run([batches] * 3, ways, arrangement).printed), strict=True)
+    ]
+    results = {}
+    for who, cached in PEERS.items():
+        _, way, arrangement = min(
+            (each for each in trials if each[1]["cached"] == cached), key=lambda t: t[0]
+        )
+        output.say(f"whisper: {who} in {precision}")
+        whole = run(job["rounds"], [way], arrangement)
+        results[who] = summary(whole) | {"precision": precision, "attention": way["attention"]}
+        results[who] |= dict(zip(("processes", "threads"), arrangement, strict=True))
+        results[who]["losses"] = json.loads(whole.printed)[0]["losses"]
+    return results
