@@ -10,7 +10,7 @@ attention of transformers. Each contestant then runs once in each precision.
 
 import argparse
 import json
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
@@ -30,7 +30,6 @@ from fedvox.training.inputs import open_inputs
 from fedvox.training.trainer import speech_task
 
 PEERS = {"pfl": False, "pfl_cached": True}  # whether it keeps the encoder's output
-TRIAL_CLIPS = 3  # of each user
 
 
 def race(arguments: argparse.Namespace, precisions: list[str], python: Path | None) -> dict[str, Any]:
@@ -101,13 +100,15 @@ def peer_results(python: Path, job: dict[str, Any], precision: str, folder: Path
 
     output.say(f"whisper: trying the arrangements of pfl in {precision}")
     ways = [{"cached": each, "attention": kind} for each in PEERS.values() for kind in ("sdpa", "eager")]
-    # Three rounds on the same clips: with a cache, the first fills it and the others use it.
-    batches = list(islice((batch[:TRIAL_CLIPS] for each in job["rounds"] for batch in each), CORES))
+    # Two rounds of one user a core. With a cache, the first fills it and the second uses it.
+    batches = list(islice(chain.from_iterable(job["rounds"]), CORES))
     trials = [
         (report["seconds"], way, arrangement)
         for arrangement in arrangements(CORES)
-        for way, report in zip(ways, json.loads(run([batches] * 3, ways, arrangement).printed), strict=True)
+        for way, report in zip(ways, json.loads(run([batches] * 2, ways, arrangement).printed), strict=True)
     ]
+    for seconds, way, arrangement in trials:
+        output.say(f"  {seconds:.1f} s with {way}, as {arrangement[0]} processes of {arrangement[1]} threads")
     results = {}
     for who, cached in PEERS.items():
         _, way, arrangement = min(

@@ -49,7 +49,7 @@ def manifest_of(corpus: Path, speakers: int, folder: Path) -> Manifest:
                 "duration": clip.duration,
                 "text": clip.text,
             }
-            lines.append(json.dumps(listed | {"speaker": str(number), "language": "en"}) + "\n")
+            lines.append(json.dumps(listed | {"speaker": str(number), "lang": "en"}) + "\n")
     (folder / "train.jsonl").write_text("".join(lines))
     return Manifest(folder / "train.jsonl")
 

@@ -24,9 +24,11 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return left.mm(right)
 
 
-def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear`, without a gradient."""
-    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
+def onednn_linear(
+    inputs: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none"
+) -> Tensor:
+    """`functional.linear` and then the activation, without a gradient."""
+    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, activation, [], "")
 
 
 def written_out(function: type[torch.autograd.Function], first: Tensor, *others: object) -> Tensor:

@@ -4,6 +4,7 @@ In a private round a user's error counts as a zero delta, so whatever stops ever
 otherwise spend the budget unnoticed.
 """
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -148,14 +149,19 @@ def _loss_and_gradient_norm(model: SpeechModel, task: SpeechTask, batch: Batch) 
 @contextmanager
 def _frozen_parameters_kept(model: SpeechModel, private: bool) -> Iterator[None]:
     named = model.named_parameters() if private else ()
-    frozen = {name: each.clone() for name, each in named if not each.requires_grad}
+    frozen = {name: _checksum(each) for name, each in named if not each.requires_grad}
     yield
     for name, before in frozen.items():
-        if not before.equal(model.get_parameter(name)):
+        if before != _checksum(model.get_parameter(name)):
             raise FedvoxError(
                 f"The model changes its frozen parameter {name} as it runs, which no noise would hide. "
                 "Make it a buffer."
             )
+
+
+def _checksum(tensor: torch.Tensor) -> int:
+    """Copies would add the model's size to the run's peak memory."""
+    return zlib.crc32(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -26,7 +26,7 @@ def precision_of(recipe: Recipe) -> Precision:
 def worker_bytes(parameters: int, frozen: int) -> int:
     """A worker's memory before activations: PyTorch itself, and float32 copies of the model for the server's
     weights, the user's, a gradient, the running sum, two moments and one in passing. Frozen parameters
-    are held once, and once more in passing."""
+    are held once, and again in bfloat16 or in passing."""
     return 400_000_000 + 7 * 4 * parameters + 2 * 4 * frozen
 
 

@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from fedvox.speech.huggingface import faster_layers
+from fedvox.speech.cpu_products import HAS_BOTH_LIBRARIES
+from fedvox.speech.huggingface import long_attention
 from fedvox.speech.huggingface.faster_layers import FasterLayers
 
 
@@ -37,6 +38,13 @@ def test_a_frozen_weight_is_rounded_once_and_again_when_it_changes():
     assert [roundings(), roundings()] == [1, 0]
 
 
+@pytest.fixture
+def on_amd(monkeypatch):
+    if not (HAS_BOTH_LIBRARIES and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        pytest.skip("needs oneDNN's bfloat16")
+    monkeypatch.setattr(long_attention, "MKL_IS_SLOW", True)
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
 @pytest.mark.parametrize(
     ("options", "in_blocks"),
@@ -47,8 +55,7 @@ def test_a_frozen_weight_is_rounded_once_and_again_when_it_changes():
         ({"attn_mask": torch.arange(1030)[None] % 2 == 0}, False),
     ],
 )
-def test_long_attention_gives_pytorchs_output(monkeypatch, options, in_blocks, dtype, tolerance):
-    monkeypatch.setattr(faster_layers, "MKL_IS_SLOW", True)
+def test_long_attention_gives_pytorchs_output(on_amd, options, in_blocks, dtype, tolerance):
     torch.manual_seed(0)
     tensors = torch.randn(3, 2, 1030, 2, 8).transpose(2, 3).to(dtype)
     expected = functional.scaled_dot_product_attention(*tensors.double(), **options)
@@ -56,3 +63,18 @@ def test_long_attention_gives_pytorchs_output(monkeypatch, options, in_blocks, d
         found = functional.scaled_dot_product_attention(*tensors, **options)
     assert any("scaled_dot_product" in event.name for event in profile.events()) != in_blocks
     assert found.dtype == dtype and (found - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.mark.parametrize(
+    ("level", "fused"), [(-100, False), (-12, True), (24, True), (45, False), (100, False)]
+)
+def test_scores_that_a_sigmoid_would_distort_go_through_the_softmax(on_amd, level, fused):
+    torch.manual_seed(0)
+    query, key, value = torch.randn(3, 1, 1, 1000, 4).mul(2).round().div(2).bfloat16()  # Scores are exact.
+    query[..., 0], key[..., 0], key[..., 1:] = level, 1, key[..., 1:].sign() * 0.5
+    query[..., 1:] = query[..., 1:].round()
+    expected = (query.double() @ key.double().mT).softmax(-1) @ value.double()
+    with torch.profiler.profile() as profile:
+        found = long_attention.attend_in_blocks(query, key, value, 1)
+    assert any("softmax" in event.name for event in profile.events()) != fused
+    assert (found - expected).norm() < 0.02 * expected.norm()

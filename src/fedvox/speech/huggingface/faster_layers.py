@@ -8,11 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from fedvox.speech.cpu_products import HAS_BOTH_LIBRARIES, MKL_IS_SLOW, onednn_linear, product
+from fedvox.speech.cpu_products import HAS_BOTH_LIBRARIES, onednn_linear, product
+from fedvox.speech.huggingface.long_attention import attend_in_blocks, is_long_and_plain
 
 _FEWEST_ROWS, _FEWEST_WEIGHTS = 64, 1 << 16  # Smaller products gain less than oneDNN's set-up costs.
-_FEWEST_FRAMES = 1000  # Shorter attention gains less than compiling kernels for its length costs.
-_QUERIES_AT_ONCE = 250  # Their scores for Whisper's 1,500 frames stay in a core's own cache.
 
 
 class FasterLayers(TorchFunctionMode):
@@ -30,8 +29,8 @@ class FasterLayers(TorchFunctionMode):
     ) -> Any:
         if function is functional.linear and len(args) == 3:
             return self._linear(*args)
-        if function is functional.scaled_dot_product_attention and _is_long_and_plain(args, kwargs or {}):
-            return _attend_in_blocks(args[0], args[1], args[2], (kwargs or {}).get("scale"))
+        if function is functional.scaled_dot_product_attention and is_long_and_plain(args, kwargs or {}):
+            return attend_in_blocks(args[0], args[1], args[2], (kwargs or {}).get("scale"))
         return function(*args, **(kwargs or {}))
 
     def _linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -76,34 +75,3 @@ class _FrozenLinear(torch.autograd.Function):
             None,
             rows.sum(0) if of_bias else None,
         )
-
-
-def _is_long_and_plain(tensors: tuple[Tensor, ...], options: dict[str, Any]) -> bool:
-    """PyTorch's fused attention multiplies with MKL. Plain means no gradient, mask or dropout."""
-    return (
-        MKL_IS_SLOW
-        and len(tensors) == 3
-        and not torch.is_grad_enabled()
-        and tensors[0].is_cpu
-        and tensors[0].ndim == 4
-        and tensors[0].shape == tensors[1].shape == tensors[2].shape
-        and tensors[0].shape[2] >= _FEWEST_FRAMES
-        and options.get("attn_mask") is None
-        and not (options.get("dropout_p") or options.get("is_causal"))
-    )
-
-
-def _attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-    """Each is [clips, heads, frames, channels]. In the result's memory, a frame's heads lie together."""
-    clips, heads, frames, channels = query.shape
-    scale = channels**-0.5 if scale is None else scale
-    queries = (query if scale == 1 else query * scale).to(value.dtype).contiguous()
-    keys, values = key.to(value.dtype).mT.contiguous(), value.contiguous()
-    mixed = value.new_empty(clips, frames, heads, channels).transpose(1, 2)
-    for clip in range(clips):
-        for head in range(heads):
-            for first in range(0, frames, _QUERIES_AT_ONCE):
-                block = clip, head, slice(first, first + _QUERIES_AT_ONCE)
-                weights = product(queries[block], keys[clip, head]).softmax(-1)
-                mixed[block] = product(weights, values[clip, head])
-    return mixed
