@@ -20,6 +20,7 @@ from workloads import (
     Kept,
 )
 
+from fedvox.data.log_mel import FRAMES_PER_SECOND
 from fedvox.federated.aggregators import WorkerAllReduce
 from fedvox.federated.client import Client, Update
 from fedvox.federated.round import run_round
@@ -33,7 +34,6 @@ from fedvox.privacy.mechanism import Mechanism
 from fedvox.privacy.plan import plan_of
 from fedvox.privacy.sampling import Sampler
 from fedvox.privacy.settings import PrivacySettings
-from fedvox.speech.features.log_mel import FRAMES_PER_SECOND
 from fedvox.speech.hardware import computing_in
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.objectives.objective import Batch

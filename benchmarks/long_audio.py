@@ -21,12 +21,12 @@ import soundfile
 from peaks import peak_mib
 
 import fedvox
-from fedvox.api.recogniser import load_recogniser
 from fedvox.data.audio import SAMPLE_RATE
 from fedvox.data.manifest import Manifest
 from fedvox.speech.normalisers import choose_normaliser
 from fedvox.speech.scoring import Score, count_errors
 from fedvox.storage.find_model import find_model
+from fedvox.storage.recogniser import load_recogniser
 
 
 def join(manifest: Manifest, minutes: float, path: Path) -> int:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from workloads import SEED, Workload
 
-from fedvox.speech.features.log_mel import BINS
+from fedvox.data.log_mel import BINS
 from fedvox.speech.objectives.ctc import ctc_loss, run_model
 from fedvox.speech.objectives.objective import Batch
 from fedvox.speech.settings import ModelSettings

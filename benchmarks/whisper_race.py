@@ -5,7 +5,7 @@
   pfl_cached    the same, but it keeps the frozen encoder's output on disk, as fedvox does
 
 pfl trains the cohorts, batches and parameters of fedvox's run. Short trials choose its arrangement and the
-attention of transformers. Each contestant then runs once in each precision.
+attention of transformers, and it then runs once in each precision. fedvox runs whole in each arrangement.
 """
 
 import argparse
@@ -30,6 +30,7 @@ from fedvox.training.inputs import open_inputs
 from fedvox.training.trainer import speech_task
 
 PEERS = {"pfl": False, "pfl_cached": True}  # whether it keeps the encoder's output
+TIE = 1.05  # fedvox gives up this much speed for less memory. The peers keep their fastest arrangement.
 
 
 def race(arguments: argparse.Namespace, precisions: list[str], python: Path | None) -> dict[str, Any]:
@@ -37,10 +38,15 @@ def race(arguments: argparse.Namespace, precisions: list[str], python: Path | No
     with TemporaryDirectory() as scratch:
         manifest = manifest_of(arguments.corpus, arguments.speakers, Path(scratch))
         for precision in precisions:
-            folder = Path(mkdtemp(dir=scratch))
-            output.say(f"whisper: fedvox in {precision}")
-            ours = train_cold(overrides_for(manifest, arguments, precision), folder)
-            results[precision] = {"fedvox": summary(ours) | {"precision": precision}}
+            ours = []
+            for workers, threads in arrangements(CORES):
+                folder = Path(mkdtemp(dir=scratch))
+                output.say(f"whisper: fedvox in {precision} with workers={workers}")
+                run = train_cold(overrides_for(manifest, arguments, precision) | {"workers": workers}, folder)
+                ours.append(summary(run) | {"precision": precision, "processes": workers, "threads": threads})
+            close = [one for one in ours if one["seconds"] <= TIE * min(each["seconds"] for each in ours)]
+            chosen = min(close, key=lambda one: one["peak_memory_mib"])
+            results[precision] = {"fedvox": chosen | {"arrangements": ours}}
             job = job_of(RunFolder(folder / "run"), manifest)
             if python:
                 results[precision] |= peer_results(python, job, precision, folder)

@@ -6,7 +6,7 @@ from math import ceil
 import numpy as np
 import torch
 
-from fedvox.speech.features.log_mel import BINS, FRAMES_PER_SECOND
+from fedvox.data.log_mel import BINS, FRAMES_PER_SECOND
 from fedvox.speech.objectives.objective import Batch
 from fedvox.speech.objectives.symbols import Symbols
 from fedvox.speech.settings import ModelSettings

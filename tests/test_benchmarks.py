@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 
 from tests.builders import small_manifest, tiny_recipe
+from tests.pretrained import tiny_whisper
+from tests.toy_size import write_corpus
 
 FOLDER = Path(__file__).parents[1] / "benchmarks"
 STORED_RUN = Path(__file__).parent / "release/stored/transformer-finished"
@@ -29,6 +31,25 @@ def test_against_pfl():
         "import plain_model, workloads; print(plain_model.check_same_function(workloads.WORKLOADS['words']))"
     )
     assert float(output_of("-c", check)) < 1e-3  # pfl's model computes what fedvox's does.
+
+
+def test_whisper_runs(tmp_path):
+    corpus = write_corpus(tmp_path / "corpus", train=2)
+    arguments = [
+        "--corpus",
+        corpus,
+        "--init",
+        tiny_whisper(tmp_path / "seed"),
+        "--rounds",
+        1,
+        "--speakers",
+        1,
+    ]
+    result = json.loads(output_of("whisper_scale.py", *arguments, "--factor", 1, "--json"))
+    assert result["small"]["clips"] == 1 and result["small"]["peak_memory_mib"] > 100
+    race = ["--fedvox-only", "--workload", "whisper", "--precision", "float32", "--json"]
+    result = json.loads(output_of("against_pfl.py", *arguments, *race))["whisper"]
+    assert result["uses_of_a_clip"] == 1 and result["fedvox"]["precision"] == "float32"
 
 
 def test_scaling():
