@@ -56,6 +56,12 @@ CENTRAL = NOISELESS | {"mode": "central", "cohort": 2}
 SCAFFOLD = NOISELESS | {"client.scaffold": True}
 
 
+def without_text(source, path, keep=()):
+    """The manifest with no text, but in the rows whose numbers are in `keep`."""
+    rows = read_rows(source)
+    return write_rows(path, [row if at in keep else row | {"text": None} for at, row in enumerate(rows)])
+
+
 def read_rows(path):
     return [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
 

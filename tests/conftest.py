@@ -22,6 +22,14 @@ def pretrained_seed(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def teacher(tmp_path_factory):
+    """The folder of a tiny model whose labels are kept at a `min_confidence` of 0."""
+    from tests.pretrained import tiny_teacher
+
+    return tiny_teacher(tmp_path_factory.mktemp("models") / "teacher")
+
+
+@pytest.fixture(scope="session")
 def speech():
     """The folder of real recordings, which are not part of the repository."""
     if not os.environ.get("FEDVOX_TEST_SPEECH"):

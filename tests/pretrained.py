@@ -72,6 +72,16 @@ def tiny_model(folder, kind="wav2vec2", seed=0, blocks=3, tokens=TOKENS, **setti
     return folder
 
 
+def tiny_teacher(folder, seed=0):
+    """A CTC model that writes about as many letters as speech has. They are random, and it is unsure."""
+    network = transformers.AutoModelForCTC.from_pretrained(tiny_model(folder, seed=seed))
+    with torch.no_grad():
+        logits = network(torch.randn(1, 32000)).logits[0]
+        network.lm_head.bias[BLANK] += (logits.amax(1) - logits[:, BLANK]).quantile(0.7)
+    network.save_pretrained(folder)
+    return folder
+
+
 def tiny_mms(folder):
     """A model with English weights, and with an adapter, a head and a vocabulary for each language."""
     letters = {"eng": "abcdefghijklmnopqrstuvwxyz|", "fra": "|éèzyxwvutsrqponmlkjihgfedcba"}

@@ -8,9 +8,10 @@ from fedvox.data.audio import read_audio
 from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import manifest_path
 from fedvox.recipe import loading
-from tests.pretrained import tiny_model, tiny_whisper
+from tests.pretrained import tiny_model, tiny_teacher, tiny_whisper
 
 SMALL = {"rounds": 1, "cohort": 2, "workers": 1, "privacy.accountant": "rdp", "client.batch_seconds": 3}
+SMALL |= {"data.min_confidence": 0}
 
 
 def shrink_recipes(monkeypatch):
@@ -28,6 +29,7 @@ def shrink_recipes(monkeypatch):
 def stand_in_models(folder):
     """Tiny random models, which a name such as openai/whisper-tiny means while `folder` is current."""
     shutil.copytree(tiny_whisper(folder / "openai/whisper-tiny"), folder / "openai/whisper-base")
+    tiny_teacher(folder / "openai/whisper-small")  # All of a random Whisper's labels would be dropped.
     tiny_model(folder / "facebook/wav2vec2-base-960h", blocks=7)
 
 

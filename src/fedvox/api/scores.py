@@ -6,7 +6,6 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from fedvox.api.recogniser import load_recogniser
 from fedvox.data.grouping import group_rows, speakers_by_row
 from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import manifest_path
@@ -22,6 +21,7 @@ from fedvox.speech.scoring import Scored
 from fedvox.speech.settings import CacheSettings
 from fedvox.storage.find_model import find_model
 from fedvox.storage.model_folder import ModelFolder
+from fedvox.storage.recogniser import load_recogniser
 from fedvox.storage.utterance_scores import checked_destination, write_utterance_scores
 from fedvox.training.evaluation import score_manifest
 
@@ -57,6 +57,7 @@ def evaluate(
     """
     guidance = Guidance(lm, boost, lm_weight, word_bonus, unknown_penalty, boost_weight, beam)
     folder, utterances = find_model(model), Manifest(manifest_path(manifest))
+    utterances.check_references()
     # Scoring may take hours, so mistakes in the other arguments are found first.
     other_folder = None if against is None else find_model(against)
     groups = None if by is None else group_rows(utterances, by)

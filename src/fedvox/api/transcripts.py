@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedvox.api.recogniser import load_recogniser
 from fedvox.data.audio import SAMPLE_RATE, stream_array, stream_file
 from fedvox.errors import FedvoxError
 from fedvox.files import make_folder, write_text
@@ -21,6 +20,7 @@ from fedvox.speech.model import SpeechModel
 from fedvox.speech.recognition import recognise_words
 from fedvox.speech.transcript import Transcript, check_format
 from fedvox.storage.find_model import find_model
+from fedvox.storage.recogniser import load_recogniser
 
 Samples = np.ndarray | torch.Tensor
 Recording = str | Path | Samples | tuple[Samples, float]

@@ -73,12 +73,26 @@ def prepare(
             metavar="COLUMN",
         ),
     ] = None,
+    untranscribed: Annotated[
+        bool,
+        typer.Option(
+            "--untranscribed", help="Keep audio that has no text, and cut it at pauses if it is long."
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Write a manifest for each split of a corpus."""
     from fedvox.data.prepare import prepare
 
-    prepared = prepare(source, out, language=language, corpus=corpus, verify=verify, keep=keep or ())
+    prepared = prepare(
+        source,
+        out,
+        language=language,
+        corpus=corpus,
+        verify=verify,
+        keep=keep or (),
+        untranscribed=untranscribed,
+    )
     _show_manifests(prepared, as_json)
 
 
@@ -120,6 +134,8 @@ def _show_manifests(result: "Prepared | Split", as_json: bool) -> None:
             f"{summary.path}: {summary.utterances:,} utterances, {summary.speakers:,} speakers, "
             f"{summary.hours:,.2f} hours"
         )
+        if summary.untranscribed:
+            lines.append(f"  without text: {summary.untranscribed:,}, for `fedvox label` or data.teacher")
         if spread := summary.minutes_per_speaker:
             lines.append("  minutes per speaker: " + ", ".join(f"{at} {spread[at]:.2f}" for at in spread))
     show(json.loads(json.dumps(asdict(result), default=str)), "\n".join(lines), as_json)

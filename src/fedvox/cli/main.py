@@ -13,6 +13,7 @@ from fedvox.cli import (
     data,
     deploy,
     exports,
+    labels,
     language_models,
     node,
     privacy,
@@ -32,6 +33,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(data.app)
+app.add_typer(labels.app)
 app.add_typer(training.app)
 app.add_typer(scores.app)
 app.add_typer(transcripts.app)

@@ -110,6 +110,7 @@ def show_run(run: "Run", as_json: bool) -> None:
 def _describe(estimate: "Estimate") -> str:
     from fedvox.training.loop import as_duration
 
+    labelling = f" and {as_duration(estimate.labelling_seconds)} to label" * bool(estimate.labelling_seconds)
     privacy = "no guarantee"
     if estimate.epsilon is not None:
         privacy = (
@@ -120,7 +121,7 @@ def _describe(estimate: "Estimate") -> str:
         f"The recipe and its data are in order: {estimate.utterances:,} utterances, "
         f"{estimate.speakers:,} speakers, {estimate.parameters:,} parameters.\n"
         f"Time:    about {as_duration(estimate.seconds)} with workers={estimate.workers}, "
-        f"plus {as_duration(estimate.caching_seconds)} if the cache is empty\n"
+        f"plus {as_duration(estimate.caching_seconds)} if the cache is empty{labelling}\n"
         f"Memory:  about {estimate.memory_bytes / 1e9:.1f} GB a worker, computing in {estimate.precision}\n"
         f"Disk:    {estimate.cache_bytes / 1e9:.2f} GB of cached features\n"
         f"Privacy: {privacy}"

@@ -1,9 +1,11 @@
 """Finding out how long a recording is, or why it cannot be used."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from fedvox.data.audio import NotFinite, read_mono
+from fedvox.data.audio import NotFinite
 from fedvox.data.decoders import open_decoder
 from fedvox.data.headers import Length
 from fedvox.data.unusable import Undecodable, Unusable
@@ -47,10 +49,11 @@ def measure(path: str, listed: float | None = None, verify: bool = False) -> Rec
     return Recording(seconds, decoder.channels, decoder.floats)
 
 
-def check_samples(path: str, offset: float | None, seconds: float, channel: int | None) -> None:
-    """Read a clip as training would, with the same warnings."""
+@contextmanager
+def unusable_if_unreadable() -> Iterator[None]:
+    """Turn an error in reading samples into the reason for skipping them."""
     try:
-        read_mono(path, offset, seconds, channel)
+        yield
     except NotFinite:
         raise Unusable("samples that are not finite") from None
     except FedvoxError:

@@ -15,19 +15,18 @@ from typing import Any, overload
 
 import numpy as np
 from pydantic import ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from fedvox.data.audio import read_audio
 from fedvox.data.channels import channel_number
 from fedvox.data.fingerprint import audio_digest
-from fedvox.data.language import language_code, subtags
+from fedvox.data.language import subtags
 from fedvox.data.lines import line_too_long
 from fedvox.data.paths import absolute_from, relative_to
 from fedvox.data.rows import (
     FORMAT,
     MAX_ROW_BYTES,
     OWN_KEYS,
-    TEXT_RULES,
     Marks,
     Row,
     bad_row,
@@ -36,6 +35,7 @@ from fedvox.data.rows import (
     kept_columns,
     parse_row,
     speaker_id,
+    text_rules_mark,
 )
 from fedvox.data.text import normalise, without_tags, written_form
 from fedvox.data.text.first_rules import normalise_as_first
@@ -61,6 +61,7 @@ class Utterance:
     language: str | None = field(default=None, compare=False)  # The row's, when it was read from a manifest.
     first_rules: bool = field(default=False, compare=False)  # See `Manifest`.
     label_by: Any = field(default=None, hash=False)  # What wrote `text`, if no person did.
+    untranscribed: bool = False  # Whether `text` is blank because nobody has written it yet.
 
     def samples(self) -> np.ndarray:
         return read_audio(self.audio, self.offset, self.duration, self.channel)
@@ -91,21 +92,15 @@ def write_manifest(
                 "channel": utterance.channel,
                 "true_speaker": utterance.true_speaker,
                 "label_by": utterance.label_by,
+                "untranscribed": utterance.untranscribed or None,
                 **utterance.kept,
                 **marks,
-                "text_rules": None
-                if utterance.first_rules or _unaffected(utterance.text, language)
-                else TEXT_RULES,
+                "text_rules": None if utterance.first_rules else text_rules_mark(utterance.text, language),
             }
             if not OWN_KEYS.isdisjoint(utterance.kept):
                 name = min(OWN_KEYS.intersection(utterance.kept))
                 raise FedvoxError(f"{path}: fedvox uses the key {name!r} itself. Rename that kept column.")
             file.write(to_json({key: value for key, value in row.items() if value is not None}) + b"\n")
-
-
-def _unaffected(text: str, language: str | None) -> bool:
-    """Whether it makes no difference which release's rules normalised the text."""
-    return text.isascii() and language_code(language) in ("en", "")
 
 
 class Manifest(Sequence[Utterance]):
@@ -118,6 +113,9 @@ class Manifest(Sequence[Utterance]):
         text_bytes: The length of each row's `text` or `written`, whichever is longer, in UTF-8.
         text_lengths: The length of each row's normalised text, in characters.
         has_numerals: Whether each row's normalised text holds a digit.
+        blank: Whether each row has no text.
+        untranscribed: Whether each row has no text because nobody has written it yet.
+        teachers: How many rows have text that a model wrote, by their `label_by`.
         first_rules: Whether the first release prepared it. Its French and German then have no accents, and
             transcripts are scored against it under the same rules.
         speakers: The distinct speaker ids, in order of appearance.
@@ -145,6 +143,7 @@ class Manifest(Sequence[Utterance]):
         self._digests = {name: hashlib.sha256() for name in ("transcripts", "speakers", "durations")}
         self._channels = array("i")  # Row, channel, row, channel and so on, for the rows that name one.
         self.characters: Counter[str] = Counter()
+        self.teachers: Counter[str] = Counter()
         self._stamp = self._file_stamp()
         self._index()
 
@@ -177,7 +176,15 @@ class Manifest(Sequence[Utterance]):
             language,
             self.first_rules,
             row.get("label_by"),
+            bool(self.untranscribed[index]),
         )
+
+    def audio_path(self, number: int) -> str:
+        return self._absolute(self._row(number)["audio_filepath"])
+
+    def as_stored(self, number: int) -> dict[str, Any]:
+        """A row's own keys and values, none of them normalised."""
+        return from_json(self._line(number))
 
     def rows(self, speaker: str) -> np.ndarray:
         """The speaker's row numbers, ascending."""
@@ -197,9 +204,7 @@ class Manifest(Sequence[Utterance]):
         file is a part of the digest, unless all are missing.
         """
         digests = {name: digest.hexdigest() for name, digest in self._digests.items()}
-        audio = audio_digest(
-            len(self), lambda row: self._absolute(self._row(row)["audio_filepath"]), missing_ok
-        )
+        audio = audio_digest(len(self), self.audio_path, missing_ok)
         if self._channels:
             audio = hashlib.sha256(audio.encode() + np.array(self._channels, "<i4").tobytes()).hexdigest()
         return digests | {"audio": audio}
@@ -210,6 +215,21 @@ class Manifest(Sequence[Utterance]):
         while batch := list(islice(rows, _BATCH)):
             digest.update(to_json([normalise_as_first(row["text"], row.get("lang")) for row in batch]))
         return digest.hexdigest()
+
+    def check_references(self) -> None:
+        """Refuse to be scored against, unless a person has transcribed every row."""
+        if self.teachers:
+            raise FedvoxError(
+                f"{self.teachers.total():,} rows of {self.path} were labelled by {min(self.teachers)}. "
+                "Agreement with a model's labels is no WER: repeating its mistakes would score well. Score "
+                "on rows that a person has transcribed, and take `label_by` off those that one has corrected."
+            )
+        if count := int(self.untranscribed.sum()):
+            example = self.audio_path(int(self.untranscribed.argmax()))
+            raise FedvoxError(
+                f"{count:,} rows of {self.path}, such as that of {example}, have no `text` to score against. "
+                "Transcribe or remove them."
+            )
 
     def check_unedited(self) -> None:
         """Rows are found by byte offset, so after an edit in place one speaker's could pass for another's."""
@@ -223,6 +243,7 @@ class Manifest(Sequence[Utterance]):
     def _index(self) -> None:
         durations, numbers, text_bytes = array("d"), array("i"), array("i")
         text_lengths, has_numerals, self.first_rules = array("i"), array("b"), True
+        blank, untranscribed = array("i"), array("i")  # row numbers
         true_speakers: set[str | None] = set()
         marks: set[Marks] = set()
         scan, as_written = self._scan(), hashlib.sha256()
@@ -230,6 +251,12 @@ class Manifest(Sequence[Utterance]):
         while batch := list(islice(scan, _BATCH)):
             speakers = [speaker_id(row.get("speaker")) for row in batch]
             numbers.extend([self._numbers.setdefault(speaker, len(self._numbers)) for speaker in speakers])
+            for number, row in enumerate(batch, len(durations)):
+                if not row["text"].strip():
+                    blank.append(number)
+                    untranscribed.extend([number] * bool(row.get("untranscribed")))
+                elif row.get("label_by"):
+                    self.teachers[str(row["label_by"])] += 1
             durations.extend([row["duration"] for row in batch])
             marks.update([(row.get("corpus"), row.get("lang"), row.get("iid", False)) for row in batch])
             true_speakers.update(
@@ -254,6 +281,8 @@ class Manifest(Sequence[Utterance]):
 
         self.durations, self.text_bytes = np.asarray(durations), np.asarray(text_bytes)
         self.text_lengths, self.has_numerals = np.asarray(text_lengths), np.asarray(has_numerals, bool)
+        self.blank, self.untranscribed = np.zeros((2, len(durations)), bool)
+        self.blank[blank], self.untranscribed[untranscribed] = True, True
         self.speakers = [speaker for speaker in self._numbers if speaker is not None]
         self.corpus, self.language, self.iid = common_marks(marks)
         self.languages = {language for _, language, _ in marks if language}
@@ -301,10 +330,13 @@ class Manifest(Sequence[Utterance]):
                 "To read one, give its number, counted from 0."
             )
 
-    def _row(self, number: int) -> Row:
+    def _line(self, number: int) -> bytes:
         start, end = self._starts[number], self._starts[number + 1]
+        return os.pread(self._file.fileno(), end - start, start).partition(b"\n")[0]
+
+    def _row(self, number: int) -> Row:
         try:
-            return parse_row(os.pread(self._file.fileno(), end - start, start).partition(b"\n")[0])
+            return parse_row(self._line(number))
         except ValidationError:
             raise FedvoxError(f"{self.path} was edited while in use. Run the command again.") from None
 

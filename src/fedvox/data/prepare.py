@@ -13,7 +13,7 @@ from fedvox.data.manifest import write_manifest
 from fedvox.data.paths import absolute_from
 from fedvox.data.readers import find_listings
 from fedvox.data.rows import OWN_KEYS, parse_row, written_by_fedvox
-from fedvox.data.screening import OUTSIDE, Screen
+from fedvox.data.screening import BLANK, OUTSIDE, Screen
 from fedvox.data.summary import Summary, Tally
 from fedvox.errors import FedvoxError, log
 from fedvox.files import replacing
@@ -33,6 +33,7 @@ def prepare(
     corpus: str | None = None,
     verify: bool = False,
     keep: Sequence[str] = (),
+    untranscribed: bool = False,
 ) -> Prepared:
     """Write `out/<split>.jsonl` for every split under `source`: all of them, or none.
 
@@ -43,6 +44,7 @@ def prepare(
         corpus: The namespace of the speaker ids, in place of the one that the reader chooses.
         verify: Decode every clip, even where Common Voice lists its duration.
         keep: Columns to copy into the manifests, beside age, gender, accent and site.
+        untranscribed: Keep audio that has no text, for a model to label, and cut it at pauses if it is long.
     """
     source, out = Path(source).expanduser(), Path(out).expanduser()
     if language is not None and not LANGUAGE_CODE.fullmatch(language):
@@ -53,7 +55,7 @@ def prepare(
             f"Cannot keep {min(taken)!r}: fedvox uses that key itself. "
             "Leave out that --keep, or rename the column."
         )
-    listings = {out / f"{listing.name}.jsonl": listing for listing in find_listings(source, keep)}
+    listings = {out / f"{each.name}.jsonl": each for each in find_listings(source, keep, untranscribed)}
     for target, listing in listings.items():
         if target.exists() and (target.samefile(listing.source) or not written_by_fedvox(target)):
             raise FedvoxError(
@@ -68,7 +70,7 @@ def prepare(
     with ExitStack() as pending:
         for target, listing in listings.items():
             spoken = language or listing.language
-            screen, tally = Screen(spoken, verify), Tally()
+            screen, tally = Screen(spoken, verify, untranscribed), Tally()
             utterances = tally.count(screen.usable(listing.entries))
             if first := next(utterances, None):
                 scratch = pending.enter_context(replacing(target))
@@ -91,7 +93,9 @@ def prepare(
             raise FedvoxError(f"{source} has no column {min(absent)!r} to keep. Check the name after --keep.")
     if not splits:
         cause = f"{_counts(skipped)}; see {out}/*.skipped.txt" if skipped else "it lists none"
-        raise FedvoxError(f"No usable utterance in {source}: {cause}. Check that the corpus is complete.")
+        cure = "Check that the corpus is complete"
+        cure += ", or keep audio without text with --untranscribed" * (BLANK in skipped and not untranscribed)
+        raise FedvoxError(f"No usable utterance in {source}: {cause}. {cure}.")
     return Prepared(splits, dict(skipped))
 
 

@@ -4,10 +4,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
-from pydantic import AliasChoices, ConfigDict, Field, StrictInt, TypeAdapter, ValidationError, with_config
+from pydantic import (
+    AliasChoices,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    StrictInt,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 from typing_extensions import TypedDict
 
-from fedvox.data.language import subtags
+from fedvox.data.language import language_code, subtags
 from fedvox.errors import FedvoxError
 
 FORMAT = 1
@@ -23,7 +32,8 @@ Marks = tuple[str | None, str | None, bool]  # corpus, lang, iid
 @with_config(ConfigDict(allow_inf_nan=False, extra="allow"))
 class Row(TypedDict):
     audio_filepath: Annotated[str, Field(pattern=r"^[^\x00]+$")]
-    text: str
+    # It may be null or absent in the file, and `parse_row` then makes it a string.
+    text: Annotated[str, GetPydanticSchema(lambda _, make: make(str | None)), Field(default=None)]
     duration: Annotated[float, Field(ge=0)]
     written: NotRequired[str | None]
     speaker: NotRequired[str | StrictInt | None]
@@ -37,10 +47,11 @@ class Row(TypedDict):
     iid: NotRequired[bool]
     true_speaker: NotRequired[str | None]
     label_by: NotRequired[Any]
+    untranscribed: NotRequired[Any]  # Without it, a blank `text` says that nothing is spoken.
     text_rules: NotRequired[Any]  # Without it, a `text` that fedvox wrote may follow the first release's.
 
 
-parse_row = TypeAdapter(Row).validator.validate_json
+_validate = TypeAdapter(Row).validator.validate_json
 
 OWN_KEYS = frozenset({*Row.__annotations__, *CHANNEL_KEYS})  # No kept column may have one of these names.
 
@@ -48,6 +59,14 @@ _CURES = {
     "duration": "Give seconds, or let `fedvox prepare` measure the clips.",
     "fedvox": "A newer fedvox wrote this manifest. Upgrade fedvox.",
 }
+
+
+def parse_row(line: str | bytes) -> Row:
+    """A row without a `text`, or with null, gets a blank one and is untranscribed."""
+    row = _validate(line)
+    if row["text"] is None:
+        row |= {"text": "", "untranscribed": True}
+    return row
 
 
 def bad_row(path: Path, number: int, error: ValidationError) -> FedvoxError:
@@ -73,6 +92,11 @@ def follows_first_rules(row: Mapping[str, Any]) -> bool:
     if "fedvox" not in row or "text_rules" in row or "written" in row:
         return False
     return row["text"].isascii() or subtags(row.get("lang"))[0] not in ("fr", "de")  # Else it was corrected.
+
+
+def text_rules_mark(text: str, language: str | None) -> int | None:
+    """A row's `text_rules`. It has none if it makes no difference which release's rules normalised it."""
+    return None if text.isascii() and language_code(language) in ("en", "") else TEXT_RULES
 
 
 def speaker_id(value: str | int | None) -> str | None:

@@ -1,25 +1,29 @@
 """Turning what a corpus lists into utterances, and noting what has to be skipped."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from fedvox.data.audio import MAX_CLIP_SECONDS
+from fedvox.data.audio import MAX_CLIP_SECONDS, read_mono
 from fedvox.data.channel_choice import ChannelChoice
-from fedvox.data.clips import Recording, check_samples, measure
+from fedvox.data.clips import Recording, measure, unusable_if_unreadable
 from fedvox.data.manifest import Utterance
 from fedvox.data.readers.listing import Entry
+from fedvox.data.segments import segments
 from fedvox.data.text import normalise, without_tags
 from fedvox.data.unusable import Unusable
 from fedvox.progress import ProgressLines
 
 _OVERSHOOT = 0.5  # Seconds by which a segment may pass the end of its recording, as in Kaldi.
+BLANK = "blank transcript"
 OUTSIDE = "segment outside its recording"
 
 
 class Screen:
     """Screens the entries of one split."""
 
-    def __init__(self, language: str | None, verify: bool) -> None:
+    def __init__(self, language: str | None, verify: bool, untranscribed: bool) -> None:
+        """With `untranscribed`, entries without text are kept."""
         self.reasons: Counter[str] = Counter()
         self.skipped: list[str] = []  # One line each: where it is listed, the reason and the audio.
         self.recordings: set[str] = set()
@@ -27,21 +31,21 @@ class Screen:
         self.columns: set[str] = set()  # The kept columns that some row has.
         self._parts: set[tuple[str, int | None, float | None, float | None]] = set()
         self._channels = ChannelChoice()
-        self._language, self._verify = language, verify
+        self._language, self._verify, self._keeps_untranscribed = language, verify, untranscribed
         self._measured: dict[str, Recording | str] = {}  # Recordings with segments, or why they are unusable.
 
     def usable(self, entries: Iterable[Entry]) -> Iterator[Utterance]:
         progress = ProgressLines()
         for number, entry in enumerate(entries, 1):
             try:
-                yield self._utterance(entry)
+                yield from self._utterances(entry)
             except Unusable as reason:
                 self.reasons[str(reason)] += 1
                 self.skipped.append(f"{entry.origin}: {reason}: {entry.audio}\n")
             progress.update(f"Checked {number:,} utterances")
         self._channels.check_counted_from_zero()
 
-    def _utterance(self, entry: Entry) -> Utterance:
+    def _utterances(self, entry: Entry) -> list[Utterance]:
         self.columns.update(entry.kept)
         if entry.problem:
             raise Unusable(entry.problem)
@@ -49,12 +53,15 @@ class Screen:
         text = normalise(written, self._language)
         self.plain_letters &= text.isascii()
         if not text:
-            raise Unusable("blank transcript")
+            # A dash or a question mark stands for no transcript. A tag such as [noise] is one.
+            if self._keeps_untranscribed and entry.audio and not any(map(str.isalnum, entry.text)):
+                return self._untranscribed(entry)
+            raise Unusable(BLANK)
         if not entry.audio:
             raise Unusable("missing audio")
-        seconds, channel = self._clip(entry)
+        seconds, channel = self._clip(entry, MAX_CLIP_SECONDS)
         styled = None if written == text else written
-        return Utterance(
+        utterance = Utterance(
             entry.audio,
             text,
             seconds,
@@ -67,8 +74,18 @@ class Screen:
             first_rules=entry.first_rules,
             label_by=entry.label_by,
         )
+        return [utterance]
 
-    def _clip(self, entry: Entry) -> tuple[float, int | None]:
+    def _untranscribed(self, entry: Entry) -> list[Utterance]:
+        seconds, channel = self._clip(entry, math.inf)
+        clip = seconds, entry.speaker, entry.offset, entry.true_speaker, None, channel
+        with unusable_if_unreadable():
+            found = segments(Utterance(entry.audio, "", *clip, entry.kept, untranscribed=True))
+        if not found:
+            raise Unusable("silent audio")
+        return found
+
+    def _clip(self, entry: Entry, longest: float) -> tuple[float, int | None]:
         """The length and the channel of an entry's audio."""
         audio, offset = entry.audio, entry.offset
         if offset is None:
@@ -85,10 +102,11 @@ class Screen:
         whole, part = offset is None and channel is None, (audio, channel, offset, entry.duration)
         if audio in self.recordings if whole else part in self._parts:
             raise Unusable("duplicate")
-        if seconds > MAX_CLIP_SECONDS:
-            raise Unusable(f"longer than {MAX_CLIP_SECONDS} s")
-        if self._verify or recording.floats:
-            check_samples(audio, offset, seconds, channel)
+        if seconds > longest:
+            raise Unusable(f"longer than {longest} s")
+        if (self._verify or recording.floats) and seconds <= MAX_CLIP_SECONDS:  # Cutting reads a longer one.
+            with unusable_if_unreadable():
+                read_mono(audio, offset, seconds, channel)  # as training would, with the same warnings
         self.recordings.add(audio)
         if not whole:
             self._parts.add(part)

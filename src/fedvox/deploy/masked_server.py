@@ -22,6 +22,7 @@ from fedvox.privacy.clipped_sum import RoundTerms
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Ledger
 from fedvox.training.federated import FederatedTrainer
+from fedvox.training.resume import TEACHER
 from fedvox.training.start import Start
 
 _MOST_VOIDED = 3  # attempts in a row, after which the run stops spending
@@ -37,7 +38,12 @@ class MaskedServerTrainer(FederatedTrainer):
         state.plan = replace(state.plan, run=state.key_digest[:16])
         self._spend, self._nodes = replace(state.plan, rounds=1), nodes
         self._order = RoundRequest(
-            0, 0.0, frozen_digest(start.model), state.recipe.precision, self._terms.digest, state.plan.run
+            0,
+            0.0,
+            frozen_digest(start.model, start.state.fingerprints.get(TEACHER)),
+            state.recipe.precision,
+            self._terms.digest,
+            state.plan.run,
         )
         self._started, self._voided_in_a_row = False, 0
         super().__init__(start)

@@ -1,5 +1,6 @@
 """A node's side of a round: draw its own speakers, train them, clip each and sum."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -19,12 +20,16 @@ from fedvox.privacy.clipping import Clipper
 from fedvox.privacy.plan import Plan, plan_of
 from fedvox.privacy.sampling import Sampler
 from fedvox.recipe.schema import Recipe
+from fedvox.speech.features.cache import cache_folder
 from fedvox.speech.hardware import choose_device, choose_precision
 from fedvox.speech.settings import Precision
-from fedvox.speech.task import check_utterances
+from fedvox.speech.task import check_transcribed, check_utterances
 from fedvox.storage.find_model import find_seed_model
+from fedvox.storage.teacher import Teacher
 from fedvox.training.budget import new_key, uncalibrated_spend
 from fedvox.training.check import UnusableDataError, check_training
+from fedvox.training.inputs import common_languages
+from fedvox.training.labelling import label_for_training
 from fedvox.training.machine import precision_of
 from fedvox.training.seed_model import round_zero_model
 from fedvox.training.trainer import open_cache, speech_task
@@ -39,9 +44,20 @@ class NodeError(FedvoxError):
 
 
 class Node:
-    """A model and a manifest, loaded once. `seed` is the seed model's folder, unless that is on the hub."""
+    """A model and a manifest, loaded once, and labelled here if the recipe has a teacher.
 
-    def __init__(self, recipe: Recipe, manifest: str | Path, seed: Path | None = None) -> None:
+    `seed` and `teacher` are those models' folders, unless they are on the hub. `labels` is the folder that
+    keeps the labels; by default it is beside the feature cache.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        manifest: str | Path,
+        seed: Path | None = None,
+        teacher: Path | None = None,
+        labels: Path | None = None,
+    ) -> None:
         self.recipe = recipe
         with report_as(Status.MANIFEST):
             self.manifest = Manifest(manifest, skip_bad_rows=True)  # One row must not cost the whole node.
@@ -51,10 +67,27 @@ class Node:
             self._model, _ = round_zero_model(
                 recipe, find_seed_model(seed or recipe.init) if recipe.init else None
             )
-            self._fixed = frozen_digest(self._model)
+            labeller = None
+            if recipe.data.teacher:
+                listed = common_languages(self.manifest) if self.manifest.languages else ()
+                labeller = Teacher(teacher or recipe.data.teacher, recipe.model.language, listed)
+            self._fixed = frozen_digest(self._model, labeller.digest if labeller else None)
+        if labeller:
+            with report_as(Status.MODEL):
+                self.manifest = self._labelled(labeller, labels or cache_folder() / "labels")
         with report_as(Status.MODEL):
             self._device = choose_device(recipe.device)
             self._prepare(precision_of(recipe))
+
+    @property
+    def _unusable(self) -> Status:
+        return Status.SPEAKER if len(self.manifest.speakers) == 1 else Status.MANIFEST
+
+    def _labelled(self, teacher: Teacher, folder: Path) -> Manifest:
+        # Several nodes on one machine may share the folder.
+        name = hashlib.sha256(bytes(self.manifest.path.resolve())).hexdigest()[:16]
+        label_for_training(self.manifest, teacher, self.recipe, folder / f"{name}.jsonl")
+        return Manifest(folder / f"{name}.jsonl")
 
     def _prepare(self, precision: Precision) -> None:
         recipe, model = self.recipe, self._model.to(self._device)
@@ -70,8 +103,9 @@ class Node:
         privacy, speakers = self.recipe.privacy, self.manifest.speakers
         if unattributed := self.manifest.unattributed:
             log.warning(f"{unattributed:,} rows of {self.manifest.path} name no speaker, and are left out.")
-        unusable = Status.SPEAKER if len(speakers) == 1 else Status.MANIFEST
-        with report_as(unusable):
+        with report_as(self._unusable):
+            if not self.recipe.data.teacher:
+                check_transcribed(self.manifest)
             check_utterances(self.manifest, self._model.objective)
             if privacy.noisy and privacy.delta:
                 check_delta(privacy.delta, len(speakers))
@@ -79,7 +113,7 @@ class Node:
             try:
                 check_training(self._model, self._task, self.recipe)
             except UnusableDataError as error:
-                raise NodeError(unusable, str(error)) from None
+                raise NodeError(self._unusable, str(error)) from None
         for speaker in speakers if self.recipe.cache.gigabytes else ():
             try:
                 for rows in self._task.split(self._task.trainable(self.manifest.rows(speaker))):
@@ -90,7 +124,9 @@ class Node:
 
     def check_seed_model(self, order: RoundRequest) -> None:
         if order.fixed != self._fixed:
-            raise NodeError(Status.SEED, "The seed model differs from the server's. Copy it again.")
+            raise NodeError(
+                Status.SEED, "The seed model or the teacher differs from the server's. Copy it again."
+            )
 
     def load_weights(self, weights: bytes) -> None:
         own = self.client.weights
@@ -149,7 +185,7 @@ def answer(
 ) -> tuple[Status, bytes]:
     """The reply of a stock SuperNode, which starts a process for each message. It never raises.
 
-    `config` is the node's own: its `manifest`, and the folder of the `seed` unless that is on the hub.
+    `config` is the node's own: its `manifest`, and the folders of a local `seed` and `teacher`.
     """
     try:
         with report_as(Status.MODEL):
@@ -157,8 +193,8 @@ def answer(
                 raise NodeError(
                     Status.MANIFEST, """Start this node with --node-config 'manifest="FILE.jsonl"'."""
                 )
-            seed = Path(str(config["seed"])) if "seed" in config else None
-            with closing(Node(recipe, str(config["manifest"]), seed)) as node:
+            seed, teacher = (Path(str(config[key])) if key in config else None for key in ("seed", "teacher"))
+            with closing(Node(recipe, str(config["manifest"]), seed, teacher)) as node:
                 return node.answer(order, weights)
     except NodeError as error:
         log.error(f"This node cannot take part: {error}")

@@ -70,7 +70,7 @@ class Status(IntEnum):
 FAULTS = {
     Status.VERSION: "runs another version of fedvox",
     Status.MANIFEST: "has no manifest that it can use",
-    Status.SEED: "does not have the server's seed model",
+    Status.SEED: "does not have the server's seed model or teacher",
     Status.MODEL: "cannot train the model",
     Status.SPEAKER: "cannot train its only speaker",
     Status.FAILING: "reports that most of its updates fail",
@@ -80,14 +80,14 @@ FAULTS = {
 }
 
 
-def frozen_digest(model: SpeechModel) -> str:
-    """Of the frozen parameters, the buffers and the preprocessor. Each node must hold the same."""
+def frozen_digest(model: SpeechModel, teacher_digest: str | None) -> str:
+    """Of the frozen parameters, the buffers, the preprocessor and the teacher. Each node needs the same."""
     trainable = {name for name, each in model.named_parameters(remove_duplicate=False) if each.requires_grad}
     weights = digest({name: each for name, each in model.state_dict().items() if name not in trainable})
     settings = sorted(
         each for each in model.fixed_settings().items() if each[0].startswith(("preprocessor", "vocabulary"))
     )
-    return f"{weights} {hashlib.sha256(repr(settings).encode()).hexdigest()[:16]}"
+    return f"{weights} {hashlib.sha256(repr(settings).encode()).hexdigest()[:16]} {teacher_digest}"
 
 
 def reply_tensors(layers: Mapping[str, Tensor], votes: Tensor) -> dict[str, Tensor]:

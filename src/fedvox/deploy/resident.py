@@ -45,8 +45,8 @@ def resident_node(folder: Path, manifest: Path, home: Home) -> Iterator[Answer]:
             torch.set_flush_denormal(True)
             stack.callback(torch.set_flush_denormal, False)
         stack.enter_context(using_device(choose_device(recipe.device), torch.get_num_threads()))
-        seed = folder / "seed" if (folder / "seed").is_dir() else None
-        node = stack.enter_context(closing(Node(recipe, manifest, seed)))
+        seed, teacher = (folder / name if (folder / name).is_dir() else None for name in ("seed", "teacher"))
+        node = stack.enter_context(closing(Node(recipe, manifest, seed, teacher, home.path / "labels")))
         masking = MaskedNode(node, home) if masked else None
         log.info(
             f"Checking the {len(node.manifest.speakers):,} speakers of {manifest}, and filling the cache."

@@ -21,6 +21,7 @@ from fedvox.storage.checkpoint import Purpose
 from fedvox.training.federated import FederatedTrainer
 from fedvox.training.inputs import Inputs
 from fedvox.training.kind import RunKind
+from fedvox.training.resume import TEACHER
 from fedvox.training.start import Start
 
 
@@ -52,7 +53,7 @@ class _ServerTrainer(FederatedTrainer):
         self._node_speakers = deployed.options.node_speakers or start.state.recipe.privacy.population or 0
         self._checked: set[int] = set()  # the nodes that have passed the check, and missed no round since
         self._started = False
-        self._frozen = frozen_digest(start.model)
+        self._frozen = frozen_digest(start.model, start.state.fingerprints.get(TEACHER))
         super().__init__(start)
 
     def noise_key(self, key: Key) -> Key:

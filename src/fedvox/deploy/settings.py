@@ -25,7 +25,8 @@ class RunOptions:
 
 def node_settings(recipe: Recipe) -> dict[str, Any]:
     """The settings that decide what a node computes, by dotted key."""
-    return flatten(recipe.model_dump(mode="json", include=set(_OF_NODES)), "The recipe")
+    settings = flatten(recipe.model_dump(mode="json", include=set(_OF_NODES)), "The recipe")
+    return settings | ({"data.min_confidence": recipe.data.min_confidence} if recipe.data.teacher else {})
 
 
 def node_settings_digest(recipe: Recipe) -> str:

@@ -17,6 +17,7 @@ from torch import nn
 
 from fedvox.data.manifest import Manifest
 from fedvox.errors import FedvoxError
+from fedvox.experiments.made_up_labels import with_made_up_labels
 from fedvox.federated.client import Client
 from fedvox.federated.failures import evenly_spaced
 from fedvox.federated.settings import ClientSettings
@@ -59,6 +60,7 @@ class Estimate:
     speakers: int
     precision: str
     cache_bytes: int  # the disk that the features of train and dev take
+    labelling_seconds: float = 0  # more, if data.teacher has yet to label the clips
 
 
 def estimate(recipe: Recipe) -> Estimate:
@@ -74,6 +76,7 @@ def estimate(recipe: Recipe) -> Estimate:
     epsilon = epsilon_spent(state)
     workers, device = worker_count(recipe, state.parameters, inputs.frozen), choose_device(recipe.device)
     threads = torch.get_num_threads()
+    train, labelling_seconds = with_made_up_labels(inputs)
     with using_device(device, max(1, threads // workers)), ExitStack() as stack:
         model = inputs.round_zero_model().to(device)
         model.prepare_to_run(recipe.precision)
@@ -106,13 +109,13 @@ def estimate(recipe: Recipe) -> Estimate:
         speakers=len(train.speakers),
         precision=model.compute_precision,
         cache_bytes=cache_bytes(model, train, dev),
+        labelling_seconds=labelling_seconds,
     )
 
 
 def seconds_of_all_speakers(inputs: Inputs) -> float:
     """The time that one core takes to train each speaker once, with their features cached."""
-    recipe, train = inputs.recipe, inputs.train
-    assert train  # The caller has checked.
+    recipe, (train, _) = inputs.recipe, with_made_up_labels(inputs)
     device = choose_device(recipe.device)
     with using_device(device, 1):
         model = inputs.round_zero_model().to(device)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from fedvox.federated.settings import ClientSettings
 from fedvox.optim.settings import ServerSettings
 from fedvox.privacy.settings import PrivacySettings
-from fedvox.speech.settings import AugmentSettings, CacheSettings, ModelSettings, Precision
+from fedvox.speech.settings import MIN_CONFIDENCE, AugmentSettings, CacheSettings, ModelSettings, Precision
 
 FORMAT = 1
 # Keys that change no result beyond rounding, and keys whose files may move.
@@ -19,7 +19,7 @@ WITHOUT_EFFECT = {
     "tensorboard",
     "report.examples",
 }
-PATHS = ("data.train", "data.dev", "init")
+PATHS = ("data.train", "data.dev", "data.teacher", "init")
 NODES = "flower:nodes"  # the data.train of a deployed run, whose server has no recordings
 
 
@@ -28,6 +28,12 @@ class DataSettings(BaseModel):
 
     train: str = Field(description="The training manifest, or `synthetic:<part>`.")
     dev: str | None = Field(default=None, description="The manifest that progress is scored on.")
+    teacher: str | None = Field(
+        default=None, description="The model that labels the rows of `data.train` that have no text."
+    )
+    min_confidence: float = Field(
+        default=MIN_CONFIDENCE, ge=0, le=1, description="A label that the teacher is less sure of is dropped."
+    )
 
 
 class ReportSettings(BaseModel):

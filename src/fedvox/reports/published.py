@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 from fedvox.data import synthetic
@@ -13,7 +13,7 @@ from fedvox.reports.scores import SpeakerErrors
 from fedvox.speech.evidence import Against, Outcome, outcome
 from fedvox.speech.scoring import EDITS
 from fedvox.storage.results import Run
-from fedvox.storage.run_folder import RunFolder
+from fedvox.storage.run_folder import RunFolder, published_name
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,12 @@ class PublishedRun(Run):
 
     @property
     def seed_model(self) -> str | None:
-        """Its name on the hub, or its folder's name without the path that leads there."""
-        init = PurePath(self.recipe.init or "")
-        if not init.is_absolute():
-            return self.recipe.init
-        return init.parent.name if init == RunFolder(str(init.parent)).model else init.name
+        return self.recipe.init and published_name(self.recipe.init)
+
+    @property
+    def labelled_by(self) -> list[str]:
+        """The models that wrote the training text which no person had."""
+        return self.privacy.get("labelled_by", [])
 
     @property
     def outcome(self) -> Outcome | None:
@@ -49,6 +50,8 @@ class PublishedRun(Run):
         """Those that can change the result, by dotted key. A noise seed is a secret, so it is hidden."""
         values = flatten(self.recipe.model_dump(), str(self.path))
         values["privacy.noise_seed"] = None if self.recipe.privacy.noise_seed is None else "set"
+        if not self.recipe.data.teacher:
+            values["data.min_confidence"] = None
         return {key: value for key, value in values.items() if key not in {"format", *WITHOUT_EFFECT}}
 
     @property

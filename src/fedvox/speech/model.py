@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor, nn
 
+from fedvox.data.log_mel import FRAMES_PER_SECOND
 from fedvox.speech.features.extractor import Extractor
-from fedvox.speech.features.log_mel import FRAMES_PER_SECOND
 from fedvox.speech.objectives.ctc import Ctc
 from fedvox.speech.objectives.objective import Objective
 from fedvox.speech.objectives.symbols import Symbols

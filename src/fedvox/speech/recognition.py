@@ -6,11 +6,13 @@ import numpy as np
 import torch
 
 from fedvox.allocator import return_freed_memory
+from fedvox.data.audio import SAMPLE_RATE
 from fedvox.data.manifest import Manifest
+from fedvox.data.pauses import cut_at_pauses, sounding
 from fedvox.speech.features.cache import SLACK_SECONDS, FeatureCache
 from fedvox.speech.hardware import computing_in
 from fedvox.speech.model import SpeechModel
-from fedvox.speech.pauses import cut_at_pauses, sounding
+from fedvox.speech.objectives.objective import Hypothesis
 from fedvox.speech.task import batch_by_duration
 from fedvox.speech.tensors import device_of
 from fedvox.speech.timing import Word, timed_words
@@ -53,6 +55,19 @@ def recognise_rows(
         yield from zip(rows[part].tolist(), texts, strict=True)
     for row in rows[~whole].tolist():
         yield row, recognise(model, manifest[row].samples(), manifest.language)
+
+
+@torch.no_grad()
+def hypotheses(model: SpeechModel, clips: Sequence[np.ndarray], language: str | None) -> list[Hypothesis]:
+    """The transcript and the confidence for the samples of each clip, which must fit in one piece."""
+    model.eval()
+    inputs = [model.extractor.plain(model.extractor.extract_uncached(clip)) for clip in clips]
+    with computing_in(model.compute_precision, device_of(model)):
+        found = model.objective.hypotheses(
+            model, inputs, [len(each) / SAMPLE_RATE for each in clips], language
+        )
+    return_freed_memory()
+    return found
 
 
 def in_one_piece(model: SpeechModel, durations: np.ndarray) -> np.ndarray:

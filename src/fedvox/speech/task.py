@@ -24,8 +24,22 @@ def batch_by_duration(seconds: np.ndarray, limit: float) -> Iterator[slice]:
         first = last
 
 
+def check_transcribed(train: Manifest) -> None:
+    """Without a teacher: warn of the rows that have no text, and refuse a manifest of only those."""
+    count, cure = int(train.untranscribed.sum()), "Name a model that labels them as data.teacher."
+    if count == len(train):
+        raise FedvoxError(f"The rows of {train.path} have no `text`. {cure}")
+    if count:
+        log.warning(f"{count:,} rows of {train.path} have no `text`, and are left out of training. {cure}")
+
+
 def check_utterances(train: Manifest, objective: Objective) -> None:
     """Warn of the rows and the text that training leaves out, and refuse a manifest with nothing else."""
+    if train.untranscribed.all():
+        raise FedvoxError(
+            "Every label is dropped, so there is nothing to train on. Choose a data.teacher that knows this "
+            "speech and its language, or lower data.min_confidence."
+        )
     limit = objective.training_seconds
     long = int(np.count_nonzero(train.durations > limit))
     if long == len(train):

@@ -9,7 +9,7 @@ import numpy as np
 import regex
 from scipy import ndimage, special
 
-from fedvox.speech.features.log_mel import FRAMES_PER_SECOND
+from fedvox.data.log_mel import FRAMES_PER_SECOND
 from fedvox.speech.scoring import UNSPACED
 
 # In a script without spaces, each character is timed as a word, with the marks that follow it.

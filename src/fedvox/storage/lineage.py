@@ -1,6 +1,7 @@
-"""What a run inherits from its seed model: the privacy budget spent, and the speakers trained on."""
+"""What a run inherits from its seed model and its teacher: the budget spent, and the speakers trained on."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -8,7 +9,7 @@ from pydantic import BaseModel, PlainSerializer, PlainValidator, ValidationError
 
 from fedvox.errors import FedvoxError
 from fedvox.files import read_json
-from fedvox.privacy.ledger import Ledger, Spend, UnknownKindError
+from fedvox.privacy.ledger import Ledger, Spend, UnknownKindError, union
 from fedvox.storage.model_folder import ModelFolder
 from fedvox.storage.run_folder import FORMAT, RunFolder
 
@@ -39,15 +40,22 @@ class SeenSpeakers:
         return {"format": FORMAT, **vars(self)}
 
 
-def read_lineage(seed_model: ModelFolder, disjoint: bool) -> Lineage:
-    """The budget spent on a seed model. It counts towards a next run that is not `disjoint`."""
-    statement = seed_model.statement()
+def read_lineage(models: Sequence[ModelFolder], disjoint: bool) -> Lineage:
+    """The budget spent on a run's seed model and teachers. It counts towards a run that is not `disjoint`."""
+    found = [_spent_on(model) for model in models]
+    records = [spends for spends, _ in found if spends]
+    spent = records[0] if len(records) == 1 else tuple(union(*records))
+    secure = all(each for _, each in found)
+    return Lineage(set_aside=spent, secure=secure) if disjoint else Lineage(inherited=spent, secure=secure)
+
+
+def _spent_on(model: ModelFolder) -> tuple[tuple[Spend, ...], bool]:
+    """Its rounds, and whether their noise came from secret keys."""
+    statement = model.statement()
     if statement is None:  # a public pretrained model
-        return Lineage()
+        return (), True
     if statement.get("canaries"):
-        raise FedvoxError(
-            f"{seed_model.path} comes from an audit, whose canaries spoil it. Choose another init."
-        )
+        raise FedvoxError(f"{model.path} comes from an audit, whose canaries spoil it. Choose another model.")
     try:
         ledger, before = Ledger.from_json(statement["ledger"]), Lineage.model_validate(statement["lineage"])
         guaranteed = statement["epsilon"] is not None
@@ -56,16 +64,15 @@ def read_lineage(seed_model: ModelFolder, disjoint: bool) -> Lineage:
         raise
     except (KeyError, TypeError, ValidationError, FedvoxError):
         raise FedvoxError(
-            f"{seed_model.privacy} is damaged, so the model's privacy spend is unknown. Restore it."
+            f"{model.privacy} is damaged, so the model's privacy spend is unknown. Restore it."
         ) from None
-    spent = before.set_aside + (ledger.spends if guaranteed else ledger.inherited)
-    return Lineage(set_aside=spent, secure=secure) if disjoint else Lineage(inherited=spent, secure=secure)
+    return before.set_aside + (ledger.spends if guaranteed else ledger.inherited), secure
 
 
-def read_seen_speakers(seed_model: ModelFolder) -> SeenSpeakers:
+def read_seen_speakers(model: ModelFolder) -> SeenSpeakers:
     """A model's speakers are private, so they are known only to the owner of its run folder."""
-    run = RunFolder(seed_model.path.resolve().parent)
-    if run.model != seed_model.path.resolve() or not os.access(run.speakers, os.R_OK):
+    run = RunFolder(model.path.resolve().parent)
+    if run.model != model.path.resolve() or not os.access(run.speakers, os.R_OK):
         return SeenSpeakers([], False, [])
     stored = read_json(run.speakers, FORMAT)
     return SeenSpeakers(stored["groups"], stored["complete"], stored.get("protected", []))

@@ -30,6 +30,7 @@ def model_card(state: RunState, privacy: dict[str, Any], objective: str) -> str:
     ]
     if recipe.init and on_hub(recipe.init):
         lines.append(f"It started from `{recipe.init}`, whose licence and credit carry over.\n")
+    lines += _labelling_notice(privacy)
     if model.language:
         lines.append(f"It was trained for the language `{model.language}`.\n")
     if model.vocabulary:
@@ -69,6 +70,7 @@ def export_card(
         )
     else:
         lines.append(f"It was made from `{origin}`, whose licence and credit carry over.\n")
+    lines += _labelling_notice(privacy or {})
     if settings.language:
         lines.append(f"It was exported for the language `{settings.language}`.\n")
     if runtime:
@@ -82,6 +84,15 @@ def export_card(
     return "\n".join([*lines, privacy_section(privacy)])
 
 
+def _labelling_notice(privacy: dict[str, Any]) -> list[str]:
+    """A name may come from a manifest, so it cannot leave its code span."""
+    names = ", ".join(
+        f"`{' '.join(each.replace('`', ' ').split())}`" for each in privacy.get("labelled_by", ())
+    )
+    notice = f"Its training text was model-labelled by {names}, wherever no person had transcribed a clip.\n"
+    return [notice] if names else []
+
+
 def privacy_summary(privacy: dict[str, Any] | None) -> str:
     return _NEVER_TRAINED if privacy is None else privacy["summary"]
 
@@ -93,6 +104,7 @@ def privacy_section(privacy: dict[str, Any] | None) -> str:
         lineage, bands = privacy["lineage"], privacy.get("bands", 1)
         counted = sum(spend["rounds"] for spend in lineage["inherited"])
         set_aside = sum(spend["rounds"] for spend in lineage["set_aside"])
+        earlier = "the seed model" + " and the teacher" * bool(privacy.get("labelled_by"))
         adapts = " at first. The multiplier also covers the votes that adapt the bound"
         lines += [
             f"- Unit: {privacy['unit']}.",
@@ -104,9 +116,9 @@ def privacy_section(privacy: dict[str, Any] | None) -> str:
             *([f"- Bands of correlated noise: {bands}."] if bands > 1 else []),
             f"- Accountant: {privacy['accountant'].upper()}. "
             "Epsilon is that of the rounds trained, not extrapolated.",
-            f"- Rounds of the seed model that count in epsilon: {counted:,}. "
+            f"- Rounds of {earlier} that count in epsilon: {counted:,}. "
             f"Declared to be on other speakers: {set_aside:,}.",
-            f"- Overlap of the users with the seed model's speakers: {lineage['seed_overlap']}.",
+            f"- Overlap of the users with the speakers of {earlier}: {lineage['seed_overlap']}.",
             f"- Trusted: {privacy['trusted']}\n",
             "Not covered:\n",
             *(f"- {item}" for item in privacy["not_covered"]),

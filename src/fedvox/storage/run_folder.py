@@ -34,6 +34,7 @@ class RunFolder:
         self.traffic = self.private / "traffic.jsonl"
         self.rendezvous = self.private / "rendezvous"
         self.controls = self.private / "controls"
+        self.labelled = self.private / "labels" / "train.jsonl"
 
     def statement(self) -> dict[str, Any] | None:
         """The published privacy statement, if the run has begun."""
@@ -52,7 +53,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Create the folder if need be, and keep other processes out. A run that never began leaves none."""
+        """Create the folder if need be, and keep other processes out. A run that did no work leaves none."""
         created = not self.path.exists()
         if self.path.is_file():
             raise FedvoxError(f"{self.path} is a file. Name a folder as --out.")
@@ -69,8 +70,16 @@ class RunFolder:
                 self.seal()
                 yield
             finally:
-                if created and not self.checkpoint.exists():
+                if created and not (self.checkpoint.exists() or self.labelled.parent.exists()):
                     shutil.rmtree(self.path)
+
+
+def published_name(model: str) -> str:
+    """A model's name on the hub, or its folder's name without the path that leads there."""
+    path = Path(model)
+    if not path.is_absolute():
+        return model
+    return path.parent.name if path == RunFolder(path.parent).model else path.name
 
 
 def exclusive(folder: Path, if_taken: str) -> AbstractContextManager[object]:

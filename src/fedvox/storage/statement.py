@@ -39,6 +39,9 @@ NOT_COVERED = [
     "once",
     "running time, file times and attacks on floating-point arithmetic",
 ]
+NOT_COVERED_LABELS = [
+    "the data of a teacher that was not trained privately, and the teachers' names, which are published",
+]
 NOT_COVERED_NODES = [
     "the nodes' check of their data, which decides whether they join",
     "a reply after the deadline, which tells of the node's cohort",
@@ -89,7 +92,7 @@ def statement(state: RunState, finished: bool) -> dict[str, Any]:
             "unit": "one speaker, with all of their recordings",
             "adjacency": PLANS[privacy.sampling].adjacency,
             "trusted": trusted,
-            "not_covered": NOT_COVERED + not_covered,
+            "not_covered": NOT_COVERED + not_covered + NOT_COVERED_LABELS * bool(state.labelled_by),
         }
         figures = f"epsilon {rounded_up(epsilon)} at delta {privacy.delta:g}"
         summary = f"Each speaker has differential privacy with {figures}."
@@ -128,6 +131,7 @@ def statement(state: RunState, finished: bool) -> dict[str, Any]:
         "adaptive_clip": _adaptive_clip(state),
         "clipping": privacy.clipping if privacy.clip else None,
         "parameters": state.parameters,
+        **({"labelled_by": state.labelled_by} if state.labelled_by else {}),
         "ledger": state.ledger.to_json(),
         "lineage": state.lineage.model_dump(),
     }

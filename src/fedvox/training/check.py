@@ -112,6 +112,11 @@ def _try_rows(model: SpeechModel, task: SpeechTask, rows: np.ndarray, steps: int
     """Open the clips that an update would use, and take a gradient on one. Raises what would go wrong."""
     manifest, objective, rng = task.manifest, model.objective, np.random.default_rng(0)
     usable = rng.permutation(task.trainable(rows))
+    if manifest.untranscribed[rows].all():
+        raise FedvoxError(
+            f"no clip, such as {manifest.audio_path(int(rows[0]))}, has text or a label that was kept. "
+            "Name a stronger data.teacher, or lower data.min_confidence."
+        )
     if not len(usable):
         first = manifest[int(rows[0])]
         raise FedvoxError(

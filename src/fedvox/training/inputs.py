@@ -17,9 +17,10 @@ from fedvox.privacy.clipping import Clipper, matching
 from fedvox.recipe.schema import NODES, Recipe
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.settings import PRETRAINED, ModelSettings
-from fedvox.speech.task import check_utterances
+from fedvox.speech.task import check_transcribed, check_utterances
 from fedvox.storage.find_model import find_seed_model, on_hub
 from fedvox.storage.model_folder import ModelFolder
+from fedvox.storage.teacher import Teacher
 from fedvox.training.machine import check_memory
 from fedvox.training.seed_model import inherit_settings, layer_sizes, round_zero_model, weightless_model
 
@@ -31,10 +32,18 @@ class Inputs:
     dev: Manifest | None
     seed_model: ModelFolder | None
     seed_digest: str | None  # of its weights
+    teacher: Teacher | None  # `train` is as it was read, without this model's labels.
     model: SpeechModel | None  # that of round 0, if loading the seed model has made it
     layers: dict[str, int]  # the trainable tensors' sizes
     frozen: int  # the other parameters
     default_population: bool  # whether `privacy.population` comes from the manifest
+
+    @property
+    def teacher_names(self) -> list[str]:
+        """The run's teacher, and the models that have labelled rows of `train` before."""
+        return sorted(
+            {*([self.teacher.name] if self.teacher else []), *(self.train.teachers if self.train else ())}
+        )
 
     def round_zero_model(self) -> SpeechModel:
         return self.model if self.model is not None else round_zero_model(self.recipe, None)[0]
@@ -44,15 +53,21 @@ def open_inputs(recipe: Recipe) -> Inputs:
     seed_model = None if recipe.init is None else find_seed_model(recipe.init)
     train = None if recipe.deployed else Manifest(manifest_path(recipe.data.train))
     dev = Manifest(manifest_path(recipe.data.dev)) if recipe.data.dev else None
+    if dev:
+        dev.check_references()
+    listed: Collection[str] = ()
+    if seed_model or recipe.data.teacher:
+        listed = next((common_languages(each) for each in (train, dev) if each and each.languages), ())
     if seed_model:
-        listed = next((_common_languages(each) for each in (train, dev) if each and each.languages), ())
         model = inherit_settings(recipe.model, seed_model, seed_model.language(recipe.model.language, listed))
     else:
         model = _with_alphabet(recipe, train)
     privacy, default_population = recipe.privacy, recipe.privacy.population is None
     if recipe.mode == "federated":
         privacy = privacy.model_copy(update={"population": _population(recipe, train)})
-    paths = {key: _absolute(path) for key, path in recipe.data}
+    teacher = Teacher(recipe.data.teacher, model.language, listed) if recipe.data.teacher else None
+    paths = {"train": _absolute(recipe.data.train), "dev": _absolute(recipe.data.dev)}
+    paths["teacher"] = teacher.name if teacher else None
     init = recipe.init if recipe.init and on_hub(recipe.init) else _absolute(recipe.init)
     changes = {"data": recipe.data.model_copy(update=paths), "init": init}
     recipe = recipe.model_copy(update=changes | {"model": model, "privacy": privacy})
@@ -64,7 +79,8 @@ def open_inputs(recipe: Recipe) -> Inputs:
         check_memory(recipe, *_sizes(weightless_model(model)))
     loaded, seed_digest = round_zero_model(recipe, seed_model) if seed_model else (None, None)
     inspected = weightless_model(model) if loaded is None else loaded
-    if train:
+    if train and not teacher:  # With one, the check comes once the labels are there.
+        check_transcribed(train)
         check_utterances(train, inspected.objective)
     layers, frozen = layer_sizes(inspected)
     check_memory(recipe, sum(layers.values()), frozen)
@@ -75,10 +91,12 @@ def open_inputs(recipe: Recipe) -> Inputs:
         matching(pattern, list(layers), "privacy.noise_layers")
     for pattern in recipe.server.layer_rates:  # A frozen layer counts, so that `model.train` may change.
         matching(pattern, [name for name, _ in inspected.named_parameters()], "server.layer_rates")
-    return Inputs(recipe, train, dev, seed_model, seed_digest, loaded, layers, frozen, default_population)
+    return Inputs(
+        recipe, train, dev, seed_model, seed_digest, teacher, loaded, layers, frozen, default_population
+    )
 
 
-def _common_languages(manifest: Manifest) -> Collection[str]:
+def common_languages(manifest: Manifest) -> Collection[str]:
     """Without one that only a single speaker among many is listed in: their rows must not stop a run."""
     if len(manifest.languages) == 1:
         return manifest.languages
@@ -132,6 +150,11 @@ def _with_alphabet(recipe: Recipe, train: Manifest | None) -> ModelSettings:
             f"{train.path} is in the language {train.language!r}, and an alphabet taken from the users' "
             "text would leak it. State one with model.alphabet=..., or give as init a model trained on "
             "public text."
+        )
+    if recipe.data.teacher:
+        raise FedvoxError(
+            f"{train.path} is in the language {train.language!r}, and its labels are not there yet to take "
+            "an alphabet from. State one with model.alphabet=..., or run `fedvox label` first."
         )
     letters = {each for each in train.characters if not (each.isdigit() or each in NUMBER_MARKS)}
     alphabet = "".join(sorted({" ", *letters}))

@@ -1,56 +1,83 @@
-"""Checking that no protected speaker is in a run's dev set or in the data of a non-private seed model."""
+"""Checking that no protected speaker is in a run's dev set or in the data of a non-private earlier model."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from fedvox.data.manifest import Manifest
 from fedvox.errors import FedvoxError, log
+from fedvox.storage.find_model import find_model
 from fedvox.storage.lineage import Lineage, SeenSpeakers, read_lineage, read_seen_speakers
+from fedvox.storage.model_folder import ModelFolder
 from fedvox.training.budget import no_guarantee_reason
 from fedvox.training.inputs import Inputs
 
 
 def trace_lineage(inputs: Inputs) -> tuple[Lineage, SeenSpeakers]:
     """The budget that the run inherits, and the speakers in its model. Refuses users seen without noise."""
-    train, dev, seed_model = inputs.train, inputs.dev, inputs.seed_model
-    private = no_guarantee_reason(inputs) is None
-    seen = read_seen_speakers(seed_model) if seed_model else SeenSpeakers([], True, [])
-    if dev:
-        for group in seen.protected:
-            _check_overlap(dev, group["corpus"], group["speakers"], "the private seed model's data", private)
-    if train is None:
-        if private:
-            log.warning(
-                "Speaker ids stay on the nodes. Make sure that no user is in dev or in the seed model."
-            )
-        lineage = read_lineage(seed_model, inputs.recipe.privacy.disjoint) if seed_model else Lineage()
-        lineage.seed_overlap = "not checked" if seed_model else "no seed"
-        return lineage, replace(seen, complete=False)
-    if dev:
+    train, dev, private = inputs.train, inputs.dev, no_guarantee_reason(inputs) is None
+    if train and dev:
         _check_overlap(train, dev.corpus, dev.true_speakers, f"the dev set {dev.path}", private)
         if private and dev.unattributed:
             log.warning(
                 f"{dev.unattributed:,} rows of {dev.path} have no speaker, so it was not checked that "
                 "they are no user's. Dev scores and transcripts are published without noise."
             )
-    for group in seen.groups if inputs.recipe.mode == "federated" else []:
-        _check_overlap(
-            train, group["corpus"], group["speakers"], "the data of the non-private seed model", private
+    earlier, seen = _earlier_models(inputs, private), SeenSpeakers([], True, [])
+    for role, model in earlier:
+        its = read_seen_speakers(model)
+        _check_earlier_model(inputs, role, its, private)
+        seen = SeenSpeakers(
+            seen.groups + its.groups, seen.complete and its.complete, seen.protected + its.protected
         )
-    lineage = Lineage()
-    if seed_model:
-        disjoint = inputs.recipe.privacy.disjoint
-        for group in seen.protected if private and disjoint else []:
-            if found := _overlap(train, group["corpus"], group["speakers"], "the private seed model's data"):
-                raise FedvoxError(f"{found}, so the populations are not disjoint. Clear privacy.disjoint.")
-        lineage = read_lineage(seed_model, disjoint)
-        lineage.seed_overlap = "checked" if seen.complete else "not checked"
-        if private and not seen.complete:
-            log.warning("The seed model's speakers are unknown, so overlap with the users was not checked.")
+    lineage = read_lineage([model for _, model in earlier], inputs.recipe.privacy.disjoint)
+    if earlier:
+        lineage.seed_overlap = "checked" if train and seen.complete else "not checked"
+    if train is None:
+        if private:
+            models = "the seed model" + " or the teacher" * bool(inputs.teacher)
+            log.warning(f"Speaker ids stay on the nodes. Make sure that no user is in dev or in {models}.")
+        return lineage, replace(seen, complete=False)
     own = {"corpus": train.corpus, "speakers": train.true_speakers}
     if private:
         return lineage, replace(seen, protected=[*seen.protected, own])
     complete = seen.complete and not train.unattributed
     return lineage, replace(seen, groups=[*seen.groups, own], complete=complete)
+
+
+def _earlier_models(inputs: Inputs, private: bool) -> list[tuple[str, ModelFolder]]:
+    """Those that the run learns from, each once, and what a message calls them."""
+    found = [("seed model", inputs.seed_model)] if inputs.seed_model else []
+    found += [("teacher", inputs.teacher.folder)] if inputs.teacher else []
+    # `fedvox label` marks rows with a folder's absolute path. Any other name is taken for a public model's.
+    for name in sorted(inputs.train.teachers) if inputs.train else ():
+        try:
+            found += [("teacher", find_model(name))] if Path(name).is_absolute() else []
+        except FedvoxError:
+            if private and not inputs.teacher:
+                log.warning(
+                    f"{name} has labelled rows of data.train, and is no longer there. If it was trained on "
+                    "these users, name it as data.teacher, so that its spend counts."
+                )
+    distinct = {model.path.resolve(): (role, model) for role, model in reversed(found)}
+    return list(reversed(distinct.values()))
+
+
+def _check_earlier_model(inputs: Inputs, role: str, seen: SeenSpeakers, private: bool) -> None:
+    train, dev, recipe = inputs.train, inputs.dev, inputs.recipe
+    for group in seen.protected:
+        where = group["corpus"], group["speakers"], f"the private {role}'s data"
+        if dev:
+            _check_overlap(dev, *where, private)
+        if train and private and recipe.privacy.disjoint and (found := _overlap(train, *where)):
+            raise FedvoxError(f"{found}, so the populations are not disjoint. Clear privacy.disjoint.")
+    if train is None:
+        return
+    for group in seen.groups if recipe.mode == "federated" else []:
+        _check_overlap(
+            train, group["corpus"], group["speakers"], f"the data of the non-private {role}", private
+        )
+    if private and not seen.complete:
+        log.warning(f"The {role}'s speakers are unknown, so overlap with the users was not checked.")
 
 
 def _check_overlap(

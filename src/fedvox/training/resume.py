@@ -16,6 +16,7 @@ from fedvox.training.inputs import Inputs
 _MAY_CHANGE = {*WITHOUT_EFFECT, *PATHS, "rounds"}  # What lies behind the paths is fingerprinted.
 _RATES = ("client.lr", "server.lr")
 _CURES = {*_RATES, "client.batch_seconds"}  # These may change too, once a run has stopped itself.
+TEACHER = "data.teacher"  # the key of its digest among the fingerprints
 _SEED_WEIGHTS, _SEED_SETTING = "the weights of init", "init's "
 
 
@@ -24,6 +25,10 @@ def fingerprints(inputs: Inputs) -> dict[str, str]:
     found = {_SEED_WEIGHTS: inputs.seed_digest} if inputs.seed_digest else {}
     if inputs.model is not None:
         found |= {f"{_SEED_SETTING}{name}": value for name, value in inputs.model.fixed_settings().items()}
+    if inputs.teacher:
+        found[TEACHER] = inputs.teacher.digest
+    if inputs.train and inputs.train.teachers:
+        found["the rows' label_by"] = repr(sorted(inputs.train.teachers))
     for key, manifest in (("data.train", inputs.train), ("data.dev", inputs.dev)):
         if manifest:
             # In a private run, one speaker's missing file costs that speaker's update and no more.

@@ -1,4 +1,4 @@
-"""A run from its recipe to its finished folder: check, open, train, publish."""
+"""A run from its recipe to its finished folder: check, open, label, train, publish."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -20,6 +20,7 @@ from fedvox.storage.run_folder import RunFolder
 from fedvox.training.follower import Follower
 from fedvox.training.inputs import Inputs, open_inputs
 from fedvox.training.kind import RunKind
+from fedvox.training.labelling import label_for_training
 from fedvox.training.loop import Progress, run_rounds
 from fedvox.training.machine import using_device, worker_count
 from fedvox.training.resume import check_resume, resumed_recipe
@@ -71,9 +72,12 @@ def _open_with_followers(
     arguments = {"count": count, "threads": threads, "kind": name_of(type(kind)), "folder": str(folder.path)}
     arguments |= {"recipe": recipe.model_dump(), "options": asdict(kind) if count > 1 else {}}
     stack.enter_context(folder.locked())
+    cores = torch.get_num_threads()
     stack.enter_context(using_device(workers.device, threads))
     join = stack.enter_context(started_followers(Follower, arguments, workers, folder.rendezvous.absolute()))
     checkpoint = _begin_or_resume(inputs, folder, kind)
+    with using_device(workers.device, cores):  # The followers wait, so that there is one copy of the teacher.
+        _label(inputs, folder)
     join()
     return checkpoint, workers
 
@@ -86,12 +90,19 @@ def _open_under_torchrun(
     if workers.leads:
         stack.enter_context(folder.locked())
     checkpoint = _begin_or_resume(inputs, folder, kind) if workers.leads else None
+    if workers.leads:
+        _label(inputs, folder)
     workers.meet()
     if not workers.leads and not folder.key.exists():
         raise FedvoxError(
             f"Worker {workers.rank} cannot see {folder.key}. Put --out on a file system that all nodes share."
         )
     return checkpoint
+
+
+def _label(inputs: Inputs, folder: RunFolder) -> None:
+    if inputs.teacher and inputs.train:
+        label_for_training(inputs.train, inputs.teacher, inputs.recipe, folder.labelled)
 
 
 def _is_finished(inputs: Inputs, folder: RunFolder, kind: RunKind) -> bool:

@@ -15,9 +15,10 @@ from fedvox.privacy.accounting import check_delta
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Ledger
 from fedvox.speech.model import SpeechModel
+from fedvox.speech.task import check_utterances
 from fedvox.storage.checkpoint import Checkpoint, Purpose, RunState, load_checkpoint, section, stored_weights
 from fedvox.storage.lineage import SeenSpeakers
-from fedvox.storage.run_folder import RunFolder
+from fedvox.storage.run_folder import RunFolder, published_name
 from fedvox.training.budget import new_key, no_guarantee_reason, planned_spend
 from fedvox.training.inputs import Inputs
 from fedvox.training.machine import precision_of
@@ -63,6 +64,7 @@ def new_run(inputs: Inputs, purpose: Purpose) -> NewRun:
         lineage=lineage,
         ledger=Ledger(lineage.inherited),
         purpose=purpose.model_copy(update={"synthetic": purpose.synthetic or is_synthetic(train)}),
+        labelled_by=sorted({published_name(each) for each in inputs.teacher_names}),
         noise_bound_to_sums=privacy.secret,
         starts_as_seed_model=bool(inputs.seed_model and not reshapes(recipe.model, inputs.seed_model)),
     )
@@ -117,4 +119,9 @@ def share_start(
     else:
         raise FedvoxError(f"{folder.checkpoint} does not fit the model's class. Undo the change to it.")
     workers.meet()  # No checkpoint is replaced until all have read this one.
-    return Start(folder, state, tensors, model, inputs.train, inputs.dev, workers)
+    train = inputs.train
+    if train and inputs.teacher:
+        train = Manifest(folder.labelled)
+        if workers.leads:
+            check_utterances(train, model.objective)
+    return Start(folder, state, tensors, model, train, inputs.dev, workers)

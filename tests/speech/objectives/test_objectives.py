@@ -8,7 +8,7 @@ from fedvox.data.manifest import Manifest
 from fedvox.data.text import normalise
 from fedvox.speech.features.cache import FeatureCache
 from fedvox.speech.objectives import OBJECTIVES
-from fedvox.speech.recognition import recognise_rows
+from fedvox.speech.recognition import hypotheses, recognise_rows
 from fedvox.speech.settings import AugmentSettings
 from fedvox.speech.task import SpeechTask
 from fedvox.storage.find_model import find_model
@@ -32,10 +32,12 @@ def task_of(model, manifest, seconds=10):
     return SpeechTask(manifest, model, FeatureCache(0, model.extractor), plain, seconds)
 
 
-def test_lowering_the_loss_teaches_the_model_to_write_the_transcripts(model, tmp_path):
+def test_lowering_the_loss_teaches_the_model_to_write_the_transcripts_and_to_be_sure(model, tmp_path):
     manifest = Manifest(small_manifest(tmp_path / "clips.jsonl", speakers=1))
     task, rows = task_of(model, manifest), np.arange(len(manifest))
     batch = task.batch(rows, 0, RNG)
+    clips = [each.samples() for each in manifest]
+    before = hypotheses(model, clips, None)
     optimizer = torch.optim.Adam([each for each in model.parameters() if each.requires_grad], 0.01)
     for _ in range(1000):
         optimizer.zero_grad()
@@ -46,6 +48,9 @@ def test_lowering_the_loss_teaches_the_model_to_write_the_transcripts(model, tmp
     found = dict(recognise_rows(model, manifest, rows, task.cache))
     texts = [normalise(found[row]) for row in rows]
     assert texts == [each.text for each in manifest] and len(set(texts)) > 1
+    after = hypotheses(model, clips, None)
+    assert [(each.text, each.runaway) for each in after] == [(found[row], False) for row in rows]
+    assert all(old.confidence < 0.5 < new.confidence <= 1 for old, new in zip(before, after, strict=True))
 
 
 def test_no_real_batch_is_larger_than_the_made_up_one_and_that_trains(model, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from fedvox.data.readers import (
@@ -42,25 +43,43 @@ TREE_READERS: dict[str, Reader] = {
     "a Hugging Face audio folder": audio_folder.read,
     "speakers' folders with a .txt beside each recording": speaker_folders.read,
 }
+# These know a corpus by its transcripts, or refuse one that has none. Their variants do neither.
+_WITHOUT_TEXT: dict[Reader, Reader] = {
+    read: partial(read, untranscribed=True)
+    for read in (
+        common_voice.read,
+        kaldi.read,
+        audio_folder.read_file,
+        table.read,
+        audio_folder.read,
+        speaker_folders.read,
+    )
+}
 
 _DEPTH = 3  # `download` puts a part at OUT/NAME/LibriSpeech/PART.
 
 
-def find_listings(source: Path, keep: Sequence[str] = ()) -> list[Listing]:
+def find_listings(source: Path, keep: Sequence[str] = (), untranscribed: bool = False) -> list[Listing]:
     """The splits at `source` or in the folders below it; failing that, those of the files in it.
 
-    Their entries carry the columns in `keep`, beside age, gender, accent and site.
+    Their entries carry the columns in `keep`, beside age, gender, accent and site. With
+    `untranscribed`, a corpus without any text is found too.
     """
     if not source.exists():
         raise FedvoxError(f"There is no file or folder {source}. Check the path.")
     source = source.resolve() if source.is_dir() else source.absolute()
     columns = columns_to_keep(keep)
-    listings = _search(source, _DEPTH, columns)
+    variants = _WITHOUT_TEXT if untranscribed else {}
+    of_path, of_tree = (
+        partial(_recognise, [variants.get(read, read) for read in readers.values()], columns)
+        for readers in (READERS, TREE_READERS)
+    )
+    listings = _search(source, _DEPTH, of_path)
     if not listings and source.is_dir():
         files = (path for path in sorted(source.iterdir()) if visible(path) and path.is_file())
-        found = (listing for path in files for listing in _recognise(path, columns))
+        found = (listing for path in files for listing in of_path(path))
         listings = [listing for listing in found if not written_by_fedvox(listing.source)]
-        listings = listings or _recognise(source, columns, TREE_READERS)
+        listings = listings or of_tree(source)
     if not listings:
         raise FedvoxError(
             f"Found no corpus at {source}. fedvox reads {', '.join(READERS | TREE_READERS)}. "
@@ -78,14 +97,16 @@ def find_listings(source: Path, keep: Sequence[str] = ()) -> list[Listing]:
     return list(named.values())
 
 
-def _recognise(path: Path, keep: Keep, readers: dict[str, Reader] = READERS) -> list[Listing]:
-    return next(filter(None, (read(path, keep) for read in readers.values())), [])
+def _recognise(readers: list[Reader], keep: Keep, path: Path) -> list[Listing]:
+    return next(filter(None, (read(path, keep) for read in readers)), [])
 
 
-def _search(path: Path, depth: int, keep: Keep) -> list[Listing]:
-    listings = _recognise(path, keep)
+def _search(path: Path, depth: int, recognise: Callable[[Path], list[Listing]]) -> list[Listing]:
+    listings = recognise(path)
     if listings or not depth or not path.is_dir():
         return listings
     with os.scandir(path) as children:
         folders = sorted(Path(child) for child in children if child.is_dir() and os.access(child, os.R_OK))
-    return [listing for folder in filter(visible, folders) for listing in _search(folder, depth - 1, keep)]
+    return [
+        listing for folder in filter(visible, folders) for listing in _search(folder, depth - 1, recognise)
+    ]

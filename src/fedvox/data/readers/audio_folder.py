@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from fedvox.data.readers import table
-from fedvox.data.readers.columns import AUDIO, TEXT, Table, find_header, kept_in
+from fedvox.data.readers.columns import AUDIO, TEXT, Table, beside_audio, find_header, kept_in
 from fedvox.data.readers.kept import Keep
 from fedvox.data.readers.listing import SPLIT_FOLDER, Entry, Listing, visible
 from fedvox.data.readers.records import JsonTable, starts_with_key
@@ -18,22 +18,22 @@ _NO_SPLIT = "metadata"
 _DEPTH = 3
 
 
-def read(path: Path, keep: Keep) -> list[Listing]:
+def read(path: Path, keep: Keep, untranscribed: bool = False) -> list[Listing]:
     """The splits of all metadata files in a folder and in those below it."""
     files = sorted(file for depth in range(_DEPTH + 1) for file in path.glob("*/" * depth + "metadata.*"))
     shown = [file for file in files if all(visible(Path(part)) for part in file.relative_to(path).parts)]
-    return _listings(path, shown, keep)
+    return _listings(path, shown, keep, untranscribed)
 
 
-def read_file(path: Path, keep: Keep) -> list[Listing]:
+def read_file(path: Path, keep: Keep, untranscribed: bool = False) -> list[Listing]:
     """The splits of one metadata file. With only one, it is named like any other table."""
-    listings = _listings(path.parent, [path], keep)
+    listings = _listings(path.parent, [path], keep, untranscribed)
     return [replace(listings[0], name=_NO_SPLIT)] if len(listings) == 1 else listings
 
 
-def _listings(root: Path, files: list[Path], keep: Keep) -> list[Listing]:
+def _listings(root: Path, files: list[Path], keep: Keep, untranscribed: bool) -> list[Listing]:
     splits: defaultdict[str, list[tuple[Table, _Splitter]]] = defaultdict(list)
-    for metadata in filter(None, map(_table, files)):
+    for metadata in filter(None, (_table(file, beside_audio(untranscribed)) for file in files)):
         split_of = _Splitter(metadata.path.parent.relative_to(root))
         listed = (cells[0] for _, cells in metadata.rows(AUDIO, TEXT) if cells and cells[0])
         for folder in dict.fromkeys(map(split_of, listed)):
@@ -50,15 +50,18 @@ def _listings(root: Path, files: list[Path], keep: Keep) -> list[Listing]:
     ]
 
 
-def _table(path: Path) -> Table | None:
+def _table(path: Path, required: tuple[str, ...]) -> Table | None:
     if path.name == "metadata.csv":
-        return find_header(path, _FILE_NAME, TEXT)
+        return find_header(path, _FILE_NAME, required)
     if path.name == "metadata.jsonl" and starts_with_key(path, "file_name", "audio_file_name"):
         metadata = JsonTable(path)
         if "audiofilepath" in metadata.names:  # NeMo's.
             return None
-        if set(TEXT).isdisjoint(metadata.names):
-            raise FedvoxError(f"{path} has no transcripts. Give each line one of the keys {', '.join(TEXT)}.")
+        if set(required).isdisjoint(metadata.names):
+            raise FedvoxError(
+                f"{path} has no transcripts. Give each line one of the keys {', '.join(TEXT)}, or give it a "
+                "speaker and add --untranscribed."
+            )
         return metadata
     return None
 

@@ -35,7 +35,10 @@ AUDIO = (
 TEXT = ("text", "sentence", "transcript", "transcription", "normalizedtext")
 SPEAKER = ("speaker", "speakerid", "clientid", "spkid", "spk", "speakername", "userid", "user")
 
-HEADER_HELP = "A table needs a header that names the columns path, text and speaker."
+HEADER_HELP = (
+    "A table needs a header that names the columns path, text and speaker. "
+    "Audio without any text needs --untranscribed."
+)
 EXTRA_CELLS = "more cells than the header"
 
 _TITLE_LINES = 20
@@ -127,6 +130,11 @@ def find_header(path: Path, *required: tuple[str, ...]) -> Header | None:
                     names.pop()
                 return Header(path, number, delimiter, names)
     return None
+
+
+def beside_audio(untranscribed: bool) -> tuple[str, ...]:
+    """The columns of which a table needs one. A list of files and nothing else is no corpus."""
+    return TEXT + SPEAKER if untranscribed else TEXT
 
 
 def kept_in(table: Table, keep: Keep) -> Keep:

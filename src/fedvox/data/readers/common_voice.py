@@ -8,7 +8,16 @@ from pathlib import Path
 
 from fedvox.data.language import LANGUAGE_CODE
 from fedvox.data.paths import absolute_from
-from fedvox.data.readers.columns import AUDIO, EXTRA_CELLS, SPEAKER, TEXT, Header, find_header, kept_in
+from fedvox.data.readers.columns import (
+    AUDIO,
+    EXTRA_CELLS,
+    SPEAKER,
+    TEXT,
+    Header,
+    beside_audio,
+    find_header,
+    kept_in,
+)
 from fedvox.data.readers.kept import Keep
 from fedvox.data.readers.listing import Entry, Listing
 from fedvox.errors import FedvoxError
@@ -18,12 +27,13 @@ _SPLITS = ("train", "dev", "test", "validated")
 _MILLISECONDS = ("durationms",)
 
 
-def read(path: Path, keep: Keep) -> list[Listing]:
+def read(path: Path, keep: Keep, untranscribed: bool = False) -> list[Listing]:
     folder = path if path.is_dir() else path.parent
     tables = [folder / f"{split}.tsv" for split in _SPLITS] if path.is_dir() else [path]
     # Other people's tables have a client_id too, but no clips/ beside them.
     sign = ("upvotes", "clientid") if (folder / "clips").is_dir() else ("upvotes",)
-    headers = {table: find_header(table, AUDIO, TEXT, sign) for table in tables if table.is_file()}
+    required = AUDIO, beside_audio(untranscribed), sign
+    headers = {table: find_header(table, *required) for table in tables if table.is_file()}
     if not any(headers.values()):
         return []
     durations = cache(partial(_durations, folder / "clip_durations.tsv"))

@@ -18,12 +18,15 @@ _CHAPTER = re.compile(r"((?:lbi-)?\d+)[-_]\d+")
 _ABSENT = Conversion("")
 
 
-def read(path: Path, keep: Keep) -> list[Listing]:
+def read(path: Path, keep: Keep, untranscribed: bool = False) -> list[Listing]:
     folder = path.parent if path.name == "wav.scp" else path
     if not (folder / "wav.scp").is_file():
         return []
-    if not (folder / "text").is_file():
-        raise FedvoxError(f"{folder} has a wav.scp but no file `text`. Add one: an id and its words a line.")
+    if not (untranscribed or (folder / "text").is_file()):
+        raise FedvoxError(
+            f"{folder} has a wav.scp but no file `text`. Add one: an id and its words a line. If nobody has "
+            "transcribed the audio, give --untranscribed."
+        )
     # The folders around it say nothing sure of its corpus, so its ids are compared with all others.
     return [Listing(folder.name, folder, _entries(folder, keep), speaker_help=_SPEAKER_HELP)]
 
@@ -35,9 +38,7 @@ def _entries(folder: Path, keep: Keep) -> Iterator[Entry]:
     # Kaldi runs from the recipe's root, which is usually one or two levels up.
     search = search_in(folder.parent, folder.parent.parent, folder, Path.cwd())
 
-    untranscribed = dict.fromkeys(segments or recordings)
-    for origin, key, text in keyed_lines(folder / "text"):
-        untranscribed.pop(key, None)
+    for origin, key, text in _transcripts(folder, segments or recordings):
         recording, offset, duration, channel = _segment(folder, key, segments)
         path, piped = recordings.get(recording, _ABSENT)
         if piped is not None:  # A segment's channel counts among those that the pipe leaves.
@@ -48,8 +49,16 @@ def _entries(folder: Path, keep: Keep) -> Iterator[Entry]:
         kept = {name: values[speaker] for name, values in by_speaker if speaker and values.get(speaker)}
         kept |= {name: values[key] for name, values in by_utterance if values.get(key)}
         yield Entry(origin, search(path), text, speaker, offset, duration, channel, kept)
+
+
+def _transcripts(folder: Path, keys: Iterable[str]) -> Iterator[tuple[str, str, str]]:
+    """(origin, utterance, text) for each line of `text`, and then with no text for the other `keys`."""
+    untranscribed = dict.fromkeys(keys)
+    for origin, key, text in keyed_lines(folder / "text") if (folder / "text").is_file() else ():
+        untranscribed.pop(key, None)
+        yield origin, key, text
     for key in untranscribed:
-        yield Entry(f"{folder}, utterance {key}")
+        yield f"{folder}, utterance {key}", key, ""
 
 
 def _mapping(path: Path) -> dict[str, str]:

@@ -41,4 +41,4 @@ def _entries(chapter: Path, kept: dict[str, str]) -> Iterator[Entry]:
             untranscribed.pop(key, None)
             yield Entry(origin, absolute(clips.get(key, f"{key}.flac")), text, chapter.parent.name, kept=kept)
     for name in untranscribed.values():
-        yield Entry(str(chapter), absolute(name))
+        yield Entry(str(chapter), absolute(name), "", chapter.parent.name, kept=kept)

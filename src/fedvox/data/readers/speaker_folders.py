@@ -26,9 +26,9 @@ _DEPTH = 4
 _SPEAKER_HELP = "Put each speaker's files in a folder of their own, and name the folder above those."
 
 
-def read(path: Path, keep: Keep) -> list[Listing]:
+def read(path: Path, keep: Keep, untranscribed: bool = False) -> list[Listing]:
     folders = list(_folders(path, _DEPTH))
-    if not any(audio and text for folder in folders for audio, text in _pairs(folder)):
+    if not any(audio and (text or untranscribed) for folder in folders for audio, text in _pairs(folder)):
         return []
     folders = [folder for folder in folders if any(audio for audio, _ in _pairs(folder))]
     tops = {folder: _without_containers(folder.relative_to(path).parts) for folder in folders}
@@ -80,15 +80,13 @@ def _entries(folders: dict[Path, tuple[str, ...]]) -> Iterator[Entry]:
             "If that is no person, name the folder directly above the speakers."
         )
     for folder, parts in folders.items():
-        transcribed: set[str] = set()
+        listed: set[str] = set()
         for audio, text in _pairs(folder):
             origin, path = f"{folder}/{text or audio}", audio and f"{folder}/{audio}"
-            if text in transcribed:  # The same recording in two formats.
+            if (name := text or audio.rpartition(".")[0]) in listed:  # The same recording in two formats.
                 yield Entry(origin, path, problem="duplicate")
-            elif text:
-                transcribed.add(text)
-                words = " ".join(read_lines(folder / text)) if audio else ""
+            else:
+                listed.add(name)
+                words = " ".join(read_lines(folder / text)) if audio and text else ""
                 speaker = parts[0] if parts else None
                 yield Entry(origin, path, words, speaker, problem=None if audio else "missing audio")
-            else:
-                yield Entry(origin, path)

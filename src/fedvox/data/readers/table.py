@@ -4,7 +4,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fedvox.data.paths import search_in
-from fedvox.data.readers.columns import AUDIO, EXTRA_CELLS, SPEAKER, TEXT, Table, find_header, kept_in
+from fedvox.data.readers.columns import (
+    AUDIO,
+    EXTRA_CELLS,
+    SPEAKER,
+    TEXT,
+    Table,
+    beside_audio,
+    find_header,
+    kept_in,
+)
 from fedvox.data.readers.kept import Keep
 from fedvox.data.readers.listing import Entry, Listing, split_name
 from fedvox.data.readers.times import Times
@@ -12,8 +21,8 @@ from fedvox.data.readers.times import Times
 _CHANNEL = ("channel", "channelid", "channelindex", "channelnumber", "audiochannel", "chan")
 
 
-def read(path: Path, keep: Keep) -> list[Listing]:
-    header = find_header(path, AUDIO, TEXT)
+def read(path: Path, keep: Keep, untranscribed: bool = False) -> list[Listing]:
+    header = find_header(path, AUDIO, beside_audio(untranscribed))
     if not header:
         return []
     return [Listing(split_name(path), path, entries(header, keep), columns=kept_in(header, keep))]

@@ -22,7 +22,7 @@ from fedvox.privacy.ledger import MAX_NODES
 from fedvox.recipe.loading import to_yaml
 from fedvox.recipe.schema import NODES, DataSettings, Recipe
 from fedvox.storage.checkpoint import Purpose
-from fedvox.storage.find_model import on_hub
+from fedvox.storage.find_model import find_model, on_hub
 from fedvox.storage.run_folder import RunFolder
 from fedvox.training.inputs import open_inputs
 from fedvox.training.start import new_run
@@ -170,24 +170,26 @@ class Deployment:
                 self.host, self.node / "ca.crt", self.server / "tls.crt", self.server / "tls.key"
             )
             write_text(named, self.host)
-        local_seed = inputs.seed_model.path if inputs.seed_model and not on_hub(str(recipe.init)) else None
-        self._copy_seed(local_seed)
-        without_paths = {"data": DataSettings(train=NODES), "init": "seed" if local_seed else recipe.init}
+        teacher = self._give_to_nodes("teacher", recipe.data.teacher)
+        data = DataSettings(train=NODES, teacher=teacher, min_confidence=recipe.data.min_confidence)
+        without_paths = {"data": data, "init": self._give_to_nodes("seed", recipe.init)}
         write_text(self.node / "recipe.yaml", to_yaml(recipe.model_copy(update=without_paths)))
         if terms:
             write_json(self.node / "terms.json", terms.model_dump())
         else:
             (self.node / "terms.json").unlink(missing_ok=True)
 
-    def _copy_seed(self, source: Path | None) -> None:
-        copy = self.node / "seed"
+    def _give_to_nodes(self, role: str, model: str | None) -> str | None:
+        """Copy a model that is not on the hub to node/ROLE. Returns what the nodes' recipe calls it."""
+        copy, source = self.node / role, find_model(model).path if model and not on_hub(model) else None
         if source and source.resolve() == copy.resolve():
-            return
+            return role
         shutil.rmtree(copy, ignore_errors=True)
         if source:
             make_folder(copy)
             for file in filter(Path.is_file, source.iterdir()):
                 shutil.copy(file, copy)
+        return role if source else model
 
     def _check(self, options: RunOptions) -> None:
         nodes, timeout, node_speakers = options.nodes, options.timeout, options.node_speakers

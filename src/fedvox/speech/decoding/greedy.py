@@ -1,7 +1,8 @@
 """Greedy decoding of a sequence-to-sequence model, which never repeats itself without end."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -25,36 +26,50 @@ class Decoding(Protocol):
         """When each token of the first clip's transcript starts, and then its end token, in seconds."""
 
 
-def greedy_tokens(
+@dataclass
+class Decoded:
+    tokens: list[int] = field(default_factory=list)  # without the prompt and the end
+    log_probabilities: list[float] = field(default_factory=list)  # of every choice that was made
+    ended: bool = False  # by the end token, and not by a loop or the limit
+
+
+def greedy_tokens(*arguments: Any) -> list[list[int]]:
+    """The tokens of `greedy_search`."""
+    return [each.tokens for each in greedy_search(*arguments)]
+
+
+def greedy_search(
     decoding: Decoding,
     prompt: list[int],
     end: int,
     limits: Sequence[int],
     suppressed: list[int],
     suppressed_first: list[int],
-) -> list[list[int]]:
+) -> list[Decoded]:
     """Each clip's tokens, up to its end token, its limit or a loop. A loop's phrase is kept once."""
-    found: list[list[int]] = [[] for _ in limits]
+    found = [Decoded() for _ in limits]
     active = list(range(len(limits)))
     logits = decoding.step([prompt] * len(active))
     logits[:, suppressed_first] = -torch.inf
     while True:
         logits[:, suppressed] = -torch.inf
-        going = []
+        going, scores = [], logits.log_softmax(1).amax(1).tolist()
         for row, (clip, token) in enumerate(zip(active, logits.argmax(1).tolist(), strict=True)):
+            found[clip].log_probabilities.append(scores[row])
             if token == end:
+                found[clip].ended = True
                 continue
-            found[clip].append(token)
-            if looped := looped_tokens(found[clip]):
-                del found[clip][-looped:]
-            elif len(found[clip]) < limits[clip]:
+            (tokens := found[clip].tokens).append(token)
+            if looped := looped_tokens(tokens):
+                del tokens[-looped:]
+            elif len(tokens) < limits[clip]:
                 going.append(row)
         if not going:
             return found
         if len(going) < len(active):
             decoding.keep(going)
             active = [active[row] for row in going]
-        logits = decoding.step([found[clip][-1:] for clip in active])
+        logits = decoding.step([found[clip].tokens[-1:] for clip in active])
 
 
 def looped_tokens(tokens: list[int]) -> int:

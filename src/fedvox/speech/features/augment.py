@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedvox.speech.features.log_mel import BINS, FRAMES_PER_SECOND
+from fedvox.data.log_mel import BINS, FRAMES_PER_SECOND
 from fedvox.speech.settings import AugmentSettings
 
 LONGEST_STRETCH = 1.25  # of a clip by `vary_voice`

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedvox.data.log_mel import BINS, FRAMES_PER_SECOND, log_mel, normalised
 from fedvox.speech.features.augment import spec_augment, vary_room, vary_voice
-from fedvox.speech.features.log_mel import BINS, FRAMES_PER_SECOND, log_mel, normalised
 from fedvox.speech.settings import AugmentSettings
 
 

@@ -1,5 +1,6 @@
 """CTC targets, loss and decoding."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
@@ -9,14 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedvox.data.log_mel import FRAMES_PER_SECOND
 from fedvox.data.manifest import Manifest, Utterance
 from fedvox.errors import FedvoxError
 from fedvox.speech.decoding.ctc_search import BeamSearch, greedy_path
 from fedvox.speech.decoding.guides import ctc_guides
 from fedvox.speech.decoding.settings import CTC_BEAM, Guidance
-from fedvox.speech.features.log_mel import FRAMES_PER_SECOND
-from fedvox.speech.objectives.objective import Batch, Objective
+from fedvox.speech.objectives.objective import Batch, Hypothesis, Objective
 from fedvox.speech.objectives.symbols import Symbols
+from fedvox.speech.scoring import as_words
 from fedvox.speech.tensors import device_of, padded_rows, to_device
 from fedvox.speech.timing import Span
 
@@ -69,9 +71,19 @@ class Ctc(Objective):
 
     def paths(self, model: nn.Module, clips: Sequence[np.ndarray]) -> list[list[int]]:
         """For each clip's features, the symbol that the search chose at every frame of the logits."""
-        lengths = [len(clip) for clip in clips]
-        logits, frames = run_model(model, np.concatenate(clips), lengths, np.random.default_rng(0))
-        return [self.search(each) for each in logits.split(list(frames))]
+        return list(map(self.search, _logits_by_clip(model, clips)))
+
+    def hypotheses(
+        self, model: nn.Module, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
+    ) -> list[Hypothesis]:
+        found, blank = [], self.symbols.blank
+        for logits in _logits_by_clip(model, clips):
+            spelt = _collapsed(greedy_path(logits), blank)
+            text = self.symbols.text(spelt, language)
+            # Over all alignments: doubt about when a letter is spoken is no doubt about the transcript.
+            loss = ctc_loss(logits, [len(logits)], [spelt], blank).item()
+            found.append(Hypothesis(text, math.exp(-loss / max(1, len(as_words(text).split())))))
+        return found
 
     def guide(self, guidance: Guidance, language: str | None) -> None:
         symbols = self.symbols
@@ -115,9 +127,19 @@ def run_model(
     return model(to_device(features, device_of(model)), lengths, rng)
 
 
+def _logits_by_clip(model: nn.Module, clips: Sequence[np.ndarray]) -> Sequence[Tensor]:
+    lengths = [len(clip) for clip in clips]
+    logits, frames = run_model(model, np.concatenate(clips), lengths, np.random.default_rng(0))
+    return logits.split(list(frames))
+
+
+def _collapsed(path: Sequence[int], blank: int) -> list[int]:
+    return [number for number, _ in groupby(path) if number != blank]
+
+
 def path_text(path: Sequence[int], symbols: Symbols, language: str | None = None) -> str:
     """What a path spells once its repeats are merged and its blanks removed."""
-    return symbols.text([number for number, _ in groupby(path) if number != symbols.blank], language)
+    return symbols.text(_collapsed(path, symbols.blank), language)
 
 
 def ctc_loss(

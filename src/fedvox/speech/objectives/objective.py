@@ -25,6 +25,15 @@ class Batch:
     targets: list[Any]  # what `Objective.target` gives for each
 
 
+@dataclass(frozen=True)
+class Hypothesis:
+    """A transcript, and how sure the model is of it."""
+
+    text: str  # as the model writes it
+    confidence: float  # the geometric mean of the probabilities of its words, or of Whisper's tokens
+    runaway: bool = False  # whether decoding had to be stopped, in a loop or at its limit
+
+
 class Objective(ABC):
     """How text becomes targets, what the loss is, and how outputs become text."""
 
@@ -49,7 +58,7 @@ class Objective(ABC):
 
     def trainable_rows(self, manifest: Manifest) -> np.ndarray:
         """A mask of the rows that can be trained on."""
-        return manifest.durations <= self.training_seconds
+        return (manifest.durations <= self.training_seconds) & ~manifest.untranscribed
 
     def _check_rows(self, manifest: Manifest, fits: np.ndarray, fault: str, cure: str = _SHORTEN) -> None:
         """Count the rows outside the mask `fits`, and refuse a manifest that has no others."""
@@ -70,6 +79,12 @@ class Objective(ABC):
         self, model: nn.Module, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
     ) -> list[str]:
         """The transcript of each clip's features, as the model writes it."""
+
+    @abstractmethod
+    def hypotheses(
+        self, model: nn.Module, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
+    ) -> list[Hypothesis]:
+        """The greedy transcript of each clip's features, with its confidence."""
 
     @abstractmethod
     def guide(self, guidance: Guidance, language: str | None) -> None:

@@ -1,11 +1,13 @@
 """Predicting each token of the transcript from the audio and the tokens before it, as Whisper does."""
 
+import math
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,12 +17,12 @@ from torch import Tensor, nn
 from fedvox.data.manifest import Manifest, Utterance
 from fedvox.data.text import normalise
 from fedvox.errors import FedvoxError, log
-from fedvox.speech.decoding.greedy import greedy_tokens
+from fedvox.speech.decoding.greedy import greedy_search, greedy_tokens
 from fedvox.speech.decoding.settings import TOKEN_BEAM, TOKEN_BOOST_WEIGHT, Guidance, stated_or
 from fedvox.speech.decoding.sources import read_terms
 from fedvox.speech.decoding.term_search import TermSearch
 from fedvox.speech.decoding.terms import writable_forms
-from fedvox.speech.objectives.objective import LONGEST_SECONDS, Batch, Objective
+from fedvox.speech.objectives.objective import LONGEST_SECONDS, Batch, Hypothesis, Objective
 from fedvox.speech.objectives.style import capitalised, lowered, styled
 from fedvox.speech.scoring import UNSPACED
 from fedvox.speech.tensors import device_of, to_device
@@ -139,6 +141,15 @@ class SequenceToSequence(Objective):
         decoding = model.start_decoding([to_device(clip, device_of(model)) for clip in clips])
         return [self.tokens.text(each) for each in self._search(decoding, seconds)]
 
+    def hypotheses(
+        self, model: Any, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
+    ) -> list[Hypothesis]:
+        decoding = model.start_decoding([to_device(clip, device_of(model)) for clip in clips])
+        return [
+            Hypothesis(self.tokens.text(each.tokens), math.exp(fmean(each.log_probabilities)), not each.ended)
+            for each in greedy_search(decoding, *self._constraints(seconds))
+        ]
+
     def transcribe_timed(
         self, model: Any, clip: np.ndarray, seconds: float, language: str | None
     ) -> tuple[str, list[Span]]:
@@ -152,17 +163,21 @@ class SequenceToSequence(Objective):
 
     def _search(self, decoding: Any, seconds: Sequence[float]) -> list[list[int]]:
         """For each clip, the tokens that the search chose, without the prompt and the end."""
-        rate = _ENGLISH_TOKENS_A_SECOND if self.tokens.language == "en" else _TOKENS_A_SECOND
-        limits = [min(self._room, _SPARE_TOKENS + int(rate * each)) for each in seconds]
-        tokens = self.tokens
-        found = self.search(
-            decoding, tokens.prompt, tokens.end, limits, tokens.suppressed, tokens.suppressed_first
-        )
+        found = self.search(decoding, *self._constraints(seconds))
         if any(len(each) == self._room for each in found):
             log.warning(
-                f"A transcript has reached the model's limit of {tokens.positions} tokens, and ends there."
+                f"A transcript has reached the model's limit of {self.tokens.positions} tokens, and is cut."
             )
         return found
+
+    def _constraints(
+        self, seconds: Sequence[float]
+    ) -> tuple[list[int], int, list[int], list[int], list[int]]:
+        """The arguments that every search takes after the decoder."""
+        tokens = self.tokens
+        rate = _ENGLISH_TOKENS_A_SECOND if tokens.language == "en" else _TOKENS_A_SECOND
+        limits = [min(self._room, _SPARE_TOKENS + int(rate * each)) for each in seconds]
+        return tokens.prompt, tokens.end, limits, tokens.suppressed, tokens.suppressed_first
 
     def guide(self, guidance: Guidance, language: str | None) -> None:
         if guidance.lm is not None:

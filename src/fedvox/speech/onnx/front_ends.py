@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedvox.data import log_mel
 from fedvox.errors import FedvoxError
-from fedvox.speech.features import log_mel
 from fedvox.speech.huggingface.frozen_encoder import SHORTEST
 from fedvox.speech.huggingface.pretrained import Pretrained
 from fedvox.speech.model import SpeechModel

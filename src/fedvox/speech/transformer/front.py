@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedvox.data.log_mel import BINS
 from fedvox.speech.cpu_products import product, written_out
-from fedvox.speech.features.log_mel import BINS
 from fedvox.speech.tensors import to_device
 
 KERNEL = 7

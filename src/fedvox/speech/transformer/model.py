@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedvox.data.log_mel import BINS, FRAMES_PER_SECOND
 from fedvox.speech.cpu_products import MKL_IS_SLOW, NARROWEST, common_size, written_out
-from fedvox.speech.features.log_mel import BINS, FRAMES_PER_SECOND
 from fedvox.speech.hardware import computing_in
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.settings import ModelSettings

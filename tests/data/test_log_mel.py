@@ -3,8 +3,8 @@ import pytest
 import soundfile
 
 from fedvox.data.audio import read_audio
+from fedvox.data.log_mel import log_mel, normalised
 from fedvox.speech.features.augment import spec_augment, vary_room, vary_voice
-from fedvox.speech.features.log_mel import log_mel, normalised
 from fedvox.speech.settings import AugmentSettings
 
 

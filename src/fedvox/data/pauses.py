@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from fedvox.data.audio import SAMPLE_RATE
-from fedvox.speech.features.log_mel import FRAMES_PER_SECOND, HOP, log_mel
+from fedvox.data.log_mel import FRAMES_PER_SECOND, HOP, log_mel
 
 _PIECE_SECONDS = 30
 _BANDS = 10
@@ -60,15 +60,25 @@ def sounding(samples: np.ndarray) -> np.ndarray:
     return _sounding(samples, log_mel(samples))
 
 
+def varying_seconds(samples: np.ndarray) -> float:
+    """The time in which the clip is `sounding`. Steady noise never counts here, however loud it is."""
+    return int(_above_floor(log_mel(samples))[0].sum()) / FRAMES_PER_SECOND
+
+
 def _sounding(samples: np.ndarray, features: np.ndarray) -> np.ndarray:
+    found, live = _above_floor(features)
+    return live if live.any() and not found.any() and samples.var() / live.mean() > _LOUD**2 else found
+
+
+def _above_floor(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the frames that stand out, and of those that are not digital silence."""
     bands = features.reshape(len(features), _BANDS, -1).mean(2)
     # Digital silence, as from a muted microphone, is no measure of the noise beside it.
     live = ndimage.minimum_filter1d(bands.any(1), _STEADY_FRAMES)
     if not live.any() or len(live) < _STEADY_FRAMES / 2:
-        return np.zeros_like(live)
+        return np.zeros_like(live), np.zeros_like(live)
     bands = ndimage.median_filter(bands, (_STEADY_FRAMES, 1))
-    found = (bands - np.percentile(bands[live], 10, axis=0) > _ABOVE_FLOOR).any(1)
-    return live if not found.any() and samples.var() / live.mean() > _LOUD**2 else found
+    return (bands - np.percentile(bands[live], 10, axis=0) > _ABOVE_FLOOR).any(1), live
 
 
 def _next_cut(window: np.ndarray, is_last: bool) -> tuple[int, bool]:

@@ -9,10 +9,18 @@ from fedvox.storage.model_folder import ModelFolder
 
 
 def load_recogniser(
-    folder: ModelFolder, language: str | None, precision: str, as_trained: bool, guidance: Guidance = GREEDY
+    folder: ModelFolder,
+    language: str | None,
+    precision: str,
+    as_trained: bool,
+    guidance: Guidance = GREEDY,
+    device_setting: str = "auto",
 ) -> SpeechModel:
     """Frozen `as_trained`, a pretrained model finds the features that its run has cached."""
-    settings, device = folder.settings(language).model_copy(update={"language": language}), choose_device()
+    settings, device = (
+        folder.settings(language).model_copy(update={"language": language}),
+        choose_device(device_setting),
+    )
     chosen = choose_precision(precision, device, settings.architecture == PRETRAINED)
     model = folder.load(settings)
     if not guidance.is_greedy:

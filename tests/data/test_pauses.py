@@ -4,8 +4,8 @@ from scipy import signal
 
 from fedvox.data.audio import read_audio
 from fedvox.data.manifest import Manifest
+from fedvox.data.pauses import cut_at_pauses, sounding
 from fedvox.data.synthetic import manifest_path
-from fedvox.speech.pauses import cut_at_pauses, sounding
 
 RNG = np.random.default_rng(0)
 

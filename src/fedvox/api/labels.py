@@ -1,0 +1,98 @@
+"""Labelling audio that nobody has transcribed."""
+
+import filecmp
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedvox.data.labelled import write_labelled
+from fedvox.data.manifest import Manifest
+from fedvox.data.synthetic import manifest_path
+from fedvox.errors import FedvoxError, log
+from fedvox.files import make_folder, replacing
+from fedvox.speech.settings import MIN_CONFIDENCE
+from fedvox.storage.find_model import on_hub
+from fedvox.storage.teacher import Teacher
+from fedvox.training.labelling import Labels, describe_drops, label_rows, reasons_to_drop
+
+
+@dataclass(frozen=True)
+class Labelling:
+    path: Path
+    label_by: str
+    labelled: int  # clips that now have the model's text
+    transcribed: int  # rows that had text already, which is kept
+    dropped: dict[str, int]  # clips that are left out, by reason
+
+
+def label(
+    model: str | Path,
+    manifest: str | Path,
+    *,
+    out: str | Path,
+    min_confidence: float = MIN_CONFIDENCE,
+    language: str | None = None,
+    precision: str = "float32",
+) -> Labelling:
+    """Write the manifest to `out`, with the model's transcripts in the rows that have no text.
+
+    A label is dropped if it is repetitive, made of silence, or less sure than `min_confidence`, which is from
+    0 to 1. The same call again resumes. `language` is for a multilingual model; by default the manifest's.
+    """
+    if not 0 <= min_confidence <= 1:
+        raise FedvoxError(f"--min-confidence is {min_confidence}. It is a probability, from 0 to 1.")
+    source, out = Manifest(manifest_path(manifest)), Path(out).expanduser()
+    journal, skipped = out.with_name(f"{out.stem}.journal.sqlite"), out.with_name(f"{out.stem}.skipped.txt")
+    if out.suffix.lower() != ".jsonl" or out.is_dir():
+        raise FedvoxError(f"Cannot write a manifest to {out}. Name a file that ends in .jsonl as --out.")
+    if out.exists() and (out.samefile(source.path) or not journal.exists()):
+        raise _would_overwrite(out)
+    teacher = Teacher(model, language, source.languages)
+    if on_hub(model) and teacher.folder.statement():
+        log.warning(f"fedvox has trained {model}. Name it as data.teacher, so that a run counts its spend.")
+    make_folder(out.parent)
+    labels = label_rows(source, teacher, journal, precision)
+    reasons, transcribed = reasons_to_drop(labels, min_confidence), len(source) - len(labels)
+    if not (reasons[""] or transcribed):
+        _list_dropped(skipped, labels, min_confidence)
+        raise FedvoxError(
+            f"Every label is dropped: {describe_drops(reasons)}; see {skipped}. Choose a model that knows "
+            "this speech and its language, or lower --min-confidence."
+        )
+    kept = {
+        row: [(clip, each.text) for clip, each in clips if not each.reason_to_drop(min_confidence)]
+        for row, clips in labels.items()
+    }
+    with replacing(out, private=True) as scratch:
+        write_labelled(scratch, source, kept, teacher.name)
+        if out.exists() and not filecmp.cmp(scratch, out, shallow=False):
+            raise _would_overwrite(out)
+    _list_dropped(skipped, labels, min_confidence)
+    if not labels:
+        log.warning(
+            f"Every row of {source.path} has text. `prepare --untranscribed` keeps those that have none."
+        )
+    labelled = reasons.pop("", 0)
+    return Labelling(out, teacher.name, labelled, transcribed, dict(reasons))
+
+
+def _would_overwrite(out: Path) -> FedvoxError:
+    return FedvoxError(
+        f"{out} exists with other content, which may be a person's transcripts. Choose another --out, or "
+        "move that file away."
+    )
+
+
+def _list_dropped(path: Path, labels: Labels, min_confidence: float) -> None:
+    lines = [
+        f"{clip.audio}{f' from {clip.offset:g} s' if clip.offset is not None else ''}: {reason}, "
+        f"confidence {each.confidence:.2f}: {each.text}\n"
+        for clips in labels.values()
+        for clip, each in clips
+        if (reason := each.reason_to_drop(min_confidence))
+    ]
+    if not lines:
+        path.unlink(missing_ok=True)
+        return
+    with replacing(path, private=True) as scratch:
+        scratch.write_text("".join(lines), encoding="utf-8", errors="replace")
+    log.info(f"The clips whose labels are dropped are listed in {path}.")
