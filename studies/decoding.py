@@ -28,7 +28,6 @@ from kept_outputs import kept_output
 from sentences import prepare
 
 import fedvox
-from fedvox.api.recogniser import load_recogniser
 from fedvox.data.manifest import Manifest, Utterance
 from fedvox.speech.decoding.settings import Guidance
 from fedvox.speech.decoding.sources import read_sentences
@@ -36,6 +35,7 @@ from fedvox.speech.model import SpeechModel
 from fedvox.speech.objectives.ctc import Ctc, path_text
 from fedvox.speech.scoring import Score, count_errors
 from fedvox.storage.find_model import find_model
+from fedvox.storage.recogniser import load_recogniser
 
 MODELS = {"wav2vec2": "facebook/wav2vec2-base-960h", "whisper": "openai/whisper-tiny"}
 CORPORA = ("speechocean", "common-voice")
