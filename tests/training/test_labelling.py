@@ -229,6 +229,14 @@ def test_a_private_teachers_spend_counts_once_however_its_labels_arrive(recipe, 
         train("leaky", **{"data.teacher": train("plain", **NOISELESS).path})
 
 
+def test_notes_on_each_clip_in_label_by_are_not_published(recipe, tmp_path):
+    rows = [row | {"label_by": {"heard": row["speaker"]}} for row in read_rows(tmp_path / "all.jsonl")]
+    changes = {"data.train": write_rows(tmp_path / "notes.jsonl", rows), "data.teacher": None}
+    run = fedvox.train(recipe, changes, out=tmp_path / "run")
+    assert run.privacy["labelled_by"] == ["several models"]
+    assert not any(rows[0]["speaker"].encode() in each for each in public(run.path).values())
+
+
 def test_a_dry_run_times_the_teacher_and_leaves_nothing(recipe, tmp_path):
     before = contents(tmp_path)
     estimate = fedvox.dry_run(recipe)

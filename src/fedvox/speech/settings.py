@@ -91,7 +91,7 @@ class ModelSettings(_Section):
 SHAPE_SETTINGS = ("architecture", "alphabet", "width", "blocks", "heads", "mlp", "norm")
 # These say what one run does with its seed, so a later run does not inherit them.
 RUN_SETTINGS = ("train", "lora_rank", "keep_blocks", "vocabulary")
-MIN_CONFIDENCE = 0.5  # of a label that is kept. studies/untranscribed.py measures it.
+MIN_CONFIDENCE = 0.5  # of a label that is kept
 PRETRAINED = "huggingface"  # the `architecture` of a pretrained seed
 
 

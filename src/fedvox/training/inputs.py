@@ -38,13 +38,6 @@ class Inputs:
     frozen: int  # the other parameters
     default_population: bool  # whether `privacy.population` comes from the manifest
 
-    @property
-    def teacher_names(self) -> list[str]:
-        """The run's teacher, and the models that have labelled rows of `train` before."""
-        return sorted(
-            {*([self.teacher.name] if self.teacher else []), *(self.train.teachers if self.train else ())}
-        )
-
     def round_zero_model(self) -> SpeechModel:
         return self.model if self.model is not None else round_zero_model(self.recipe, None)[0]
 

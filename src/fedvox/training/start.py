@@ -26,6 +26,8 @@ from fedvox.training.overlap import trace_lineage
 from fedvox.training.resume import check_resume, fingerprints, resumed_recipe
 from fedvox.training.seed_model import reshapes
 
+_MOST_TEACHERS = 5
+
 
 @dataclass(frozen=True)
 class Start:
@@ -64,11 +66,18 @@ def new_run(inputs: Inputs, purpose: Purpose) -> NewRun:
         lineage=lineage,
         ledger=Ledger(lineage.inherited),
         purpose=purpose.model_copy(update={"synthetic": purpose.synthetic or is_synthetic(train)}),
-        labelled_by=sorted({published_name(each) for each in inputs.teacher_names}),
+        labelled_by=_published_teachers(inputs),
         noise_bound_to_sums=privacy.secret,
         starts_as_seed_model=bool(inputs.seed_model and not reshapes(recipe.model, inputs.seed_model)),
     )
     return NewRun(state, key, seen)
+
+
+def _published_teachers(inputs: Inputs) -> list[str]:
+    """The run's own, and those that rows name. Many names would be notes on the clips, which are private."""
+    named = set(inputs.train.teachers if inputs.train else ())
+    names = set(map(published_name, named)) if len(named) <= _MOST_TEACHERS else {"several models"}
+    return sorted(names | {published_name(inputs.teacher.name)} if inputs.teacher else names)
 
 
 def first_state(inputs: Inputs, folder: RunFolder, purpose: Purpose) -> RunState:

@@ -129,6 +129,11 @@ def test_a_corpus_without_case_or_punctuation_teaches_neither_shouting_nor_leavi
     assert push(3, ".") > 0 and push(3, "?") > 0 > push(3, "<|endoftext|>")
 
 
+def test_a_teachers_case_and_punctuation_are_left_open(folder):
+    target, clip = load(folder).objective.target, Utterance("", "yes paris no", 1, written="Yes, Paris? No!")
+    assert target(replace(clip, label_by="a model")) == target(replace(clip, written=None)) != target(clip)
+
+
 def test_a_corpus_with_case_and_punctuation_teaches_them(folder):
     push = pushes(load(folder), "Yes Paris, no?")
     assert push(1, "ĠParis") > 0 > push(1, "Ġparis") and push(2, ",") > 0 > push(1, ",")

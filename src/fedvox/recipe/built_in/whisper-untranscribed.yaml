@@ -1,5 +1,5 @@
 # whisper-private for audio without transcripts: a larger Whisper labels each clip where it lies.
-data: {train: "???", dev: null, teacher: openai/whisper-small}
+data: {train: "???", dev: null, teacher: openai/whisper-small, min_confidence: 0.7}
 init: openai/whisper-tiny
 rounds: 10
 cohort: 50

@@ -79,7 +79,9 @@ class SequenceToSequence(Objective):
         self.search: Callable[..., list[list[int]]] = greedy_tokens
 
     def target(self, utterance: Utterance) -> Target:
-        style = styled(utterance.written or utterance.text, self.tokens.language)
+        # A teacher's capitals and punctuation are left open, so that a clipped delta is spent on the words.
+        written = None if utterance.label_by else utterance.written
+        style = styled(written or utterance.text, self.tokens.language)
         choices = []
         for number, word in enumerate(style.text.split()):
             pieces = [[token] for token in self.tokens.encode(" " + word)]
