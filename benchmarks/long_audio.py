@@ -42,8 +42,8 @@ def transcribed(model: str, path: Path, language: str) -> tuple[dict[str, Any], 
     command = [sys.executable, "-m", "fedvox", "transcribe", model, str(path), "--language", language]
     process, peak = subprocess.Popen([*command, "--format", "json", "--out", str(path.parent)], stdout=2), 0.0
     while process.poll() is None:
-        with suppress(OSError, IndexError):  # It has just ended.
-            peak = peak_mib(process.pid)
+        with suppress(OSError):  # It has just ended.
+            peak = max(peak, peak_mib(process.pid))
         time.sleep(0.1)
     return json.loads(path.with_suffix(".json").read_bytes()), peak
 

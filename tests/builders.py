@@ -58,8 +58,8 @@ SCAFFOLD = NOISELESS | {"client.scaffold": True}
 
 def without_text(source, path, keep=()):
     """The manifest with no text, but in the rows whose numbers are in `keep`."""
-    rows = read_rows(source)
-    return write_rows(path, [row if at in keep else row | {"text": None} for at, row in enumerate(rows)])
+    rows, blank = read_rows(source), {"text": "", "untranscribed": True}
+    return write_rows(path, [row if at in keep else row | blank for at, row in enumerate(rows)])
 
 
 def read_rows(path):

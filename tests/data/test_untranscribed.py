@@ -113,6 +113,8 @@ def test_a_blank_text_alone_still_means_that_nothing_is_said(tmp_path):
     texts = [{"text": ""}, {"text": None}, {}, {"text": "", "untranscribed": True}]
     texts.append({"text": "since typed in", "untranscribed": True})
     rows = [{"audio_filepath": "a.wav", "duration": 1} | each for each in texts]
-    manifest = Manifest(write(tmp_path / "rows.jsonl", json_lines(*rows)))
+    manifest = Manifest(write(tmp_path / "rows.jsonl", json_lines(*rows)), to_label=True)
     assert manifest.untranscribed.tolist() == [False, True, True, True, False]
     assert manifest.blank.tolist() == [True, True, True, True, False]
+    with pytest.raises(FedvoxError, match=r"line 2, key 'text'.*fedvox label"):
+        Manifest(manifest.path)

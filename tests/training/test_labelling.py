@@ -167,6 +167,7 @@ def test_labels_and_missing_text_are_never_scored_against(teacher, audio, recipe
 def test_a_teacher_in_a_run_equals_labelling_first_and_its_labels_stay_private(
     teacher, audio, recipe, pretrained_seed, tmp_path
 ):
+    write_rows(audio, [row | {"text": row["text"] or None} for row in read_rows(audio)])
     student = SEED_SHAPE | {"init": pretrained_seed, "model.train": "biases", "client.batch_seconds": 9}
     run = fedvox.train(recipe, student, out=tmp_path / "run")
     labelled = label(teacher, audio, tmp_path / "labelled.jsonl").path

@@ -40,7 +40,7 @@ def label(
     """
     if not 0 <= min_confidence <= 1:
         raise FedvoxError(f"--min-confidence is {min_confidence}. It is a probability, from 0 to 1.")
-    source, out = Manifest(manifest_path(manifest)), Path(out).expanduser()
+    source, out = Manifest(manifest_path(manifest), to_label=True), Path(out).expanduser()
     journal, skipped = out.with_name(f"{out.stem}.journal.sqlite"), out.with_name(f"{out.stem}.skipped.txt")
     if out.suffix.lower() != ".jsonl" or out.is_dir():
         raise FedvoxError(f"Cannot write a manifest to {out}. Name a file that ends in .jsonl as --out.")

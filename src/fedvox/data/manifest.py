@@ -34,6 +34,7 @@ from fedvox.data.rows import (
     follows_first_rules,
     kept_columns,
     parse_row,
+    parse_row_to_label,
     speaker_id,
     text_rules_mark,
 )
@@ -129,7 +130,9 @@ class Manifest(Sequence[Utterance]):
         characters: How often each character occurs in the normalised texts.
     """
 
-    def __init__(self, path: str | Path, skip_bad_rows: bool = False) -> None:
+    def __init__(self, path: str | Path, skip_bad_rows: bool = False, to_label: bool = False) -> None:
+        """In a manifest that is opened `to_label`, a row needs no `text`."""
+        self._parse = parse_row_to_label if to_label else parse_row
         self.path, self._skips_bad_rows = Path(path).expanduser(), skip_bad_rows
         if not self.path.is_file():
             raise FedvoxError(
@@ -307,7 +310,7 @@ class Manifest(Sequence[Utterance]):
                 raise line_too_long(self.path, number, f"{MAX_ROW_BYTES:,} bytes")
             if line.strip(b" \t\r\n"):
                 try:
-                    row = parse_row(line)
+                    row = self._parse(line)
                 except ValidationError as error:
                     if not self._skips_bad_rows:
                         raise bad_row(self.path, number, error) from None
@@ -336,7 +339,7 @@ class Manifest(Sequence[Utterance]):
 
     def _row(self, number: int) -> Row:
         try:
-            return parse_row(self._line(number))
+            return self._parse(self._line(number))
         except ValidationError:
             raise FedvoxError(f"{self.path} was edited while in use. Run the command again.") from None
 

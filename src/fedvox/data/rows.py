@@ -1,6 +1,7 @@
 """One line of a manifest: NeMo's keys, and the metadata that fedvox adds to them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
@@ -8,12 +9,12 @@ from pydantic import (
     AliasChoices,
     ConfigDict,
     Field,
-    GetPydanticSchema,
     StrictInt,
     TypeAdapter,
     ValidationError,
     with_config,
 )
+from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
 from fedvox.data.language import language_code, subtags
@@ -32,8 +33,7 @@ Marks = tuple[str | None, str | None, bool]  # corpus, lang, iid
 @with_config(ConfigDict(allow_inf_nan=False, extra="allow"))
 class Row(TypedDict):
     audio_filepath: Annotated[str, Field(pattern=r"^[^\x00]+$")]
-    # It may be null or absent in the file, and `parse_row` then makes it a string.
-    text: Annotated[str, GetPydanticSchema(lambda _, make: make(str | None)), Field(default=None)]
+    text: str
     duration: Annotated[float, Field(ge=0)]
     written: NotRequired[str | None]
     speaker: NotRequired[str | StrictInt | None]
@@ -51,22 +51,23 @@ class Row(TypedDict):
     text_rules: NotRequired[Any]  # Without it, a `text` that fedvox wrote may follow the first release's.
 
 
-_validate = TypeAdapter(Row).validator.validate_json
+parse_row = TypeAdapter(Row).validator.validate_json
 
 OWN_KEYS = frozenset({*Row.__annotations__, *CHANNEL_KEYS})  # No kept column may have one of these names.
 
 _CURES = {
     "duration": "Give seconds, or let `fedvox prepare` measure the clips.",
+    "text": "Give a transcript, or let a model write one: with `fedvox label`, or as data.teacher.",
     "fedvox": "A newer fedvox wrote this manifest. Upgrade fedvox.",
 }
 
 
-def parse_row(line: str | bytes) -> Row:
-    """A row without a `text`, or with null, gets a blank one and is untranscribed."""
-    row = _validate(line)
-    if row["text"] is None:
-        row |= {"text": "", "untranscribed": True}
-    return row
+def parse_row_to_label(line: str | bytes) -> Row:
+    """Like `parse_row`, but a row whose `text` is absent or null is untranscribed, and no error."""
+    with suppress(ValueError):
+        if isinstance(row := from_json(line), dict) and row.get("text") is None:
+            line = to_json(row | {"text": "", "untranscribed": True})
+    return parse_row(line)
 
 
 def bad_row(path: Path, number: int, error: ValidationError) -> FedvoxError:

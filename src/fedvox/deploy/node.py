@@ -60,7 +60,8 @@ class Node:
     ) -> None:
         self.recipe = recipe
         with report_as(Status.MANIFEST):
-            self.manifest = Manifest(manifest, skip_bad_rows=True)  # One row must not cost the whole node.
+            # One row must not cost the whole node.
+            self.manifest = Manifest(manifest, skip_bad_rows=True, to_label=bool(recipe.data.teacher))
             if self.manifest.iid or not self.manifest.speakers:
                 raise FedvoxError(f"The rows of {manifest} must name the people who spoke them.")
         with report_as(Status.SEED):
@@ -125,7 +126,7 @@ class Node:
     def check_seed_model(self, order: RoundRequest) -> None:
         if order.fixed != self._fixed:
             raise NodeError(
-                Status.SEED, "The seed model or the teacher differs from the server's. Copy it again."
+                Status.SEED, "The seed model differs from the server's, or the teacher does. Copy it again."
             )
 
     def load_weights(self, weights: bytes) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fedvox.data.manifest import Manifest
-from fedvox.data.rows import MAX_ROW_BYTES, parse_row
+from fedvox.data.rows import MAX_ROW_BYTES, parse_row_to_label
 from fedvox.errors import FedvoxError
 from fedvox.files import replacing
 from fedvox.speech.scoring import EDITS, Scored
@@ -53,5 +53,5 @@ def _result(scored: Scored, number: int) -> dict[str, Any]:
 
 def _is_manifest(path: Path) -> bool:
     with path.open(encoding="utf-8-sig", errors="replace") as file, suppress(ValidationError):
-        return bool(parse_row(file.read(MAX_ROW_BYTES).lstrip().partition("\n")[0]))
+        return bool(parse_row_to_label(file.read(MAX_ROW_BYTES).lstrip().partition("\n")[0]))
     return False

@@ -44,7 +44,8 @@ class Inputs:
 
 def open_inputs(recipe: Recipe) -> Inputs:
     seed_model = None if recipe.init is None else find_seed_model(recipe.init)
-    train = None if recipe.deployed else Manifest(manifest_path(recipe.data.train))
+    to_label = bool(recipe.data.teacher)
+    train = None if recipe.deployed else Manifest(manifest_path(recipe.data.train), to_label=to_label)
     dev = Manifest(manifest_path(recipe.data.dev)) if recipe.data.dev else None
     if dev:
         dev.check_references()
