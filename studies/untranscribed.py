@@ -27,8 +27,10 @@ RECIPE = "whisper-untranscribed"
 TEACHERS = {"small-teacher": "openai/whisper-small"}
 # By name, the changes to the recipe.
 TAUGHT: dict[str, dict[str, Any]] = {
-    **{f"small-8-{seed}": {"seed": seed} for seed in range(3)},
-    "small-unfiltered-0": {"data.min_confidence": 0},
+    "small-8-0": {},
+    # Without dev these do not score the teacher again.
+    **{f"small-8-{seed}": {"seed": seed, "data.dev": None} for seed in (1, 2)},
+    "small-unfiltered-0": {"data.min_confidence": 0, "data.dev": None},
     "base-8-0": {"data.teacher": "openai/whisper-base"},
 }
 # By name, the number of stages, and whether the audio is augmented.
@@ -57,12 +59,15 @@ def train(name: str, out: Path) -> Run:
 
 
 def measure(name: str, out: Path) -> dict[str, Any]:
-    row: dict[str, Any] = dict.fromkeys(["epsilon", "minutes", "dev_wer"])
+    row: dict[str, Any] = dict.fromkeys(["epsilon", "minutes", "teacher_dev_wer", "dev_wer"])
     if not (model := TEACHERS.get(name)):
         started = time.monotonic()
         run = train(name, out)
-        row = {"epsilon": run.epsilon, "minutes": (time.monotonic() - started) / 60, "dev_wer": run.wer}
-        model = str(run.path)
+        row |= {"epsilon": run.epsilon, "minutes": (time.monotonic() - started) / 60}
+        row["teacher_dev_wer"], model = (run.evaluation or {}).get("teacher_wer"), str(run.path)
+        row["dev_wer"] = fedvox.evaluate(
+            model, out / "speechocean/dev.jsonl", cache=True, normaliser="english"
+        ).wer
     test = fedvox.evaluate(
         model, out / "speechocean/test.jsonl", cache=name not in TEACHERS, normaliser="english"
     )

@@ -184,6 +184,15 @@ def test_a_teacher_in_a_run_equals_labelling_first_and_its_labels_stay_private(
         assert "model-labelled by <b>teacher</b>" in (each.path / "report.html").read_text()
 
 
+def test_the_teachers_own_dev_wer_stands_beside_the_students(teacher, recipe, tmp_path):
+    dev, out = {"data.dev": tmp_path / "dev.jsonl", "checkpoint_seconds": 0}, tmp_path / "run"
+    train_until(1, recipe, dev, out=out)
+    own = fedvox.evaluate(teacher, dev["data.dev"]).wer
+    assert fedvox.train(recipe, dev, out=out).evaluation["teacher_wer"] == own
+    assert f"own dev WER is <b>{own:.1f}%</b>" in (out / "report.html").read_text()
+    assert f"own WER there is {own:.1f}%" in (out / "model/README.md").read_text()
+
+
 def test_a_run_labels_each_clip_once_through_crashes_moves_and_workers(teacher, recipe, tmp_path, passes):
     whole, out = fedvox.train(recipe, out=tmp_path / "whole"), tmp_path / "run"
     passes.clear()

@@ -53,6 +53,7 @@ class RunState(BaseModel, populate_by_name=True):
     ledger: Annotated[Ledger, read_with(Ledger), PlainSerializer(Ledger.to_json)]
     purpose: Purpose = Purpose()
     labelled_by: list[str] = []  # the published names of the teachers
+    teacher_wer: float | None = None  # that of data.teacher on dev
     noise_bound_to_sums: bool = False  # See `SumBoundKey`. The first release's runs keep their own noise.
     round: int = 0
     stopped: Literal["failures", "divergence"] | None = None  # why the run stopped itself, until it resumes

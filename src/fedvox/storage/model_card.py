@@ -44,6 +44,8 @@ def model_card(state: RunState, privacy: dict[str, Any], objective: str) -> str:
             f"Its WER is {score['wer']:.1f}% on the {score['utterances']:,} {kind}utterances "
             f"of the dev set, with the {score.get('normaliser', 'basic')} normaliser.\n"
         )
+        if "teacher_wer" in score:
+            lines.append(f"The teacher's own WER there is {score['teacher_wer']:.1f}%.\n")
     return "\n".join([*lines, privacy_section(privacy)])
 
 

@@ -10,13 +10,16 @@ from fedvox.data.grouping import publishable_groups, speakers_by_row
 from fedvox.data.manifest import Manifest
 from fedvox.federated.workers import Workers
 from fedvox.progress import ProgressLines
+from fedvox.recipe.schema import Recipe
 from fedvox.speech.alignment import commonest_confusions
 from fedvox.speech.evidence import Evidence, sum_by_speaker
 from fedvox.speech.features.cache import FeatureCache
 from fedvox.speech.model import SpeechModel
-from fedvox.speech.normalisers import Normaliser
+from fedvox.speech.normalisers import Normaliser, choose_normaliser
+from fedvox.speech.objectives import Objective
 from fedvox.speech.recognition import recognise_rows
 from fedvox.speech.scoring import COUNTS, Scored, count_errors
+from fedvox.storage.teacher import Teacher
 
 CONFUSIONS = 10  # of each kind of edit
 
@@ -43,6 +46,14 @@ def score_manifest(
     everyones = sorted(row for part in workers.gather_text(json.dumps(done)) for row in json.loads(part))
     _, references, transcripts, counts = zip(*everyones, strict=True)
     return Scored(references, transcripts, np.array(counts), normaliser.name, normaliser.ignores_accents)
+
+
+def teacher_wer(teacher: Teacher, recipe: Recipe, dev: Manifest, student: Objective) -> float:
+    """With the student's normaliser, so that the two can be compared."""
+    model = teacher.load(recipe.precision, recipe.device)
+    normaliser = choose_normaliser(choose_normaliser(None, student, dev).name, model.objective, dev)
+    no_cache = FeatureCache(0, model.extractor)
+    return score_manifest(model, dev, no_cache, Workers(), normaliser, "the teacher").score.wer
 
 
 def details(dev: Manifest, scored: Scored, before: np.ndarray | None, examples: int) -> dict[str, Any]:

@@ -122,6 +122,7 @@ def _record_evaluation(state: RunState, dev: Manifest, scored: Scored) -> None:
         **asdict(scored.score),
         "synthetic": is_synthetic(dev),
         "starts_as_seed_model": state.starts_as_seed_model,
+        **({} if state.teacher_wer is None else {"teacher_wer": state.teacher_wer}),
         **details(dev, scored, before, state.recipe.report.examples),
     }
     if state.round == 0:

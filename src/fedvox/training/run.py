@@ -14,9 +14,10 @@ from fedvox.processes.followers import started_followers
 from fedvox.processes.group import joined, torchrun_place
 from fedvox.recipe.schema import Recipe
 from fedvox.speech.hardware import choose_device
-from fedvox.storage.checkpoint import Checkpoint, load_checkpoint
+from fedvox.storage.checkpoint import Checkpoint, RunState, load_checkpoint
 from fedvox.storage.publishing import publish_model
 from fedvox.storage.run_folder import RunFolder
+from fedvox.training.evaluation import teacher_wer
 from fedvox.training.follower import Follower
 from fedvox.training.inputs import Inputs, open_inputs
 from fedvox.training.kind import RunKind
@@ -77,7 +78,7 @@ def _open_with_followers(
     join = stack.enter_context(started_followers(Follower, arguments, workers, folder.rendezvous.absolute()))
     checkpoint = _begin_or_resume(inputs, folder, kind)
     with using_device(workers.device, cores):  # The followers wait, so that there is one copy of the teacher.
-        _label(inputs, folder)
+        _consult_teacher(inputs, folder, checkpoint.state)
     join()
     return checkpoint, workers
 
@@ -90,8 +91,8 @@ def _open_under_torchrun(
     if workers.leads:
         stack.enter_context(folder.locked())
     checkpoint = _begin_or_resume(inputs, folder, kind) if workers.leads else None
-    if workers.leads:
-        _label(inputs, folder)
+    if checkpoint:
+        _consult_teacher(inputs, folder, checkpoint.state)
     workers.meet()
     if not workers.leads and not folder.key.exists():
         raise FedvoxError(
@@ -100,7 +101,12 @@ def _open_under_torchrun(
     return checkpoint
 
 
-def _label(inputs: Inputs, folder: RunFolder) -> None:
+def _consult_teacher(inputs: Inputs, folder: RunFolder, state: RunState) -> None:
+    """Score it on dev, which shows whether to ship it in the student's place, and have it label the clips."""
+    if inputs.teacher and inputs.dev and state.teacher_wer is None:
+        student = inputs.round_zero_model().objective
+        state.teacher_wer = teacher_wer(inputs.teacher, inputs.recipe, inputs.dev, student)
+        log.info(f"The teacher's own dev WER is {state.teacher_wer:.1f}.")
     if inputs.teacher and inputs.train:
         label_for_training(inputs.train, inputs.teacher, inputs.recipe, folder.labelled)
 
