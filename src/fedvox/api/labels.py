@@ -7,12 +7,13 @@ from pathlib import Path
 from fedvox.data.labelled import write_labelled
 from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import manifest_path
+from fedvox.data.unusable import counts_by_reason
 from fedvox.errors import FedvoxError, log
 from fedvox.files import make_folder, replacing
 from fedvox.speech.settings import MIN_CONFIDENCE
 from fedvox.storage.find_model import on_hub
 from fedvox.storage.teacher import Teacher
-from fedvox.training.labelling import Labels, describe_drops, label_rows, reasons_to_drop
+from fedvox.training.labelling import Labels, label_rows, reasons_to_drop
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def label(
     if not (reasons[""] or transcribed):
         _list_dropped(skipped, labels, min_confidence)
         raise FedvoxError(
-            f"Every label is dropped: {describe_drops(reasons)}; see {skipped}. Choose a model that knows "
+            f"Every label is dropped: {counts_by_reason(reasons)}; see {skipped}. Choose a model that knows "
             "this speech and its language, or lower --min-confidence."
         )
     kept = {

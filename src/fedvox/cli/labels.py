@@ -9,6 +9,7 @@ import typer
 import fedvox
 from fedvox.cli.model_options import Language, Model, Precision
 from fedvox.cli.output import Json, show
+from fedvox.data.unusable import counts_by_reason
 from fedvox.speech.settings import MIN_CONFIDENCE
 
 app = typer.Typer()
@@ -30,9 +31,8 @@ def label(
     result = fedvox.label(
         model, manifest, out=out, min_confidence=min_confidence, language=language, precision=precision
     )
-    dropped = ", ".join(f"{count:,} {reason}" for reason, count in result.dropped.items()) or "none"
     text = (
         f"{result.path}: {result.labelled:,} clips labelled by {result.label_by}, and {result.transcribed:,} "
-        f"that had text already.\nDropped: {dropped}."
+        f"that had text already.\nDropped: {counts_by_reason(result.dropped)}."
     )
     show(asdict(result) | {"path": str(result.path)}, text, as_json)

@@ -15,6 +15,7 @@ from fedvox.data.readers import find_listings
 from fedvox.data.rows import OWN_KEYS, parse_row, written_by_fedvox
 from fedvox.data.screening import BLANK, OUTSIDE, Screen
 from fedvox.data.summary import Summary, Tally
+from fedvox.data.unusable import counts_by_reason
 from fedvox.errors import FedvoxError, log
 from fedvox.files import replacing
 
@@ -92,7 +93,7 @@ def prepare(
         if absent:
             raise FedvoxError(f"{source} has no column {min(absent)!r} to keep. Check the name after --keep.")
     if not splits:
-        cause = f"{_counts(skipped)}; see {out}/*.skipped.txt" if skipped else "it lists none"
+        cause = f"{counts_by_reason(skipped)}; see {out}/*.skipped.txt" if skipped else "it lists none"
         cure = "Check that the corpus is complete"
         cure += ", or keep audio without text with --untranscribed" * (BLANK in skipped and not untranscribed)
         raise FedvoxError(f"No usable utterance in {source}: {cause}. {cure}.")
@@ -120,7 +121,7 @@ def _report(target: Path, screen: Screen, summary: Summary | None, speaker_help:
     if screen.skipped:
         with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace") as file:
             file.writelines(screen.skipped)
-        log.warning("%s: skipped %s. They are listed in %s.", name, _counts(screen.reasons), path)
+        log.warning("%s: skipped %s. They are listed in %s.", name, counts_by_reason(screen.reasons), path)
     else:
         path.unlink(missing_ok=True)
     if screen.reasons[OUTSIDE] > (summary.utterances if summary else 0):
@@ -134,7 +135,3 @@ def _report(target: Path, screen: Screen, summary: Summary | None, speaker_help:
     elif summary.unattributed:
         share = f"{summary.unattributed} of {summary.utterances} utterances"
         log.warning(f"{name}: {share} have no speaker. Federated training needs one for each. {speaker_help}")
-
-
-def _counts(reasons: Counter[str]) -> str:
-    return ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())

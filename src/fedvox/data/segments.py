@@ -5,7 +5,6 @@ from itertools import pairwise
 
 from fedvox.data.audio import MAX_CLIP_SECONDS, read_audio
 from fedvox.data.manifest import Utterance
-from fedvox.data.pauses import cut_at_pauses
 
 LONGEST_SEGMENT = 28  # Seconds. Whisper takes 30, and a decoder may give a few frames more than are listed.
 _BLOCK_SECONDS = MAX_CLIP_SECONDS // 2
@@ -15,6 +14,8 @@ def segments(utterance: Utterance) -> list[Utterance]:
     """A short utterance as it is. A long one is cut at pauses, and its long silences are left out."""
     if utterance.duration <= LONGEST_SEGMENT:
         return [utterance]
+    from fedvox.data.pauses import cut_at_pauses  # It loads SciPy, which most corpora never need.
+
     start, seconds = utterance.offset or 0, utterance.duration
     # A listed duration is rounded, so no block starts within its last second.
     edges = pairwise([*range(0, int(seconds), _BLOCK_SECONDS), seconds])

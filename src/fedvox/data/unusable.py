@@ -1,5 +1,14 @@
 """Why a recording or an utterance cannot be used."""
 
+from collections import Counter
+from collections.abc import Mapping
+
+
+def counts_by_reason(reasons: Mapping[str, int]) -> str:
+    """Such as "3 unsure, 1 silence", commonest first. A count without a reason is left out."""
+    listed = (f"{count:,} {reason}" for reason, count in Counter(reasons).most_common() if reason)
+    return ", ".join(listed) or "none"
+
 
 class Undecodable(Exception):
     """A decoder finds no sound in a file. The argument says why."""

@@ -10,6 +10,7 @@ import numpy as np
 from fedvox.data.labelled import write_labelled
 from fedvox.data.manifest import Manifest, Utterance
 from fedvox.data.segments import segments
+from fedvox.data.unusable import counts_by_reason
 from fedvox.errors import FedvoxError, log
 from fedvox.files import make_folder, replacing
 from fedvox.progress import ProgressLines
@@ -45,10 +46,6 @@ def reasons_to_drop(labels: Labels, min_confidence: float) -> Counter[str]:
     return Counter(label.reason_to_drop(min_confidence) for clips in labels.values() for _, label in clips)
 
 
-def describe_drops(reasons: Counter[str]) -> str:
-    return ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common() if reason) or "none"
-
-
 def label_for_training(manifest: Manifest, teacher: Teacher, recipe: Recipe, out: Path) -> None:
     """Write the manifest that a run or a node trains on. The folder of `out` keeps the journal too.
 
@@ -64,7 +61,8 @@ def label_for_training(manifest: Manifest, teacher: Teacher, recipe: Recipe, out
     }
     with replacing(out, private=True) as scratch:
         write_labelled(scratch, manifest, texts, teacher.name)
-    log.info(f"Labels kept: {reasons['']:,}. Dropped: {describe_drops(reasons)}. Keep these counts private.")
+    dropped = counts_by_reason(reasons)
+    log.info(f"Labels kept: {reasons['']:,}. Dropped: {dropped}. Keep these counts private.")
 
 
 def _blank_rows_by_speaker(manifest: Manifest) -> Iterator[np.ndarray]:
