@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -53,8 +54,8 @@ class MemoryTask:
     def size(self, user: str) -> float:
         return len(self._batch(user).features) / FRAMES_PER_SECOND / BATCH_SECONDS
 
-    def batches(self, user: str, round_number: int, rng: np.random.Generator) -> Iterator[Batch]:
-        yield self._batch(user)
+    def passes(self, user: str, *_: object) -> Iterator[list[Batch]]:
+        return repeat([self._batch(user)])
 
     def _batch(self, user: str) -> Batch:
         return self._batches[int(user) % len(self._batches)]

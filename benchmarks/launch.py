@@ -25,7 +25,8 @@ class Launched:
     def __init__(
         self, command: Sequence[str | Path], processes: int, threads: int, environment: Mapping[str, str]
     ) -> None:
-        ours = {"PYTHONPATH": str(Path(fedvox.__file__).parents[1]), "OMP_NUM_THREADS": str(threads)}
+        path = [str(Path(fedvox.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        ours = {"PYTHONPATH": os.pathsep.join(path), "OMP_NUM_THREADS": str(threads)}
         shared = {
             **os.environ,
             **ours,

@@ -14,27 +14,25 @@ from pathlib import Path
 from typing import Any
 
 from result_table import fill_table
-from self_training import self_taught
 from sentences import prepare_speechocean
 
 import fedvox
 from fedvox.data.manifest import Manifest, write_manifest
-from fedvox.recipe.loading import load_recipe
 from fedvox.storage.results import Run
 from fedvox.storage.run_folder import RunFolder
 
-RECIPE = "whisper-untranscribed"
+TAUGHT, SELF_TAUGHT = "whisper-untranscribed", "whisper-self-taught"
 TEACHERS = {"small-teacher": "openai/whisper-small"}
-# By name, the changes to the recipe.
-TAUGHT: dict[str, dict[str, Any]] = {
-    "small-8-0": {},
-    # Without dev these do not score the teacher again.
-    **{f"small-8-{seed}": {"seed": seed, "data.dev": None} for seed in (1, 2)},
-    "small-unfiltered-0": {"data.min_confidence": 0, "data.dev": None},
-    "base-8-0": {"data.teacher": "openai/whisper-base"},
+# By name, the recipe and the changes to it. Without dev, a run does not score its teacher again.
+RUNS: dict[str, tuple[str, dict[str, Any]]] = {
+    "small-8-0": (TAUGHT, {}),
+    **{f"small-8-{seed}": (TAUGHT, {"seed": seed, "data.dev": None}) for seed in (1, 2)},
+    "small-unfiltered-0": (TAUGHT, {"data.min_confidence": 0, "data.dev": None}),
+    "base-8-0": (TAUGHT, {"data.teacher": "openai/whisper-base", "data.dev": None}),
+    "tiny-8-0": (TAUGHT, {"data.teacher": "openai/whisper-tiny", "data.dev": None}),
+    **{f"self-8-{seed}": (SELF_TAUGHT, {"seed": seed}) for seed in range(3)},
+    "self-clean-0": (SELF_TAUGHT, {"augment.speed": 0, "augment.snr": None}),
 }
-# By name, the number of stages, and whether the audio is augmented.
-SELF_TAUGHT = {"self-8-0": (1, False), "self-refreshed-0": (2, False), "self-augmented-0": (2, True)}
 
 
 def prepare(corpus: Path, out: Path) -> None:
@@ -48,14 +46,12 @@ def train(name: str, out: Path) -> Run:
     audio = Manifest(out / "audio.jsonl")
     overrides = {"data.train": audio.path, "data.dev": out / "speechocean/dev.jsonl"}
     overrides |= {"privacy.population": len(audio.speakers)}  # The corpus publishes its number of speakers.
-    if name in SELF_TAUGHT:
-        overrides |= {"data.min_confidence": load_recipe(RECIPE, overrides).data.min_confidence}
-        return self_taught(audio, overrides, *SELF_TAUGHT[name], out / name)
+    recipe, changes = RUNS[name]
     # The teacher would write the same labels again, so later runs start with a copy of the first one's.
-    first, own = (RunFolder(out / each).labelled.parent for each in (next(iter(TAUGHT)), name))
-    if first.exists() and not own.exists():
+    first, own = (RunFolder(out / each).labelled.parent for each in ("small-8-0", name))
+    if name.startswith("small") and first.exists() and not own.exists():
         shutil.copytree(first, own)
-    return fedvox.train(RECIPE, overrides | TAUGHT[name], out=out / name)
+    return fedvox.train(recipe, overrides | changes, out=out / name)
 
 
 def measure(name: str, out: Path) -> dict[str, Any]:
@@ -68,9 +64,9 @@ def measure(name: str, out: Path) -> dict[str, Any]:
         row["dev_wer"] = fedvox.evaluate(
             model, out / "speechocean/dev.jsonl", cache=True, normaliser="english"
         ).wer
-    test = fedvox.evaluate(
-        model, out / "speechocean/test.jsonl", cache=name not in TEACHERS, normaliser="english"
-    )
+    # A teacher is scored in the precision in which it labels, and only once, so without the cache.
+    options = {"precision": "auto"} if name in TEACHERS else {"cache": True}
+    test = fedvox.evaluate(model, out / "speechocean/test.jsonl", normaliser="english", **options)
     row |= {"test_wer": test.wer, "capped_test_wer": test.capped_wer}
     return {"name": name} | {key: value and round(value, 4) for key, value in row.items()}
 
@@ -84,7 +80,7 @@ def main() -> None:
     out = arguments.out.absolute()
     if not (out / "audio.jsonl").exists():
         prepare(arguments.speechocean, out)
-    names = [*TAUGHT, *SELF_TAUGHT, *TEACHERS]
+    names = [*RUNS, *TEACHERS]
     fill_table(out / "untranscribed.csv", names, arguments.patterns, lambda name: measure(name, out))
 
 

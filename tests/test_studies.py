@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 from matplotlib.image import imread
 
-from fedvox.speech.labels import Label
 from studies import words
 from tests.toy_size import shrink_recipes, stand_in_models, write_corpus
 
@@ -45,13 +44,11 @@ def test_sentences(study):
     assert len(rows) == 9 and all(7.9 < float(rows[name]["epsilon"]) <= 8 for name in rows if "-8-" in name)
 
 
-def test_untranscribed(study, monkeypatch):
-    monkeypatch.setattr("self_training.judged", lambda *_: Label("Yes.", 1))  # A random Whisper only loops.
-    names = ["small-8-0", "small-8-1", "self-augmented-0", "small-teacher"]
+def test_untranscribed(study):
+    names = ["small-8-0", "small-8-1", "self-8-0", "small-teacher"]
     study("untranscribed.py", write_corpus(Path("corpus"), train=9, test=1), *names, "--out", "out")
-    first, second, staged, teacher = rows_of("out/untranscribed.csv")
-    assert 7.9 < float(first["epsilon"]) == float(second["epsilon"]) <= 8 and teacher["test_wer"]
-    assert float(staged["epsilon"]) > 8  # It counts both stages, and at this size each has all the rounds.
+    *runs, teacher = rows_of("out/untranscribed.csv")
+    assert len(runs) == 3 and all(7.9 < float(run["epsilon"]) <= 8 for run in runs) and teacher["test_wer"]
 
 
 def test_exports(study):

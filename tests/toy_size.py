@@ -8,6 +8,7 @@ from fedvox.data.audio import read_audio
 from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import manifest_path
 from fedvox.recipe import loading
+from fedvox.speech.labels import Label
 from tests.pretrained import tiny_model, tiny_teacher, tiny_whisper
 
 SMALL = {"rounds": 1, "cohort": 2, "workers": 1, "privacy.accountant": "rdp", "client.batch_seconds": 3}
@@ -24,6 +25,8 @@ def shrink_recipes(monkeypatch):
         return build({**values, **SMALL, **no_dev}, source)
 
     monkeypatch.setattr(loading, "build", small)
+    # A random Whisper only loops, so as its own teacher it would keep no label.
+    monkeypatch.setattr("fedvox.speech.self_training.judged", lambda *_: Label("Yes.", 1))
 
 
 def stand_in_models(folder):

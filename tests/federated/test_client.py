@@ -76,8 +76,9 @@ def test_prefetching_keeps_the_order():
 
 
 class RandomSpeech:
-    def batches(self, user, round_number, rng):
-        yield Batch(rng.standard_normal((150, 80), np.float32), [60, 90], [[0, 5, 0], [0, 7, 8, 0]])
+    def passes(self, user, round_number, steps, rng):
+        while True:
+            yield [Batch(rng.standard_normal((150, 80), np.float32), [60, 90], [[0, 5, 0], [0, 7, 8, 0]])]
 
     def loss(self, model, batch, rng):
         on_gpu = device_of(model).type == "cuda"

@@ -1,5 +1,7 @@
 """Least squares as a federated task: the federation needs no speech."""
 
+from itertools import repeat
+
 import numpy as np
 import torch
 from torch import nn
@@ -25,8 +27,8 @@ class LeastSquares:
     def size(self, user):
         return len(self.users[user])
 
-    def batches(self, user, round_number, rng):
-        yield from self.users[user]
+    def passes(self, user, round_number, steps, rng):
+        return repeat(self.users[user])
 
     def loss(self, model, batch, rng):
         self.steps += 1

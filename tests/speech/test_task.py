@@ -37,3 +37,17 @@ def test_specaugment_can_start_late(tmp_path):
     assert np.array_equal(plain, before)
     assert (after.std(axis=0) < 1e-6).any()  # a masked band
     np.testing.assert_allclose([after.mean(), after.std()], [0, 1], atol=1e-4)
+
+
+def test_a_clip_has_a_few_perturbed_copies_whatever_its_row(tmp_path):
+    def copies(durations, row):
+        made = task(tmp_path, durations, frequency_masks=0, time_masks=0, speed=0.1, snr=10, copies=3)
+        made.cache = FeatureCache(1)
+        batches = (made.batch(np.array([row]), 0, np.random.default_rng(seed)) for seed in range(30))
+        found = {batch.features.tobytes() for batch in batches}
+        assert not made.cache.holds(made.manifest[row])  # so a clean clip is never scored with these
+        made.cache.close()
+        return found
+
+    alone = copies([1], 0)
+    assert len(alone) == 3 and copies([2, 3, 1], 2) == alone

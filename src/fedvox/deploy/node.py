@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from itertools import zip_longest
 from pathlib import Path
 
 import torch
@@ -23,12 +24,11 @@ from fedvox.recipe.schema import Recipe
 from fedvox.speech.features.cache import cache_folder
 from fedvox.speech.hardware import choose_device, choose_precision
 from fedvox.speech.settings import Precision
-from fedvox.speech.task import check_transcribed, check_utterances
 from fedvox.storage.find_model import find_seed_model
 from fedvox.storage.teacher import Teacher
 from fedvox.training.budget import new_key, uncalibrated_spend
 from fedvox.training.check import UnusableDataError, check_training
-from fedvox.training.inputs import common_languages
+from fedvox.training.inputs import check_rows, common_languages
 from fedvox.training.labelling import label_for_training
 from fedvox.training.machine import precision_of
 from fedvox.training.seed_model import round_zero_model
@@ -69,10 +69,10 @@ class Node:
                 recipe, find_seed_model(seed or recipe.init) if recipe.init else None
             )
             labeller = None
-            if recipe.data.teacher:
+            if named := recipe.data.other_teacher:
                 listed = common_languages(self.manifest) if self.manifest.languages else ()
-                labeller = Teacher(teacher or recipe.data.teacher, recipe.model.language, listed)
-            self._fixed = frozen_digest(self._model, labeller.digest if labeller else None)
+                labeller = Teacher(teacher or named, recipe.model.language, listed)
+            self._fixed = frozen_digest(self._model, labeller.digest if labeller else recipe.data.teacher)
         if labeller:
             with report_as(Status.MODEL):
                 self.manifest = self._labelled(labeller, labels or cache_folder() / "labels")
@@ -105,9 +105,7 @@ class Node:
         if unattributed := self.manifest.unattributed:
             log.warning(f"{unattributed:,} rows of {self.manifest.path} name no speaker, and are left out.")
         with report_as(self._unusable):
-            if not self.recipe.data.teacher:
-                check_transcribed(self.manifest)
-            check_utterances(self.manifest, self._model.objective)
+            check_rows(self.recipe, self.manifest, self._model.objective)
             if privacy.noisy and privacy.delta:
                 check_delta(privacy.delta, len(speakers))
         with report_as(Status.MODEL):
@@ -115,11 +113,13 @@ class Node:
                 check_training(self._model, self._task, self.recipe)
             except UnusableDataError as error:
                 raise NodeError(self._unusable, str(error)) from None
+        task = self._task
         for speaker in speakers if self.recipe.cache.gigabytes else ():
             try:
-                for rows in self._task.split(self._task.trainable(self.manifest.rows(speaker))):
-                    clips, cache = map(self.manifest.__getitem__, rows.tolist()), self._task.cache
-                    cache.features([clip for clip in clips if not cache.holds(clip)])
+                for rows in task.split(task.trainable(self.manifest.rows(speaker))):
+                    versions = (task.cached_clips(self.manifest[row]) for row in rows.tolist())
+                    for clips in zip_longest(*versions):
+                        task.cache.features([clip for clip in clips if clip and not task.cache.holds(clip)])
             except Exception as error:
                 log.warning(f"Speaker {speaker!r} will count as zero: {describe(error)}")
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +38,7 @@ from fedvox.training.check import check_training
 from fedvox.training.inputs import Inputs, open_inputs
 from fedvox.training.machine import precision_of, using_device, worker_count
 from fedvox.training.start import new_run
-from fedvox.training.trainer import cache_bytes, open_cache, speech_task
+from fedvox.training.trainer import cache_bytes, cached_durations, open_cache, speech_task
 
 SAMPLES = 40  # batches to time,
 SAMPLE_SECONDS = 5  # or fewer if they take this long
@@ -82,7 +82,7 @@ def estimate(recipe: Recipe) -> Estimate:
         model.prepare_to_run(recipe.precision)
         cache = stack.enter_context(closing(open_cache(recipe, model, train, dev)))
         task = speech_task(recipe, train, model, cache)
-        uncached = cache.uncached_share(evenly_spaced(train, 200))
+        uncached = _uncached_share(task)
         check_training(model, task, recipe)
         for utterance in dev or ():  # Training scores them all before its first round.
             listed_samples(utterance)
@@ -94,7 +94,7 @@ def estimate(recipe: Recipe) -> Estimate:
     evaluations = 1 + math.ceil(recipe.rounds / recipe.evaluate_every)
     members = recipe.cohort * len(train.speakers) / planned.population if planned else recipe.cohort
     shared_seconds = recipe.rounds * members * member_seconds + evaluations * dev_seconds
-    audio = sum(_padded_seconds(model, each.durations) for each in (train, dev) if each)
+    audio = _padded_seconds(model, cached_durations(recipe, model, train, dev))
     at_once = workers if device.type == "cuda" else min(workers, threads)
     return Estimate(
         seconds=shared_seconds / min(at_once, recipe.cohort) + recipe.rounds * server_seconds,
@@ -108,7 +108,7 @@ def estimate(recipe: Recipe) -> Estimate:
         utterances=len(train),
         speakers=len(train.speakers),
         precision=model.compute_precision,
-        cache_bytes=cache_bytes(model, train, dev),
+        cache_bytes=cache_bytes(recipe, model, train, dev),
         labelling_seconds=labelling_seconds,
     )
 
@@ -121,14 +121,17 @@ def seconds_of_all_speakers(inputs: Inputs) -> float:
         model = inputs.round_zero_model().to(device)
         model.prepare_to_run(precision_of(recipe))
         with closing(open_cache(recipe, model, train)) as cache:
-            task, uncached = (
-                speech_task(recipe, train, model, cache),
-                cache.uncached_share(evenly_spaced(train, 200)),
-            )
+            task = speech_task(recipe, train, model, cache)
+            uncached = _uncached_share(task)
             check_training(model, task, recipe)
             return len(train.speakers) * _member_seconds(
                 model, task, recipe, uncached * _extraction_seconds(task)
             )
+
+
+def _uncached_share(task: SpeechTask) -> float:
+    sample = evenly_spaced(task.manifest, 200)
+    return task.cache.uncached_share([clip for each in sample for clip in task.cached_clips(each)])
 
 
 class _OneBatch:
@@ -137,8 +140,10 @@ class _OneBatch:
     def __init__(self, task: SpeechTask, batch: Batch) -> None:
         self._batch, self.size, self.loss = batch, task.size, task.loss
 
-    def batches(self, user: str, round_number: int, rng: np.random.Generator) -> Iterator[Batch]:
-        yield self._batch
+    def passes(
+        self, user: str, round_number: int, steps: int | None, rng: np.random.Generator
+    ) -> Iterator[list[Batch]]:
+        return repeat([self._batch])
 
 
 def _member_seconds(model: SpeechModel, task: SpeechTask, recipe: Recipe, extraction: float) -> float:
@@ -160,7 +165,7 @@ def _member_seconds(model: SpeechModel, task: SpeechTask, recipe: Recipe, extrac
         rows = rng.permutation(task.trainable(rows))
         rows = next(task.split(rows), rows)
         try:
-            seconds = _step_seconds(model, task, rows, len(times)) if len(rows) else 0
+            seconds = _step_seconds(model, task, rows, len(times))
         except FedvoxError:
             if not recipe.privacy.noisy:
                 raise
@@ -170,14 +175,19 @@ def _member_seconds(model: SpeechModel, task: SpeechTask, recipe: Recipe, extrac
 
 
 def _step_seconds(model: SpeechModel, task: SpeechTask, rows: np.ndarray, seed: int) -> float:
-    rng = np.random.default_rng(0)
-    client = Client(model, _OneBatch(task, task.batch(rows, 0, rng)), ClientSettings(steps=1), seed)
+    def draw_batch() -> Batch | None:
+        """It reads the features and augments them. A student that is its own teacher labels them first."""
+        clips = list(task.with_text(rows))
+        return task.batch_of(clips, 0, np.random.default_rng(0)) if clips else None
+
+    if (batch := draw_batch()) is None:
+        return 0
+    client = Client(model, _OneBatch(task, batch), ClientSettings(steps=1), seed)
     server = client.weights.flat.clone()
     seconds = _timed(lambda: client.update("", server, 0))
     client.load(server)
-    if all(task.cache.holds(task.manifest[row]) for row in rows.tolist()):
-        seconds += _timed(lambda: task.batch(rows, 0, rng))  # reading the features, and augmenting them
-    return seconds
+    # Without a cache, the caller adds the time of the extraction.
+    return seconds + (_timed(draw_batch) if task.cache.stores else 0)
 
 
 def _server_step(model: nn.Module, recipe: Recipe) -> tuple[float, object]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -71,15 +71,19 @@ class Client:
         return Update(torch.sub(server, flat, out=flat), losses, norms)
 
     def _batches(self, user: str, round_number: int, rng: np.random.Generator) -> Iterator[Any]:
-        def passes() -> Iterator[Any]:
-            for _ in count() if self._settings.steps else range(self._settings.epochs or 1):
+        settings = self._settings
+        steps = settings.steps or settings.step_limit
+        passes = self._task.passes(user, round_number, steps, rng)
+
+        def batches() -> Iterator[Any]:
+            for one_pass in islice(passes, None if settings.steps else settings.epochs or 1):
                 batch = None
-                for batch in self._task.batches(user, round_number, rng):
+                for batch in one_pass:
                     yield batch
                 if batch is None:
                     return
 
-        return islice(passes(), self._settings.steps or self._settings.step_limit)
+        return islice(batches(), steps)
 
     def _descend(self, server: Tensor) -> tuple[list[int], Tensor]:
         """One step along the clipped gradient. Dropped layers have none, and cost nothing."""

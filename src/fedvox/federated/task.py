@@ -1,6 +1,6 @@
 """All that federated training knows of the data and the loss."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,7 +11,12 @@ class Task(Protocol):
     def size(self, user: str) -> float:
         """The user's data, in full batches. It only serves to balance the workers."""
 
-    def batches(self, user: str, round_number: int, rng: np.random.Generator) -> Iterator[Any]:
-        """One pass over the user's data, and over nobody else's."""
+    def passes(
+        self, user: str, round_number: int, steps: int | None, rng: np.random.Generator
+    ) -> Iterator[Iterable[Any]]:
+        """Endless passes over the user's batches, and over nobody else's. At most `steps` batches are used.
+
+        The model has the server's weights during this call, and no longer while the batches are drawn.
+        """
 
     def loss(self, model: nn.Module, batch: Any, rng: np.random.Generator) -> Tensor: ...

@@ -7,7 +7,14 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from fedvox.federated.settings import ClientSettings
 from fedvox.optim.settings import ServerSettings
 from fedvox.privacy.settings import PrivacySettings
-from fedvox.speech.settings import MIN_CONFIDENCE, AugmentSettings, CacheSettings, ModelSettings, Precision
+from fedvox.speech.settings import (
+    MIN_CONFIDENCE,
+    SELF,
+    AugmentSettings,
+    CacheSettings,
+    ModelSettings,
+    Precision,
+)
 
 FORMAT = 1
 # Keys that change no result beyond rounding, and keys whose files may move.
@@ -29,11 +36,20 @@ class DataSettings(BaseModel):
     train: str = Field(description="The training manifest, or `synthetic:<part>`.")
     dev: str | None = Field(default=None, description="The manifest that progress is scored on.")
     teacher: str | None = Field(
-        default=None, description="The model that labels the rows of `data.train` that have no text."
+        default=None, description="The model that labels the rows that have no text, or `self`: the student."
     )
     min_confidence: float = Field(
         default=MIN_CONFIDENCE, ge=0, le=1, description="A label that the teacher is less sure of is dropped."
     )
+
+    @property
+    def self_training(self) -> bool:
+        return self.teacher == SELF
+
+    @property
+    def other_teacher(self) -> str | None:
+        """The teacher, unless that is the student."""
+        return None if self.self_training else self.teacher
 
 
 class ReportSettings(BaseModel):
@@ -100,5 +116,10 @@ class Recipe(BaseModel):
             raise ValueError(
                 "a central run has no users, so privacy.epsilon, privacy.sigma, privacy.clip, "
                 "client.prox and client.scaffold do not apply. Clear them, or start from a federated recipe"
+            )
+        if self.mode == "central" and self.data.self_training:
+            raise ValueError(
+                "with data.teacher=self each user labels their own clips, and a central run has no users. "
+                "Name the seed model as data.teacher, or start from a federated recipe"
             )
         return self

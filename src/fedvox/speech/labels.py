@@ -46,7 +46,9 @@ def judged(hypothesis: Hypothesis, heard_seconds: float, language: str | None) -
     """`heard_seconds` is the time in which the clip stands out from its noise floor."""
     written = without_tags(hypothesis.text)
     text, fault = normalise(written, language), ""
-    if hypothesis.runaway or _repeats_itself(as_words(text).split()):
+    if not heard_seconds:
+        fault = SILENCE
+    elif hypothesis.runaway or _repeats_itself(as_words(text).split()):
         fault = REPETITIVE
     elif not 0 < len(text) <= _SPARE_CHARACTERS + _CHARACTERS_A_SECOND * heard_seconds:
         fault = SILENCE

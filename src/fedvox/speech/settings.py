@@ -92,6 +92,7 @@ SHAPE_SETTINGS = ("architecture", "alphabet", "width", "blocks", "heads", "mlp",
 # These say what one run does with its seed, so a later run does not inherit them.
 RUN_SETTINGS = ("train", "lora_rank", "keep_blocks", "vocabulary")
 MIN_CONFIDENCE = 0.5  # of a label that is kept
+SELF = "self"  # the `data.teacher` that stands for the student
 PRETRAINED = "huggingface"  # the `architecture` of a pretrained seed
 
 
@@ -112,6 +113,22 @@ class AugmentSettings(_Section):
     room: float = Field(
         default=0.0, ge=0, le=1, description="Chance of random silence around a clip, echo and noise."
     )
+    speed: float = Field(
+        default=0.0, ge=0, le=0.5, description="Play the audio up to this share faster or slower."
+    )
+    snr: float | None = Field(
+        default=None,
+        ge=-20,
+        le=100,
+        description="Add white noise at an SNR from this many dB to 15 more.",
+    )
+    copies: int = Field(
+        default=1, ge=1, le=100, description="Versions of each clip under `speed` and `snr`. Each is cached."
+    )
+
+    @property
+    def perturbed_copies(self) -> int:
+        return self.copies if self.speed or self.snr is not None else 0
 
 
 class CacheSettings(_Section):

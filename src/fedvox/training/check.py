@@ -49,7 +49,10 @@ def check_training(model: SpeechModel, task: SpeechTask, recipe: Recipe) -> None
 
 def _try_largest_batch(model: SpeechModel, task: SpeechTask, recipe: Recipe) -> None:
     """As large as the recipe allows on this data: no batch is larger than all that its user has."""
-    manifest, stretch = task.manifest, LONGEST_STRETCH if recipe.augment.voice else 1
+    manifest, augment = task.manifest, recipe.augment
+    stretch = LONGEST_STRETCH if augment.voice else 1
+    if model.extractor.padded_seconds(np.array(0.0)) == 0:  # A clip that is padded anyway grows no longer.
+        stretch /= 1 - augment.speed
     if not len(rows := task.trainable(np.arange(len(manifest)))):
         return
     seconds = task.batch_seconds
@@ -112,12 +115,14 @@ def _try_rows(model: SpeechModel, task: SpeechTask, rows: np.ndarray, steps: int
     """Open the clips that an update would use, and take a gradient on one. Raises what would go wrong."""
     manifest, objective, rng = task.manifest, model.objective, np.random.default_rng(0)
     usable = rng.permutation(task.trainable(rows))
-    if manifest.untranscribed[rows].all():
+    clips = task.with_text(usable)
+    with_text = list(islice(clips, 1))
+    if not with_text and (len(usable) or manifest.untranscribed[rows].all()):
         raise FedvoxError(
             f"no clip, such as {manifest.audio_path(int(rows[0]))}, has text or a label that was kept. "
             "Name a stronger data.teacher, or lower data.min_confidence."
         )
-    if not len(usable):
+    if not with_text:
         first = manifest[int(rows[0])]
         raise FedvoxError(
             f"every clip is too long, or too short for its transcript. {first.audio} is listed with "
@@ -125,21 +130,20 @@ def _try_rows(model: SpeechModel, task: SpeechTask, rows: np.ndarray, steps: int
         )
     for row in islice(chain.from_iterable(islice(task.split(usable), steps)), _MOST_CLIPS):
         listed_samples(manifest[int(row)])
-    worded = (row for row in usable.tolist() if objective.has_words(manifest[row]))
-    if not (candidates := list(islice(worded, 3))):
+    if not (candidates := list(islice(filter(objective.has_words, chain(with_text, clips)), 3))):
         raise FedvoxError(
             f"every transcript, such as that of {manifest[int(usable[0])].audio}, is blank or holds nothing "
             "that the model can write. Add the transcripts, or state a model.alphabet that fits."
         )
-    for row in candidates:
-        loss, norm = _loss_and_gradient_norm(model, task, task.batch(np.array([row]), 0, rng))
+    for clip in candidates:
+        loss, norm = _loss_and_gradient_norm(model, task, task.batch_of([clip], 0, rng))
         if not np.isfinite([loss, norm]).all():
-            raise FedvoxError(f"the loss on {manifest[row].audio} is not finite. Check its samples.")
+            raise FedvoxError(f"the loss on {clip.audio} is not finite. Check its samples.")
         if loss or norm:
             return
     raise FedvoxError(
-        f"{manifest[row].audio} gives no loss, because its {manifest[row].duration:g} s are too short for "
-        "its transcript. Check the durations."
+        f"{clip.audio} gives no loss, because its {clip.duration:g} s are too short for its transcript. "
+        "Check the durations."
     )
 
 

@@ -16,8 +16,9 @@ from fedvox.privacy.accounting import check_delta
 from fedvox.privacy.clipping import Clipper, matching
 from fedvox.recipe.schema import NODES, Recipe
 from fedvox.speech.model import SpeechModel
+from fedvox.speech.objectives import Objective
 from fedvox.speech.settings import PRETRAINED, ModelSettings
-from fedvox.speech.task import check_transcribed, check_utterances
+from fedvox.speech.task import check_durations, check_transcribed, check_utterances
 from fedvox.storage.find_model import find_seed_model, on_hub
 from fedvox.storage.model_folder import ModelFolder
 from fedvox.storage.teacher import Teacher
@@ -59,9 +60,9 @@ def open_inputs(recipe: Recipe) -> Inputs:
     privacy, default_population = recipe.privacy, recipe.privacy.population is None
     if recipe.mode == "federated":
         privacy = privacy.model_copy(update={"population": _population(recipe, train)})
-    teacher = Teacher(recipe.data.teacher, model.language, listed) if recipe.data.teacher else None
+    teacher = Teacher(other, model.language, listed) if (other := recipe.data.other_teacher) else None
     paths = {"train": _absolute(recipe.data.train), "dev": _absolute(recipe.data.dev)}
-    paths["teacher"] = teacher.name if teacher else None
+    paths["teacher"] = teacher.name if teacher else recipe.data.teacher
     init = recipe.init if recipe.init and on_hub(recipe.init) else _absolute(recipe.init)
     changes = {"data": recipe.data.model_copy(update=paths), "init": init}
     recipe = recipe.model_copy(update=changes | {"model": model, "privacy": privacy})
@@ -74,8 +75,7 @@ def open_inputs(recipe: Recipe) -> Inputs:
     loaded, seed_digest = round_zero_model(recipe, seed_model) if seed_model else (None, None)
     inspected = weightless_model(model) if loaded is None else loaded
     if train and not teacher:  # With one, the check comes once the labels are there.
-        check_transcribed(train)
-        check_utterances(train, inspected.objective)
+        check_rows(recipe, train, inspected.objective)
     layers, frozen = layer_sizes(inspected)
     check_memory(recipe, sum(layers.values()), frozen)
     # Building these finds a wrong name or pattern before a run folder is made.
@@ -88,6 +88,15 @@ def open_inputs(recipe: Recipe) -> Inputs:
     return Inputs(
         recipe, train, dev, seed_model, seed_digest, teacher, loaded, layers, frozen, default_population
     )
+
+
+def check_rows(recipe: Recipe, train: Manifest, objective: Objective) -> None:
+    """Warn of the rows that training leaves out, and refuse a manifest that has no others."""
+    if recipe.data.self_training and train.blank.all():
+        return check_durations(train, objective)
+    if not recipe.data.teacher:
+        check_transcribed(train)
+    check_utterances(train, objective)
 
 
 def common_languages(manifest: Manifest) -> Collection[str]:
@@ -128,7 +137,7 @@ def _check_pretrained(recipe: Recipe) -> None:
     if model.architecture == PRETRAINED and (augment.voice or augment.room):
         raise FedvoxError(
             "augment.voice and augment.room change log-mel features, which a pretrained model does not take. "
-            "Set both to 0, or start from a recipe for such a model."
+            "Set both to 0, and change the audio with augment.speed and augment.snr."
         )
 
 

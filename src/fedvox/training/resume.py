@@ -25,8 +25,8 @@ def fingerprints(inputs: Inputs) -> dict[str, str]:
     found = {_SEED_WEIGHTS: inputs.seed_digest} if inputs.seed_digest else {}
     if inputs.model is not None:
         found |= {f"{_SEED_SETTING}{name}": value for name, value in inputs.model.fixed_settings().items()}
-    if inputs.teacher:
-        found[TEACHER] = inputs.teacher.digest
+    if named := inputs.recipe.data.teacher:
+        found[TEACHER] = inputs.teacher.digest if inputs.teacher else named
     if inputs.train and inputs.train.teachers:
         found["the rows' label_by"] = repr(sorted(inputs.train.teachers))
     for key, manifest in (("data.train", inputs.train), ("data.dev", inputs.dev)):

@@ -77,6 +77,8 @@ def _published_teachers(inputs: Inputs) -> list[str]:
     """The run's own, and those that rows name. Many names would be notes on the clips, which are private."""
     named = set(inputs.train.teachers if inputs.train else ())
     names = set(map(published_name, named)) if len(named) <= _MOST_TEACHERS else {"several models"}
+    if inputs.recipe.data.self_training:
+        names.add("the model itself")
     return sorted(names | {published_name(inputs.teacher.name)} if inputs.teacher else names)
 
 

@@ -15,6 +15,7 @@ from fedvox.recipe.schema import Recipe
 from fedvox.speech.features.cache import FeatureCache
 from fedvox.speech.hardware import has_bfloat16
 from fedvox.speech.model import SpeechModel
+from fedvox.speech.self_training import SelfTrainingTask
 from fedvox.speech.task import SpeechTask
 from fedvox.storage.checkpoint import prefixed, save_checkpoint, section, stored_weights
 from fedvox.storage.publishing import publish_progress
@@ -80,8 +81,10 @@ class Trainer:
         """Called in the leading worker once `state` and `tensors` are durable."""
 
 
-def open_cache(recipe: Recipe, model: SpeechModel, *manifests: Manifest | None) -> FeatureCache:
-    needed, gigabytes = cache_bytes(model, *manifests), recipe.cache.gigabytes
+def open_cache(
+    recipe: Recipe, model: SpeechModel, train: Manifest | None, dev: Manifest | None = None
+) -> FeatureCache:
+    needed, gigabytes = cache_bytes(recipe, model, train, dev), recipe.cache.gigabytes
     if needed > gigabytes * 1e9 > 0:
         log.warning(
             f"The features take {needed / 1e9:.3g} GB and cache.gigabytes is {gigabytes:g}, so clips will be "
@@ -90,13 +93,25 @@ def open_cache(recipe: Recipe, model: SpeechModel, *manifests: Manifest | None) 
     return FeatureCache(gigabytes, model.extractor, needed)
 
 
-def cache_bytes(model: SpeechModel, *manifests: Manifest | None) -> int:
-    """Only clips that are short enough to be used in one piece are cached."""
-    durations = [
-        each.durations[each.durations <= model.objective.whole_seconds] for each in manifests if each
-    ]
-    return sum(map(model.extractor.cache_bytes, durations))
+def cache_bytes(recipe: Recipe, model: SpeechModel, train: Manifest | None, dev: Manifest | None) -> int:
+    return model.extractor.cache_bytes(cached_durations(recipe, model, train, dev))
+
+
+def cached_durations(
+    recipe: Recipe, model: SpeechModel, train: Manifest | None, dev: Manifest | None
+) -> np.ndarray:
+    """Of every copy of the clips that are short enough to be used in one piece."""
+    copies, parts = recipe.augment.perturbed_copies, [dev.durations if dev else np.zeros(0)]
+    if train:
+        parts += [train.durations] * max(1, copies)
+        if copies and recipe.data.self_training:  # Labels are made from the clean audio.
+            parts.append(train.durations[train.blank])
+    durations = np.concatenate(parts)
+    return durations[durations <= model.objective.whole_seconds]
 
 
 def speech_task(recipe: Recipe, train: Manifest, model: SpeechModel, cache: FeatureCache) -> SpeechTask:
-    return SpeechTask(train, model, cache, recipe.augment, recipe.client.batch_seconds)
+    parts = train, model, cache, recipe.augment, recipe.client.batch_seconds
+    if recipe.data.self_training:
+        return SelfTrainingTask(*parts, recipe.data.min_confidence)
+    return SpeechTask(*parts)

@@ -170,7 +170,7 @@ class Deployment:
                 self.host, self.node / "ca.crt", self.server / "tls.crt", self.server / "tls.key"
             )
             write_text(named, self.host)
-        teacher = self._give_to_nodes("teacher", recipe.data.teacher)
+        teacher = self._give_to_nodes("teacher", recipe.data.other_teacher) or recipe.data.teacher
         data = DataSettings(train=NODES, teacher=teacher, min_confidence=recipe.data.min_confidence)
         without_paths = {"data": data, "init": self._give_to_nodes("seed", recipe.init)}
         write_text(self.node / "recipe.yaml", to_yaml(recipe.model_copy(update=without_paths)))

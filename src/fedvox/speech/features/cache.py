@@ -20,6 +20,7 @@ from fedvox.errors import FedvoxError, log
 from fedvox.files import is_disk_full
 from fedvox.progress import ProgressLines
 from fedvox.speech.features.extractor import Extractor
+from fedvox.speech.features.perturb import Clip, Perturbed
 
 _PAGE, _CHECKSUM = 4096, 4  # bytes
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
@@ -58,32 +59,35 @@ class FeatureCache:
         self._found_damage = False
         self._progress, self._added_bytes = ProgressLines(), 0
 
-    def features(self, utterances: Sequence[Utterance]) -> list[np.ndarray]:
+    def features(self, clips: Sequence[Clip]) -> list[np.ndarray]:
         """Float32 [frames, channels] of each. Those not yet stored are extracted together."""
         extractor = self.extractor
-        keys = [_key(extractor.key, utterance) for utterance in utterances]
+        keys = [_key(extractor.key, clip) for clip in clips]
         found = {number: frames for number, key in enumerate(keys) if (frames := self._read(key)) is not None}
         if missing := [number for number in range(len(keys)) if number not in found]:
-            clips = [listed_samples(utterances[number]) for number in missing]
-            for number, features in zip(missing, extractor.extract(clips), strict=True):
+            samples = [_samples(clips[number]) for number in missing]
+            for number, features in zip(missing, extractor.extract(samples), strict=True):
                 found[number] = bytearray(features.tobytes())
                 self._store(keys[number], found[number])
         # PyTorch widens float16 many times faster than NumPy.
         stored = (torch.from_numpy(np.frombuffer(found[number], extractor.dtype)) for number in sorted(found))
         return [each.float().view(-1, extractor.shape[1]).numpy() for each in stored]
 
-    def uncached_share(self, sample: Sequence[Utterance]) -> float:
+    def uncached_share(self, sample: Sequence[Clip]) -> float:
         """The share of the run's clips that will be extracted at every use, judged by a sample of them."""
         if self._database is None or self._evicts:
             return float(self._database is None)
         held, room = sum(map(self.holds, sample)) / len(sample), max(0, self._limit - self._used_bytes())
         return max(0.0, 1 - held - room / self._needed)
 
-    def holds(self, utterance: Utterance) -> bool:
+    @property
+    def stores(self) -> bool:
+        """Whether the features that were just asked for are in the cache now."""
+        return self._database is not None and self._evicts
+
+    def holds(self, clip: Clip) -> bool:
         with suppress(FedvoxError):
-            return bool(
-                self._ask("SELECT 1 FROM features WHERE key = ?", _key(self.extractor.key, utterance))
-            )
+            return bool(self._ask("SELECT 1 FROM features WHERE key = ?", _key(self.extractor.key, clip)))
         return False
 
     def close(self) -> None:
@@ -181,11 +185,19 @@ def listed_samples(utterance: Utterance) -> np.ndarray:
     return samples
 
 
-def _key(extractor: str, utterance: Utterance) -> bytes:
+def _samples(clip: Clip) -> np.ndarray:
+    if isinstance(clip, Perturbed):
+        return clip.perturbation(listed_samples(clip.utterance))
+    return listed_samples(clip)
+
+
+def _key(extractor: str, clip: Clip) -> bytes:
+    if isinstance(clip, Perturbed):
+        return _key(f"{extractor} {clip.perturbation}", clip.utterance)
     try:
-        file = os.stat(utterance.audio)  # noqa: PTH116 - this runs for every clip of every step
+        file = os.stat(clip.audio)  # noqa: PTH116 - this runs for every clip of every step
     except OSError as error:
-        raise FedvoxError(f"Cannot read {utterance.audio}: {error.strerror}.") from None
-    clip = (utterance.audio, utterance.offset, utterance.duration, utterance.channel)
+        raise FedvoxError(f"Cannot read {clip.audio}: {error.strerror}.") from None
+    place = (clip.audio, clip.offset, clip.duration, clip.channel)
     state = (file.st_size, file.st_mtime_ns, file.st_ctime_ns)
-    return hashlib.blake2b(repr((extractor, clip, state)).encode(), digest_size=16).digest()
+    return hashlib.blake2b(repr((extractor, place, state)).encode(), digest_size=16).digest()

@@ -1,0 +1,94 @@
+"""The student as its own teacher: each user labels their clips with the weights that begin the round.
+
+Those weights are public and the clips are the user's own, so the delta costs no more privacy than any other.
+No label outlives its update.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, count
+
+import numpy as np
+import torch
+
+from fedvox.data.manifest import Manifest, Utterance
+from fedvox.data.pauses import varying_seconds
+from fedvox.data.text import normalise
+from fedvox.speech.features.cache import FeatureCache, listed_samples
+from fedvox.speech.features.perturb import Clip
+from fedvox.speech.hardware import computing_in
+from fedvox.speech.labels import judged
+from fedvox.speech.model import SpeechModel
+from fedvox.speech.objectives.objective import Batch
+from fedvox.speech.settings import SELF, AugmentSettings
+from fedvox.speech.task import SpeechTask, batch_by_duration
+from fedvox.speech.tensors import device_of
+
+
+class SelfTrainingTask(SpeechTask):
+    def __init__(
+        self,
+        manifest: Manifest,
+        model: SpeechModel,
+        cache: FeatureCache,
+        augment: AugmentSettings,
+        batch_seconds: float,
+        min_confidence: float,
+    ) -> None:
+        super().__init__(manifest, model, cache, augment, batch_seconds)
+        self._model, self._min_confidence = model, min_confidence
+        self._trainable |= manifest.blank & (manifest.durations <= model.objective.training_seconds)
+        self._heard_seconds = np.full(len(manifest), np.nan)  # by row, once its audio has been read
+
+    def passes(
+        self, user: str, round_number: int, steps: int | None, rng: np.random.Generator
+    ) -> Iterator[Iterator[Batch]]:
+        """The labels are made now, for no more clips than the steps can use, and serve every pass."""
+        clips, room = [], (steps or math.inf) * self.batch_seconds
+        for clip in self.with_text(rng.permutation(self.trainable(self.manifest.rows(user)))):
+            clips.append(clip)
+            if (room := room - self._padded([clip])[0]) <= 0:
+                break
+
+        def batches() -> Iterator[Batch]:
+            shuffled = [clips[at] for at in rng.permutation(len(clips))]
+            for part in batch_by_duration(self._padded(shuffled), self.batch_seconds):
+                yield self.batch_of(shuffled[part], round_number, rng)
+
+        return (batches() for _ in count())
+
+    def with_text(self, rows: np.ndarray) -> Iterator[Utterance]:
+        """The model's present weights label the clean audio. A clip whose label is dropped is left out."""
+        parts = batch_by_duration(self._seconds[rows], self._objective.recognition_seconds)
+        return chain.from_iterable(self._labelled(rows[part]) for part in parts)
+
+    def cached_clips(self, utterance: Utterance) -> list[Clip]:
+        clean: list[Clip] = [utterance] if self._perturbations and not utterance.text else []
+        return clean + super().cached_clips(utterance)
+
+    def _labelled(self, rows: np.ndarray) -> list[Utterance]:
+        found = {row: self.manifest[row] for row in rows.tolist()}
+        blank = {row: found[row] for row in rows[self.manifest.blank[rows]].tolist()}
+        if not blank:
+            return list(found.values())
+        model, clips, was_training = self._model, list(blank.values()), self._model.training
+        inputs = [model.extractor.plain(each) for each in self.cache.features(clips)]
+        with torch.no_grad(), computing_in(self._precision, device_of(model)):
+            hypotheses = self._objective.hypotheses(
+                model.eval(), inputs, [clip.duration for clip in clips], clips[0].language
+            )
+        model.train(was_training)
+        for (row, clip), hypothesis in zip(blank.items(), hypotheses, strict=True):
+            if np.isnan(self._heard_seconds[row]):
+                self._heard_seconds[row] = varying_seconds(listed_samples(clip))
+            label = judged(hypothesis, self._heard_seconds[row], clip.language)
+            if label.reason_to_drop(self._min_confidence):
+                del found[row]
+            else:
+                text = normalise(label.text, clip.language)
+                found[row] = replace(clip, text=text, written=label.text, label_by=SELF, untranscribed=False)
+        return list(found.values())
+
+    def _padded(self, clips: Sequence[Utterance]) -> np.ndarray:
+        return self.cache.extractor.padded_seconds(np.array([clip.duration for clip in clips]))
