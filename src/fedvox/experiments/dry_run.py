@@ -163,21 +163,21 @@ def _member_seconds(model: SpeechModel, task: SpeechTask, recipe: Recipe, extrac
             epochs = (client.epochs or 1) * max(1, task.size(user))
             steps = client.steps or min(epochs, client.step_limit or math.inf)
         rows = rng.permutation(task.trainable(rows))
-        rows = next(task.split(rows), rows)
         try:
             seconds = _step_seconds(model, task, rows, len(times))
         except FedvoxError:
             if not recipe.privacy.noisy:
                 raise
             seconds = 0  # In a private run this user counts as zero.
-        times.append(steps * (seconds + extraction * _padded_seconds(model, manifest.durations[rows])))
+        audio = _padded_seconds(model, manifest.durations[next(task.split(rows), rows)])
+        times.append(steps * (seconds + extraction * audio))
     return float(np.mean(times))
 
 
 def _step_seconds(model: SpeechModel, task: SpeechTask, rows: np.ndarray, seed: int) -> float:
     def draw_batch() -> Batch | None:
         """It reads the features and augments them. A student that is its own teacher labels them first."""
-        clips = list(task.with_text(rows))
+        clips = next(task.split_clips(task.enough_for(1, rows)), [])
         return task.batch_of(clips, 0, np.random.default_rng(0)) if clips else None
 
     if (batch := draw_batch()) is None:

@@ -4,8 +4,7 @@ Those weights are public and the clips are the user's own, so the delta costs no
 No label outlives its update.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, count
 
@@ -45,16 +44,11 @@ class SelfTrainingTask(SpeechTask):
         self, user: str, round_number: int, steps: int | None, rng: np.random.Generator
     ) -> Iterator[Iterator[Batch]]:
         """The labels are made now, for no more clips than the steps can use, and serve every pass."""
-        clips, room = [], (steps or math.inf) * self.batch_seconds
-        for clip in self.with_text(rng.permutation(self.trainable(self.manifest.rows(user)))):
-            clips.append(clip)
-            if (room := room - self._padded([clip])[0]) <= 0:
-                break
+        clips = self.enough_for(steps, rng.permutation(self.trainable(self.manifest.rows(user))))
 
         def batches() -> Iterator[Batch]:
             shuffled = [clips[at] for at in rng.permutation(len(clips))]
-            for part in batch_by_duration(self._padded(shuffled), self.batch_seconds):
-                yield self.batch_of(shuffled[part], round_number, rng)
+            return (self.batch_of(part, round_number, rng) for part in self.split_clips(shuffled))
 
         return (batches() for _ in count())
 
@@ -89,6 +83,3 @@ class SelfTrainingTask(SpeechTask):
                 text = normalise(label.text, clip.language)
                 found[row] = replace(clip, text=text, written=label.text, label_by=SELF, untranscribed=False)
         return list(found.values())
-
-    def _padded(self, clips: Sequence[Utterance]) -> np.ndarray:
-        return self.cache.extractor.padded_seconds(np.array([clip.duration for clip in clips]))

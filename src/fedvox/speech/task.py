@@ -1,5 +1,6 @@
 """Speech recognition as a training task: from rows of a manifest to batches, and from batches to a loss."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import count
 
@@ -100,6 +101,18 @@ class SpeechTask:
         """The utterances that these trainable rows give to train on."""
         return (self.manifest[row] for row in rows.tolist())
 
+    def enough_for(self, steps: int | None, rows: np.ndarray) -> list[Utterance]:
+        """The first utterances `with_text`, until they fill so many batches."""
+        clips, room = [], (steps or math.inf) * self.batch_seconds
+        for clip in self.with_text(rows):
+            clips.append(clip)
+            if (room := room - self._padded([clip])[0]) <= 0:
+                break
+        return clips
+
+    def split_clips(self, clips: list[Utterance]) -> Iterator[list[Utterance]]:
+        return (clips[part] for part in batch_by_duration(self._padded(clips), self.batch_seconds))
+
     def cached_clips(self, utterance: Utterance) -> list[Clip]:
         """All of its versions whose features training may ask for."""
         return [Perturbed(utterance, each) for each in self._perturbations] or [utterance]
@@ -119,6 +132,9 @@ class SpeechTask:
     def loss(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor:
         with computing_in(self._precision, device_of(model)):
             return self._objective.loss(model, batch, rng)
+
+    def _padded(self, clips: Sequence[Utterance]) -> np.ndarray:
+        return self.cache.extractor.padded_seconds(np.array([clip.duration for clip in clips]))
 
     def _drawn_copy(self, utterance: Utterance, rng: np.random.Generator) -> Clip:
         if not self._perturbations:
