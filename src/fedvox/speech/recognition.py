@@ -61,13 +61,20 @@ def recognise_rows(
 def hypotheses(model: SpeechModel, clips: Sequence[np.ndarray], language: str | None) -> list[Hypothesis]:
     """The transcript and the confidence for the samples of each clip, which must fit in one piece."""
     model.eval()
-    inputs = [model.extractor.plain(model.extractor.extract_uncached(clip)) for clip in clips]
-    with computing_in(model.compute_precision, device_of(model)):
-        found = model.objective.hypotheses(
-            model, inputs, [len(each) / SAMPLE_RATE for each in clips], language
-        )
+    features = [model.extractor.extract_uncached(clip) for clip in clips]
+    found = hypotheses_of_features(model, features, [len(each) / SAMPLE_RATE for each in clips], language)
     return_freed_memory()
     return found
+
+
+@torch.no_grad()
+def hypotheses_of_features(
+    model: SpeechModel, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
+) -> list[Hypothesis]:
+    """The same from the extractor's features. The model must be in evaluation mode."""
+    inputs = [model.extractor.plain(clip) for clip in clips]
+    with computing_in(model.compute_precision, device_of(model)):
+        return model.objective.hypotheses(model, inputs, seconds, language)
 
 
 def in_one_piece(model: SpeechModel, durations: np.ndarray) -> np.ndarray:

@@ -9,20 +9,18 @@ from dataclasses import replace
 from itertools import chain, count
 
 import numpy as np
-import torch
 
 from fedvox.data.manifest import Manifest, Utterance
 from fedvox.data.pauses import varying_seconds
 from fedvox.data.text import normalise
 from fedvox.speech.features.cache import FeatureCache, listed_samples
 from fedvox.speech.features.perturb import Clip
-from fedvox.speech.hardware import computing_in
 from fedvox.speech.labels import judged
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.objectives.objective import Batch
+from fedvox.speech.recognition import hypotheses_of_features
 from fedvox.speech.settings import SELF, AugmentSettings
 from fedvox.speech.task import SpeechTask, batch_by_duration
-from fedvox.speech.tensors import device_of
 
 
 class SelfTrainingTask(SpeechTask):
@@ -67,11 +65,8 @@ class SelfTrainingTask(SpeechTask):
         if not blank:
             return list(found.values())
         model, clips, was_training = self._model, list(blank.values()), self._model.training
-        inputs = [model.extractor.plain(each) for each in self.cache.features(clips)]
-        with torch.no_grad(), computing_in(self._precision, device_of(model)):
-            hypotheses = self._objective.hypotheses(
-                model.eval(), inputs, [clip.duration for clip in clips], clips[0].language
-            )
+        features, seconds = self.cache.features(clips), [clip.duration for clip in clips]
+        hypotheses = hypotheses_of_features(model.eval(), features, seconds, clips[0].language)
         model.train(was_training)
         for (row, clip), hypothesis in zip(blank.items(), hypotheses, strict=True):
             if np.isnan(self._heard_seconds[row]):

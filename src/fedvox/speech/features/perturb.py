@@ -14,7 +14,7 @@ SNR_RANGE = 15  # dB, from the noisiest copy to the cleanest
 
 @dataclass(frozen=True)
 class Perturbation:
-    """Speed perturbation (Ko et al., Interspeech 2015), which changes the pitch too, and white noise."""
+    """Speed perturbation, which changes the pitch too, and white noise."""
 
     copy: int
     speed: float  # the largest relative change
