@@ -47,9 +47,11 @@ class MemoryTask:
     def __init__(self, batches: list[Batch], precision: str) -> None:
         self._batches, self._precision = batches, precision
 
-    def loss(self, model: SpeechModel, batch: Batch, rng: np.random.Generator) -> Tensor:
+    def backward(self, model: SpeechModel, batch: Batch, rng: np.random.Generator) -> Tensor:
         with computing_in(self._precision, device_of(model)):
-            return model.objective.loss(model, batch, rng)
+            loss = model.objective.loss(model, batch, rng)
+        loss.backward()
+        return loss.detach()
 
     def size(self, user: str) -> float:
         return len(self._batch(user).features) / FRAMES_PER_SECOND / BATCH_SECONDS

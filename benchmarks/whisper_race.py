@@ -1,4 +1,4 @@
-"""A whole whisper-private run, cold, beside pfl with transformers (whisper_pfl_side.py).
+"""A whole private run of Whisper's decoder, cold, beside pfl with transformers (whisper_pfl_side.py).
 
   fedvox        `fedvox train`, which also plans the noise, checks the data, saves the model and reports
   pfl           every use of a clip reads its file and runs the whole model
@@ -78,11 +78,12 @@ def job_of(folder: RunFolder, manifest: Manifest) -> dict[str, Any]:
     assert state.plan
     recipe, sampler = state.recipe, Sampler(manifest.speakers, read_key(folder, state))
     inputs = open_inputs(recipe)
-    task = speech_task(recipe, manifest, inputs.round_zero_model(), FeatureCache(0))
+    task = speech_task(recipe, manifest, inputs.round_zero_model, FeatureCache(0))
 
     def batch(user: str, number: int) -> list[int]:
         rng = keyed_rng(recipe.seed, number, user, 0, "data")  # that of `Client.update`
-        return next(task.split(rng.permutation(task.trainable(manifest.rows(user))))).tolist()
+        rows = rng.permutation(task.trainable(manifest.rows(user)))
+        return rows[: len(next(task.batched(task.with_text(rows))))].tolist()
 
     clips = (manifest[row] for row in range(len(manifest)))
     return {

@@ -21,6 +21,7 @@ from scipy import signal
 from fedvox.data.audio import SAMPLE_RATE
 from fedvox.data.manifest import Utterance, write_manifest
 from fedvox.data.synthetic import FOLDER
+from fedvox.data.text import normalise
 
 WORDS = ["yes", "no", "up", "down", "left", "right", "stop", "go", "bed", "cat", "happy"]
 PHRASES = ["go left", "go right", "go up", "go down", "turn left", "turn right", "happy cat", "go to bed"]
@@ -34,6 +35,7 @@ PARTS = {
     "dev": (60, FOREIGN, 3, 1),
     "test": (100, FOREIGN, 3, 1),
 }
+READERS = 8  # of the part `sentences`, which models are calibrated on
 SPEAKERS_PER_FILE = 20  # An Ogg header is as large as a word, so clips share files.
 OPUS_LEVEL = 0.983  # libsndfile maps this to about 10 kbit/s.
 GAP = np.zeros(SAMPLE_RATE // 50)
@@ -100,6 +102,27 @@ def make_part(part: str, data: Path, rng: np.random.Generator) -> None:
     print(part, len(utterances), "clips,", round(sum(each.duration for each in utterances)), "s", flush=True)
 
 
+def make_sentences(data: Path, rng: np.random.Generator) -> None:
+    """Read speech with silence around it and some noise, so that a recogniser is unsure of some words."""
+    texts, utterances = Path(__file__).with_name("sentences.txt").read_text().splitlines(), []
+    path = FOLDER / "audio" / "sentences.opus"
+    with soundfile.SoundFile(
+        path, "w", SAMPLE_RATE, 1, format="OGG", subtype="OPUS", compression_level=OPUS_LEVEL
+    ) as file:
+        for number, own in enumerate(np.array_split(texts, READERS)):
+            (data / "espeak-ng-data/voices/!v/speaker").write_text(random_voice(rng))
+            accent, pace, snr = rng.choice(ENGLISH), rng.uniform(140, 190), rng.uniform(15, 35)
+            for text in map(str, own):
+                samples = speak(text, accent, pace, data)
+                noise = 0.5 * samples.std() / np.abs(samples).max() / 10 ** (snr / 20)
+                samples = np.pad(0.5 * samples / np.abs(samples).max(), SAMPLE_RATE // 4)
+                samples = (samples + rng.normal(0, noise, len(samples)))[: len(samples) // 160 * 160]
+                place = len(samples) / SAMPLE_RATE, f"sentences-{number}", file.frames / SAMPLE_RATE
+                utterances.append(Utterance(str(path), normalise(text, "en"), *place, written=text))
+                file.write(samples)
+    write_manifest(FOLDER / "sentences.jsonl", utterances, corpus="synthetic", language="en")
+
+
 def main() -> None:
     version = subprocess.run(["espeak-ng", "--version"], capture_output=True, text=True, check=True).stdout
     (FOLDER / "audio").mkdir(parents=True, exist_ok=True)
@@ -107,6 +130,7 @@ def main() -> None:
         shutil.copytree(re.split("Data at: ", version)[1].strip(), Path(scratch) / "espeak-ng-data")
         for number, part in enumerate(PARTS):
             make_part(part, Path(scratch), np.random.default_rng(number))
+        make_sentences(Path(scratch), np.random.default_rng(len(PARTS)))
 
 
 if __name__ == "__main__":

@@ -80,12 +80,14 @@ class RandomSpeech:
         while True:
             yield [Batch(rng.standard_normal((150, 80), np.float32), [60, 90], [[0, 5, 0], [0, 7, 8, 0]])]
 
-    def loss(self, model, batch, rng):
+    def backward(self, model, batch, rng):
         on_gpu = device_of(model).type == "cuda"
         with computing_in("bfloat16", device_of(model)) if on_gpu else nullcontext():
             logits, frames = run_model(model, batch.features, batch.lengths, rng)
         # The meta device has no CTC loss.
-        return logits.mean() if logits.is_meta else ctc_loss(logits, frames, batch.targets)
+        loss = logits.mean() if logits.is_meta else ctc_loss(logits, frames, batch.targets)
+        loss.backward()
+        return loss.detach()
 
 
 def speech_delta(device, **settings):

@@ -30,6 +30,11 @@ class LeastSquares:
     def passes(self, user, round_number, steps, rng):
         return repeat(self.users[user])
 
+    def backward(self, model, batch, rng):
+        loss = self.loss(model, batch, rng)
+        loss.backward()
+        return loss.detach()
+
     def loss(self, model, batch, rng):
         self.steps += 1
         inputs, targets = batch

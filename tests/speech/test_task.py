@@ -32,7 +32,8 @@ def test_a_pass_holds_each_clip_once_in_batches_of_limited_seconds_and_none_over
 def test_specaugment_can_start_late(tmp_path):
     late = task(tmp_path, [1], start=5)
     plain, before, after = (
-        late.batch(np.array([0]), number, np.random.default_rng(number)).features for number in (0, 4, 5)
+        late.batch_of([late.manifest[0]], number, np.random.default_rng(number)).features
+        for number in (0, 4, 5)
     )
     assert np.array_equal(plain, before)
     assert (after.std(axis=0) < 1e-6).any()  # a masked band
@@ -43,7 +44,7 @@ def test_a_clip_has_a_few_perturbed_copies_whatever_its_row(tmp_path):
     def copies(durations, row):
         made = task(tmp_path, durations, frequency_masks=0, time_masks=0, speed=0.1, snr=10, copies=3)
         made.cache = FeatureCache(1)
-        batches = (made.batch(np.array([row]), 0, np.random.default_rng(seed)) for seed in range(30))
+        batches = (made.batch_of([made.manifest[row]], 0, np.random.default_rng(seed)) for seed in range(30))
         found = {batch.features.tobytes() for batch in batches}
         assert not made.cache.holds(made.manifest[row])  # so a clean clip is never scored with these
         made.cache.close()

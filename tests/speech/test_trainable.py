@@ -5,7 +5,7 @@ import torch
 from fedvox import FedvoxError
 from fedvox.speech.objectives.ctc import run_model
 from fedvox.speech.settings import ModelSettings
-from fedvox.speech.trainable import merge_lora
+from fedvox.speech.trainable import lora_merged
 from fedvox.training.seed_model import starting_model
 
 FEATURES = np.random.default_rng(0).standard_normal((90, 80), np.float32)
@@ -54,9 +54,10 @@ def test_merged_adapters_compute_the_same_in_a_model_of_the_seeds_shape():
             parameter.add_(torch.randn_like(parameter), alpha=0.3 * parameter.requires_grad)
     expected = logits(adapted)
     assert (expected - logits(plain)).abs().max() > 0.1
-    merge_lora(adapted)
-    plain.load_state_dict(adapted.state_dict())
+    with lora_merged(adapted):
+        plain.load_state_dict(adapted.state_dict())
     torch.testing.assert_close(logits(plain), expected)
+    assert logits(adapted).equal(expected)
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,9 @@ def show_run(run: "Run", as_json: bool) -> None:
         result["epsilon_without_sampling"] = run.privacy["epsilon_without_sampling"]
     result |= {"verdict": run.verdict, "against": (run.evaluation or {}).get("against")}
     score = "" if run.wer is None else f"Dev WER {run.wer:.1f} ({run.normaliser} normaliser). "
-    if "teacher_wer" in (evaluation := run.evaluation or {}):
+    if "public_wer" in (evaluation := run.evaluation or {}):
+        result |= {key: evaluation[key] for key in ("public_wer", "against_public")}
+    if "teacher_wer" in evaluation:
         result["teacher_wer"] = evaluation["teacher_wer"]
         score += f"The teacher's is {evaluation['teacher_wer']:.1f}. "
     lines = [f"{score}{run.privacy['summary']}", f"The model and report.html are in {run.path}.", run.verdict]

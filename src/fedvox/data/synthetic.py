@@ -6,6 +6,7 @@ from fedvox.errors import FedvoxError
 
 FOLDER = Path(__file__).with_name("synthetic_corpus")
 PREFIX = "synthetic:"
+SENTENCES = f"{PREFIX}sentences"  # what a model is calibrated on, if the run has no public speakers
 CORPUS = "synthetic"  # what its rows call their corpus
 
 

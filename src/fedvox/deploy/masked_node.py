@@ -69,7 +69,7 @@ class MaskedNode:
             return Status.READY, ready.model_dump_json().encode()
         with report_as(Status.ATTEMPT):
             self._check_attempt(order)
-            self._node.load_weights(weights)
+            self._node.load_weights(weights, order.scales)
         self._record(order)
         words = self._masks(order, weights)
         # The time starts here: the accountant and the masks read no data, and `check_deadline` times neither.

@@ -70,7 +70,8 @@ class MaskedServerTrainer(FederatedTrainer):
     def _attempt(self, terms: RoundTerms, weights: FlatWeights) -> Iterator[np.ndarray]:
         ready = self._ready_nodes(terms.number)
         members = tuple(sorted(each.member for each in ready.values()))
-        order = replace(self._order, round=terms.number, clip=terms.clipper.clip or 0.0, members=members)
+        clip = terms.clipper.clip or 0.0
+        order = replace(self._order, round=terms.number, clip=clip, members=members, scales=self.scales)
         # A node that gives no answer in time may still have spent the attempt.
         for each in ready.values():
             self.state.node_ledgers[each.member.identity] = Ledger(own=each.ledger).record(self._spend).own

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from itertools import zip_longest
 from pathlib import Path
 
 import torch
@@ -116,10 +115,9 @@ class Node:
         task = self._task
         for speaker in speakers if self.recipe.cache.gigabytes else ():
             try:
-                for rows in task.split(task.trainable(self.manifest.rows(speaker))):
-                    versions = (task.cached_clips(self.manifest[row]) for row in rows.tolist())
-                    for clips in zip_longest(*versions):
-                        task.cache.features([clip for clip in clips if clip and not task.cache.holds(clip)])
+                for clip in task.cached_clips(task.trainable(self.manifest.rows(speaker))):
+                    if not task.cache.holds(clip):
+                        task.cache.features([clip])
             except Exception as error:
                 log.warning(f"Speaker {speaker!r} will count as zero: {describe(error)}")
 
@@ -129,8 +127,11 @@ class Node:
                 Status.SEED, "The seed model differs from the server's, or the teacher does. Copy it again."
             )
 
-    def load_weights(self, weights: bytes) -> None:
+    def load_weights(self, weights: bytes, scales: tuple[float, ...]) -> None:
         own = self.client.weights
+        if len(scales) not in (0, len(own.sizes)):
+            raise FedvoxError(f"The server sent {len(scales)} scales for {len(own.sizes)} layers.")
+        self.client.scales = scales
         own.flat.copy_(torch.cat([each.flatten() for each in unpack(weights, own.named(own.flat)).values()]))
 
     def sum_round(self, plan: Plan, number: int, clip: float | None) -> tuple[ClippedSum, bool]:
@@ -173,7 +174,7 @@ class Node:
         if weights is None:
             self.check()
             return Status.READY, b""
-        self.load_weights(weights)
+        self.load_weights(weights, order.scales)
         plan = plan_of(uncalibrated_spend(self.recipe))
         summed, failing = self.sum_round(plan, order.round, order.clip or None)
         # The sum is sent even so: one more failing speaker must not decide whether the others count.

@@ -40,6 +40,8 @@ class RoundRequest:
     settings: str = ""  # a digest of the recipe or of the terms, which a resident node compares with its own
     run: str = ""  # Where the nodes add the noise: the run's name in their ledgers,
     members: tuple[Member, ...] = ()  # and the nodes that take part in this attempt.
+    # Under `server.lr: auto`, each layer's scale. Clipping comes after them, so no guarantee rests on them.
+    scales: tuple[Annotated[float, Field(ge=0, allow_inf_nan=False)], ...] = ()
 
 
 class Readiness(BaseModel):

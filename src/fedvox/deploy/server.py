@@ -1,7 +1,7 @@
 """The server's side of a deployed run: an ordinary federated run whose sums come from nodes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -66,7 +66,7 @@ class _ServerTrainer(FederatedTrainer):
         faults = self._check_new_nodes()
         nodes = sorted(self._checked)
         faults |= dict.fromkeys(nodes, "gave no answer")
-        order = self._request(terms.number, terms.clipper.clip)
+        order = replace(self._request(terms.number, terms.clipper.clip), scales=self.scales)
         current = weights.named(weights.flat)
         sent, like = pack(current), reply_tensors(current, weights.flat.new_zeros(1))
         counted, traffic = [], Traffic(len(nodes), len(sent))

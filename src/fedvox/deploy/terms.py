@@ -109,7 +109,14 @@ class Terms(BaseModel):
     def spend(self, rounds: int, run: str = "") -> Spend:
         privacy = self.privacy
         share = privacy.quantile_share if privacy.quantile else 0.0
-        figures = (self.recipe["cohort"], privacy.population or 0, self.noise_multiplier, rounds, share)
+        population, cohort = privacy.population or 0, self.recipe["cohort"]
+        figures = (
+            population if cohort == "all" else cohort,
+            population,
+            self.noise_multiplier,
+            rounds,
+            share,
+        )
         return Spend("poisson", *figures, nodes=privacy.nodes, colluders=privacy.colluders, run=run)
 
     def epsilon_of(self, spends: list[Spend], with_sampling: bool = True) -> float:
@@ -119,8 +126,8 @@ class Terms(BaseModel):
 
     @model_validator(mode="after")
     def _protect(self) -> Self:
-        privacy = self.privacy
-        if privacy.noise_at != "nodes" or not isinstance(self.recipe.get("cohort"), int):
+        privacy, cohort = self.privacy, self.recipe.get("cohort")
+        if privacy.noise_at != "nodes" or not (cohort == "all" or isinstance(cohort, int)):
             raise ValueError("the recipe needs a cohort and privacy.noise_at=nodes")
         if privacy.noise_seed is not None:
             raise ValueError("privacy.noise_seed would make the cohorts public")

@@ -21,6 +21,7 @@ from fedvox.experiments.made_up_labels import with_made_up_labels
 from fedvox.federated.client import Client
 from fedvox.federated.failures import evenly_spaced
 from fedvox.federated.settings import ClientSettings
+from fedvox.optim.calibrated import CALIBRATION_GRADIENTS
 from fedvox.optim.optimizers import Optimizer
 from fedvox.privacy.gaussian import add_noise
 from fedvox.privacy.key import Key
@@ -30,8 +31,9 @@ from fedvox.speech.features.cache import FeatureCache, listed_samples
 from fedvox.speech.hardware import choose_device
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.objectives.objective import Batch
+from fedvox.speech.probe import Probe
 from fedvox.speech.recognition import in_one_piece, recognise_rows
-from fedvox.speech.task import SpeechTask, batch_by_duration
+from fedvox.speech.task import SpeechTask, batch_by_duration, example_durations
 from fedvox.storage.checkpoint import Purpose
 from fedvox.storage.statement import epsilon_spent
 from fedvox.training.check import check_training
@@ -42,6 +44,7 @@ from fedvox.training.trainer import cache_bytes, cached_durations, open_cache, s
 
 SAMPLES = 40  # batches to time,
 SAMPLE_SECONDS = 5  # or fewer if they take this long
+_MOST_ROWS = 2000  # that a timed batch is drawn from
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ def estimate(recipe: Recipe) -> Estimate:
     threads = torch.get_num_threads()
     train, labelling_seconds = with_made_up_labels(inputs)
     with using_device(device, max(1, threads // workers)), ExitStack() as stack:
-        model = inputs.round_zero_model().to(device)
+        model = inputs.round_zero_model.to(device)
         model.prepare_to_run(recipe.precision)
         cache = stack.enter_context(closing(open_cache(recipe, model, train, dev)))
         task = speech_task(recipe, train, model, cache)
@@ -90,14 +93,16 @@ def estimate(recipe: Recipe) -> Estimate:
         server_seconds, held = _server_step(model, recipe)
         member_seconds = _member_seconds(model, task, recipe, uncached * extraction)
         dev_seconds = _dev_seconds(model, dev, cache, uncached * extraction) if dev else 0.0
+        public_seconds = _public_seconds(model, inputs, cache) + dev_seconds * bool(inputs.public)
         del held
     evaluations = 1 + math.ceil(recipe.rounds / recipe.evaluate_every)
-    members = recipe.cohort * len(train.speakers) / planned.population if planned else recipe.cohort
+    cohort = recipe.cohort_size
+    members = cohort * len(train.speakers) / planned.population if planned else cohort
     shared_seconds = recipe.rounds * members * member_seconds + evaluations * dev_seconds
     audio = _padded_seconds(model, cached_durations(recipe, model, train, dev))
     at_once = workers if device.type == "cuda" else min(workers, threads)
     return Estimate(
-        seconds=shared_seconds / min(at_once, recipe.cohort) + recipe.rounds * server_seconds,
+        seconds=shared_seconds / min(at_once, cohort) + recipe.rounds * server_seconds + public_seconds,
         caching_seconds=(1 - uncached) * extraction * audio / at_once,
         memory_bytes=_peak_bytes(device),
         workers=workers,
@@ -118,7 +123,7 @@ def seconds_of_all_speakers(inputs: Inputs) -> float:
     recipe, (train, _) = inputs.recipe, with_made_up_labels(inputs)
     device = choose_device(recipe.device)
     with using_device(device, 1):
-        model = inputs.round_zero_model().to(device)
+        model = inputs.round_zero_model.to(device)
         model.prepare_to_run(precision_of(recipe))
         with closing(open_cache(recipe, model, train)) as cache:
             task = speech_task(recipe, train, model, cache)
@@ -130,15 +135,30 @@ def seconds_of_all_speakers(inputs: Inputs) -> float:
 
 
 def _uncached_share(task: SpeechTask) -> float:
-    sample = evenly_spaced(task.manifest, 200)
-    return task.cache.uncached_share([clip for each in sample for clip in task.cached_clips(each)])
+    manifest = task.manifest
+    speakers = manifest.sample_of_speakers(50) or [np.array(evenly_spaced(range(len(manifest)), 200))]
+    sample = [clip for rows in speakers for clip in task.cached_clips(task.trainable(rows)[:200])[:10]]
+    return task.cache.uncached_share(sample) if sample else 0.0
+
+
+def _public_seconds(model: SpeechModel, inputs: Inputs, cache: FeatureCache) -> float:
+    """The time of the calibration, of the baseline and of measuring each round's step."""
+    if inputs.probe is None:
+        return 0.0
+    recipe, probe = inputs.recipe, Probe(model, inputs.probe, cache)
+    gradient, outputs = _timed(lambda: list(probe.sampled_gradients(1, 0))), _timed(probe.outputs)
+    gradients = float(CALIBRATION_GRADIENTS)
+    if inputs.public:
+        audio = _padded_seconds(model, example_durations(inputs.public, model.objective, recipe.augment))
+        gradients += recipe.baseline.epochs * audio / model.objective.training_seconds
+    return gradients * gradient + 2 * recipe.rounds * recipe.server.calibrated * outputs
 
 
 class _OneBatch:
     """A task in which every user has the same batch."""
 
     def __init__(self, task: SpeechTask, batch: Batch) -> None:
-        self._batch, self.size, self.loss = batch, task.size, task.loss
+        self._batch, self.size, self.backward = batch, task.size, task.backward
 
     def passes(
         self, user: str, round_number: int, steps: int | None, rng: np.random.Generator
@@ -162,14 +182,15 @@ def _member_seconds(model: SpeechModel, task: SpeechTask, recipe: Recipe, extrac
             rows = manifest.rows(user)
             epochs = (client.epochs or 1) * max(1, task.size(user))
             steps = client.steps or min(epochs, client.step_limit or math.inf)
-        rows = rng.permutation(task.trainable(rows))
+        rows = rng.permutation(task.trainable(rows))[:_MOST_ROWS]
         try:
             seconds = _step_seconds(model, task, rows, len(times))
         except FedvoxError:
             if not recipe.privacy.noisy:
                 raise
             seconds = 0  # In a private run this user counts as zero.
-        audio = _padded_seconds(model, manifest.durations[next(task.split(rows), rows)])
+        batch = next(task.batched(task.examples(manifest[row] for row in rows.tolist())), [])
+        audio = _padded_seconds(model, np.array([example.duration for example in batch]))
         times.append(steps * (seconds + extraction * audio))
     return float(np.mean(times))
 
@@ -177,8 +198,9 @@ def _member_seconds(model: SpeechModel, task: SpeechTask, recipe: Recipe, extrac
 def _step_seconds(model: SpeechModel, task: SpeechTask, rows: np.ndarray, seed: int) -> float:
     def draw_batch() -> Batch | None:
         """It reads the features and augments them. A student that is its own teacher labels them first."""
-        clips = next(task.split_clips(task.enough_for(1, rows)), [])
-        return task.batch_of(clips, 0, np.random.default_rng(0)) if clips else None
+        rng = np.random.default_rng(0)
+        examples = next(task.batched(task.shuffled(np.sort(rows), rng)), [])
+        return task.batch_of(examples, 0, rng) if examples else None
 
     if (batch := draw_batch()) is None:
         return 0
@@ -198,7 +220,8 @@ def _server_step(model: nn.Module, recipe: Recipe) -> tuple[float, object]:
     def step() -> None:
         for number, layer in enumerate(sums if recipe.privacy.noisy else []):
             add_noise(layer.view(-1), 1, Key.from_seed(0), 0, number)
-        optimizer.step(weights, sums, 0)
+        if not recipe.server.calibrated:
+            optimizer.step(weights, sums, 0)
 
     step()
     return _timed(step), (sums, optimizer)

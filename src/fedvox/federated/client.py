@@ -1,7 +1,7 @@
 """The client update: local SGD from the server's weights."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
@@ -26,7 +26,11 @@ class Update:
 
 
 class Client:
-    """Trains one user after another on one model. Nothing that a user leaves in it reaches the next."""
+    """Trains one user after another on one model. Nothing that a user leaves in it reaches the next.
+
+    With `scales`, a layer's weights are its scale times the coordinates in which the client descends, clips
+    its gradient and gives its delta. A layer whose scale is 0 does not move.
+    """
 
     def __init__(self, model: nn.Module, task: Task, settings: ClientSettings, seed: int) -> None:
         self.model = model
@@ -34,6 +38,7 @@ class Client:
         self._task, self._settings, self._seed = task, settings, seed
         self._layers = self.weights.layers(self.weights.flat)
         self._buffers = Buffers(model)
+        self.scales: Sequence[float] = ()
 
     def load(self, server: Tensor) -> None:
         """Make the model the server's."""
@@ -62,13 +67,14 @@ class Client:
         for batch in _prefetched(batches) if flat.is_cuda else batches:
             for parameter in self.weights.parameters:
                 parameter.grad = None
-            loss = self._task.loss(self.model, batch, rng)
-            loss.backward()
-            losses.append(loss.detach())
+            losses.append(self._task.backward(self.model, batch, rng))
             norms.append(self._descend(server))
             if correction is not None:
                 flat.sub_(correction, alpha=settings.lr)
-        return Update(torch.sub(server, flat, out=flat), losses, norms)
+        torch.sub(server, flat, out=flat)
+        if self.scales:
+            torch._foreach_mul_(self._layers, [scale and 1 / scale for scale in self.scales])
+        return Update(flat, losses, norms)
 
     def _batches(self, user: str, round_number: int, rng: np.random.Generator) -> Iterator[Any]:
         settings = self._settings
@@ -93,7 +99,12 @@ class Client:
             pulls = self.weights.layers((self.weights.flat - server).mul_(settings.prox))
             found = {n: pull.add_(found[n]) if n in found else pull for n, pull in enumerate(pulls)}
         layers, gradients = [self._layers[number] for number in found], list(found.values())
+        scales = [self.scales[number] for number in found] if self.scales else []
+        if scales:
+            torch._foreach_mul_(gradients, scales)
         norms = torch.stack(torch._foreach_norm(gradients))
+        if scales:
+            torch._foreach_mul_(gradients, scales)
         rate = settings.lr
         if settings.gradient_clip is not None:
             shrink = (settings.gradient_clip / norms.norm()).clamp(max=1)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedvox.federated.aggregators.aggregator import Aggregator
 from fedvox.federated.weights import FlatWeights
-from fedvox.optim.optimizers import Optimizer
+from fedvox.optim.optimizers import ServerOptimizer
 from fedvox.privacy.mechanism import Mechanism
 
 
@@ -22,7 +22,7 @@ def run_round(
     weights: FlatWeights,
     aggregator: Aggregator,
     mechanism: Mechanism,
-    optimizer: Optimizer,
+    optimizer: ServerOptimizer,
     diagnose: bool = False,
 ) -> RoundResult:
     """Move the server's `weights` by one round. Every worker takes the same step, so only the sum travels."""

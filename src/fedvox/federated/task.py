@@ -19,4 +19,5 @@ class Task(Protocol):
         The model has the server's weights during this call, and no longer while the batches are drawn.
         """
 
-    def loss(self, model: nn.Module, batch: Any, rng: np.random.Generator) -> Tensor: ...
+    def backward(self, model: nn.Module, batch: Any, rng: np.random.Generator) -> Tensor:
+        """Add the gradient of the batch's loss to the parameters' own, and return the loss, detached."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -36,6 +37,13 @@ OPTIMIZERS: dict[str, LayerUpdate] = {
     "yogi": yogi,
     "sgd": sgd,
 }
+
+
+class ServerOptimizer(Protocol):
+    def step(self, weights: Sequence[Tensor], gradients: Sequence[Tensor], step: int) -> Tensor:
+        """Update `weights` in place and return each layer's trust ratio."""
+
+    def state_dict(self) -> dict[str, Tensor]: ...
 
 
 class Optimizer:

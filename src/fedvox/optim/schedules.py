@@ -10,6 +10,7 @@ def learning_rate(settings: ServerSettings, step: int) -> float:
     `step` decay multiplies by decay_rate at decay_start and again after each decay_period.
     `exponential` decay multiplies by decay_rate ^ ((step - decay_start) / decay_period), without stairs.
     """
+    assert settings.lr != "auto"  # A calibrated rate has no schedule.
     rate = settings.lr * min(1.0, (step + 1) / max(1, settings.warmup))
     elapsed = step - settings.decay_start
     if settings.schedule == "constant" or elapsed < 0:

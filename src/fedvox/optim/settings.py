@@ -13,7 +13,16 @@ class ServerSettings(BaseModel):
         min_length=1,
         description="lamb, lars, adam, adamw, adagrad, yogi, sgd, or your own as module:name.",
     )
-    lr: float = Field(default=0.002, gt=0, le=1e12, description="Learning rate, before warm-up and decay.")
+    lr: Annotated[float, Field(gt=0, le=1e12)] | Literal["auto"] = Field(
+        default=0.002,
+        description="Learning rate, before warm-up and decay. `auto` calibrates it on public audio.",
+    )
+    noise_cost: float = Field(
+        default=0.03, gt=0, le=10, description="With `auto`: the most that a run's noise changes the outputs."
+    )
+    step_bound: float = Field(
+        default=0.05, gt=0, le=10, description="With `auto`: the most that one step changes the outputs."
+    )
     layer_rates: dict[str, Annotated[float, Field(gt=0, le=1e6)]] = Field(
         default={}, description="Factors on `lr`, by pattern of layer names. Others have 1."
     )
@@ -65,3 +74,13 @@ class ServerSettings(BaseModel):
         le=1,
         description="Factor for each period. By default 0.5 for step and 0.6 for exponential.",
     )
+
+    @property
+    def calibrated(self) -> bool:
+        return self.lr == "auto"
+
+    @property
+    def without_effect(self) -> set[str]:
+        """A calibrated rate replaces the optimizer and the schedule, and has settings of its own."""
+        of_auto = {"noise_cost", "step_bound"}
+        return type(self).model_fields.keys() - {"lr", "average", *of_auto} if self.calibrated else of_auto

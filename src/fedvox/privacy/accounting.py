@@ -168,10 +168,22 @@ def _account(
     if least_noise < _LEAST_NOISE:
         return math.inf, "rdp"
     rdp = _rdp_epsilon(rounds, delta)
+    unsampled = all(one.sampling == "poisson" and one.cohort == one.population for one, _ in rounds)
+    if accountant == "pld" and unsampled and least_noise >= _PLD_LEAST_NOISE and rdp <= _PLD_MOST_EPSILON:
+        return min(rdp, _gaussian_epsilon(rounds, delta)), "pld"
     if accountant == "rdp" or not all(plan.has_pld for plan in plans) or least_noise < _PLD_LEAST_NOISE:
         return rdp, "rdp"
     pld = _pld_epsilon(rounds, delta, rdp)
     return (pld, "pld") if pld <= rdp else (rdp, "rdp")
+
+
+def _gaussian_epsilon(rounds: Sequence[tuple[Spend, int]], delta: float) -> float:
+    """Unsampled rounds compose to one Gaussian release, whose epsilon is exact (arXiv 1805.06530)."""
+    from dp_accounting import get_epsilon_gaussian
+
+    deviation = sum(count / one.noise_multiplier**2 for one, count in rounds) ** -0.5
+    tolerance = 1e-10  # of the root that the library finds. Adding it keeps the figure an upper bound.
+    return float(get_epsilon_gaussian(deviation, delta, tolerance)) + tolerance
 
 
 def _rdp_epsilon(rounds: Sequence[tuple[Spend, int]], delta: float) -> float:

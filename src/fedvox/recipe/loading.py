@@ -3,8 +3,8 @@
 import json
 import re
 import reprlib
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -123,12 +123,15 @@ def build(values: Mapping[str, Any], source: str) -> Recipe:
     try:
         return Recipe.model_validate(nested)
     except ValidationError as error:
-        raise FedvoxError(f"{source}: " + " ".join(map(_explain, error.errors()))) from None
+        raise FedvoxError(f"{source}: " + " ".join(_explained(error.errors()))) from None
 
 
 def _typed(value: Any, kind: Any) -> Any:
     """Two conversions that pydantic does not make: a path to text, and 2e3 to a whole number."""
-    if int in (kind, *get_args(kind)) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d\d?", str(value)):
+    if int in (
+        kind,
+        *(get_args(each)[0] if get_origin(each) else each for each in get_args(kind)),
+    ) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d\d?", str(value)):
         return float(value)
     return str(value) if isinstance(value, Path) else value
 
@@ -219,10 +222,24 @@ def _parse(text: str | bytes, source: str) -> dict[str, Any]:
     return content
 
 
-def _explain(error: Mapping[str, Any]) -> str:
-    key = ".".join(map(str, error["loc"]))
-    if error["type"] == "missing":
-        return f"{key} is not set; add {key}=... to the command."
-    if error["type"] == "value_error":
-        return f"{error['ctx']['error']}."
-    return f"{key} is {reprlib.repr(error['input'])}: {error['msg'].replace('Input should', 'it should')}."
+def _explained(errors: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    """A sentence for each key. A key that takes a number or a word has an error for either."""
+    for key, same_key in groupby(errors, _key_of):
+        error, *others = same_key
+        if error["type"] == "missing":
+            yield f"{key} is not set; add {key}=... to the command."
+        elif error["type"] == "value_error":
+            yield f"{error['ctx']['error']}."
+        else:
+            words = "".join(
+                f", or {each['ctx']['expected']}" for each in others if "expected" in each.get("ctx", ())
+            )
+            wanted = error["msg"].replace("Input should", "it should")
+            yield f"{key} is {reprlib.repr(error['input'])}: {wanted}{words}."
+
+
+def _key_of(error: Mapping[str, Any]) -> str:
+    """Pydantic names the branch of a union after the key."""
+    return ".".join(
+        str(part) for part in error["loc"] if not str(part).startswith(("constrained-", "literal["))
+    )

@@ -1,6 +1,6 @@
 """The settings of a run."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -26,7 +26,7 @@ WITHOUT_EFFECT = {
     "tensorboard",
     "report.examples",
 }
-PATHS = ("data.train", "data.dev", "data.teacher", "init")
+PATHS = ("data.train", "data.dev", "data.public", "data.teacher", "init")
 NODES = "flower:nodes"  # the data.train of a deployed run, whose server has no recordings
 
 
@@ -35,6 +35,9 @@ class DataSettings(BaseModel):
 
     train: str = Field(description="The training manifest, or `synthetic:<part>`.")
     dev: str | None = Field(default=None, description="The manifest that progress is scored on.")
+    public: str | None = Field(
+        default=None, description="A manifest of speakers who consent to be used without protection."
+    )
     teacher: str | None = Field(
         default=None, description="The model that labels the rows that have no text, or `self`: the student."
     )
@@ -50,6 +53,17 @@ class DataSettings(BaseModel):
     def other_teacher(self) -> str | None:
         """The teacher, unless that is the student."""
         return None if self.self_training else self.teacher
+
+
+class BaselineSettings(BaseModel):
+    """The training on `data.public` that comes before round 1."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    epochs: int = Field(default=3, ge=1, le=10**6, description="Passes over `data.public` before round 1.")
+    step: float = Field(
+        default=0.04, gt=0, le=10, description="How much a step on one window of it changes the outputs."
+    )
 
 
 class ReportSettings(BaseModel):
@@ -72,8 +86,8 @@ class Recipe(BaseModel):
     )
     seed: int = Field(default=0, ge=0, description="Seeds weights, batches and dropout; never the noise.")
     rounds: int = Field(ge=1, le=10**9, description="Server steps.")
-    cohort: int = Field(
-        ge=1, le=10**9, description="S, the expected users a round. In a central run, batches a step."
+    cohort: Annotated[int, Field(ge=1, le=10**9)] | Literal["all"] = Field(
+        description="S, the expected users a round, or `all`. In a central run, batches a step."
     )
     workers: int | None = Field(
         default=None, ge=1, le=1024, description="Processes. By default one a GPU, or one a core."
@@ -93,6 +107,7 @@ class Recipe(BaseModel):
     tensorboard: bool = Field(default=False, description="Write the metrics to RUN/tensorboard too.")
     model: ModelSettings = Field(default_factory=ModelSettings)
     augment: AugmentSettings = Field(default_factory=AugmentSettings)
+    baseline: BaselineSettings = Field(default_factory=BaselineSettings)
     client: ClientSettings = Field(default_factory=ClientSettings)
     server: ServerSettings = Field(default_factory=ServerSettings)
     privacy: PrivacySettings = Field(default_factory=PrivacySettings)
@@ -103,6 +118,13 @@ class Recipe(BaseModel):
     def deployed(self) -> bool:
         return self.data.train == NODES
 
+    @property
+    def cohort_size(self) -> int:
+        """`cohort` as a number, once the population is known."""
+        size = self.privacy.population if self.cohort == "all" else self.cohort
+        assert size  # Resolving a recipe sets the population.
+        return size
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.client.scaffold and self.privacy.noisy:
@@ -110,6 +132,12 @@ class Recipe(BaseModel):
                 "SCAFFOLD cannot be private: each user sends a control vector that is neither clipped nor "
                 "noised, and keeps state that ties rounds together. Set client.scaffold=false, or turn the "
                 "noise off"
+            )
+        if self.client.scaffold and self.server.calibrated:
+            raise ValueError("client.scaffold needs a number as server.lr")
+        if self.mode == "central" and self.cohort == "all":
+            raise ValueError(
+                "in a central run, cohort is the batches of a step. Set it to a number, such as 1"
             )
         federated = (self.privacy.noisy, self.privacy.clip, self.client.scaffold, self.client.prox)
         if self.mode == "central" and any(federated):

@@ -41,9 +41,10 @@ class PublishedRun(Run):
 
     @property
     def outcome(self) -> Outcome | None:
-        """That of `verdict`; None if the run was not judged."""
+        """That of `verdict`, against the baseline if there is one; None if the run was not judged."""
         score = self.evaluation or {}
-        return outcome(Against(**score["against"]), len(score["speakers"])) if score.get("against") else None
+        against = score.get("against_public") or score.get("against")
+        return outcome(Against(**against), len(score["speakers"])) if against else None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -52,6 +53,9 @@ class PublishedRun(Run):
         values["privacy.noise_seed"] = None if self.recipe.privacy.noise_seed is None else "set"
         if not self.recipe.data.teacher:
             values["data.min_confidence"] = None
+        if not self.recipe.data.public:
+            values |= dict.fromkeys(key for key in values if key.startswith("baseline."))
+        values |= dict.fromkeys(f"server.{key}" for key in self.recipe.server.without_effect)
         return {key: value for key, value in values.items() if key not in {"format", *WITHOUT_EFFECT}}
 
     @property

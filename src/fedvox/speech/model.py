@@ -53,6 +53,14 @@ class SpeechModel(nn.Module):
         lists = [each for each in self.modules() if isinstance(each, nn.ModuleList) and len(each) == depth]
         return max(lists, key=lambda each: sum(p.numel() for p in each.parameters()), default=nn.ModuleList())
 
+    def encoder_stack(self) -> nn.ModuleList:
+        """The blocks that `encoder` counts in `model.train`. In a model without a decoder, the same ones."""
+        return self.block_stack()
+
+    def examples_at_once(self) -> int | None:
+        """The most examples in one backward pass, if a batch's gradient should be gathered in parts."""
+        return None
+
     def fixed_settings(self) -> dict[str, str]:
         """What else than its weights and `settings` decides what the model computes, by name."""
         return {}

@@ -4,6 +4,7 @@ Those weights are public and the clips are the user's own, so the delta costs no
 No label outlives its update.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, count
@@ -42,22 +43,34 @@ class SelfTrainingTask(SpeechTask):
         self, user: str, round_number: int, steps: int | None, rng: np.random.Generator
     ) -> Iterator[Iterator[Batch]]:
         """The labels are made now, for no more clips than the steps can use, and serve every pass."""
-        clips = self.enough_for(steps, rng.permutation(self.trainable(self.manifest.rows(user))))
+        examples = self.examples(self._enough_for(steps, self.trainable(self.manifest.rows(user)), rng))
 
         def batches() -> Iterator[Batch]:
-            shuffled = [clips[at] for at in rng.permutation(len(clips))]
-            return (self.batch_of(part, round_number, rng) for part in self.split_clips(shuffled))
+            shuffled = [examples[at] for at in rng.permutation(len(examples))]
+            return (self.batch_of(part, round_number, rng) for part in self.batched(shuffled))
 
         return (batches() for _ in count())
 
     def with_text(self, rows: np.ndarray) -> Iterator[Utterance]:
         """The model's present weights label the clean audio. A clip whose label is dropped is left out."""
-        parts = batch_by_duration(self._seconds[rows], self._objective.recognition_seconds)
+        seconds = self.cache.extractor.padded_seconds(self.manifest.durations[rows])
+        parts = batch_by_duration(seconds, self._objective.recognition_seconds)
         return chain.from_iterable(self._labelled(rows[part]) for part in parts)
 
-    def cached_clips(self, utterance: Utterance) -> list[Clip]:
-        clean: list[Clip] = [utterance] if self._perturbations and not utterance.text else []
-        return clean + super().cached_clips(utterance)
+    def cached_clips(self, rows: np.ndarray) -> list[Clip]:
+        clean = [self.manifest[row] for row in rows[self.manifest.blank[rows]].tolist()]
+        return list(dict.fromkeys([*clean, *super().cached_clips(rows)]))
+
+    def _enough_for(self, steps: int | None, rows: np.ndarray, rng: np.random.Generator) -> list[Utterance]:
+        """Random utterances with text, until they fill so many batches."""
+        clips, room = [], (steps or math.inf) * self.batch_seconds
+        if self._window and self.manifest.durations[rows].sum() <= room:
+            return list(self.with_text(rows))  # In their own order, they make windows that are cached.
+        for clip in self.with_text(rng.permutation(rows)):
+            clips.append(clip)
+            if (room := room - (clip.duration if self._window else self._padded(clip))) <= 0:
+                break
+        return clips
 
     def _labelled(self, rows: np.ndarray) -> list[Utterance]:
         found = {row: self.manifest[row] for row in rows.tolist()}

@@ -43,7 +43,7 @@ class ModelSettings(_Section):
     train: tuple[str, ...] = Field(
         default=("all",),
         min_length=1,
-        description="What to train: `all`, `head`, `top:N`, `biases`, `norms`, `lora`, or patterns of names.",
+        description="`all`, `head`, `top:N`, `biases`, `norms`, `encoder`, `lora`, or patterns of names.",
     )
     lora_rank: int = Field(default=8, ge=1, le=4096, description="Rank of LoRA's adapters.")
     keep_blocks: int | None = Field(
@@ -121,6 +121,12 @@ class AugmentSettings(_Section):
         ge=-20,
         le=100,
         description="Add white noise at an SNR from this many dB to 15 more.",
+    )
+    packing: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="The share of a speaker's clips that are joined into full windows, if the model pads.",
     )
     copies: int = Field(
         default=1, ge=1, le=100, description="Versions of each clip under `speed` and `snr`. Each is cached."

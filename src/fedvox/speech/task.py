@@ -1,10 +1,11 @@
 """Speech recognition as a training task: from rows of a manifest to batches, and from batches to a loss."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from fedvox.data.manifest import Manifest, Utterance
@@ -14,8 +15,11 @@ from fedvox.speech.features.perturb import Clip, Perturbation, Perturbed
 from fedvox.speech.hardware import computing_in
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.objectives.objective import Batch, Objective
+from fedvox.speech.packing import Example, Packed
 from fedvox.speech.settings import AugmentSettings
 from fedvox.speech.tensors import device_of
+
+TIMED_SHARE = 0.5  # of the packed examples, whose targets have timestamps. Whisper decodes in both ways.
 
 
 def batch_by_duration(seconds: np.ndarray, limit: float) -> Iterator[slice]:
@@ -56,7 +60,20 @@ def check_durations(train: Manifest, objective: Objective) -> None:
         log.warning(f"{long:,} utterances in {train.path} are over {limit:g} s and are left out of training.")
 
 
+def example_durations(manifest: Manifest, objective: Objective, augment: AugmentSettings) -> np.ndarray:
+    """Those of the examples that the manifest's rows make."""
+    if not (objective.window and augment.packing):
+        return manifest.durations
+    own = [manifest.durations[manifest.rows(speaker)] for speaker in manifest.speakers]
+    unattributed = np.full(manifest.unattributed, objective.window.seconds)
+    return np.concatenate(
+        [unattributed, *(objective.window.durations(each, augment.packing) for each in own)]
+    )
+
+
 class SpeechTask:
+    """Rows become utterances with text, those become examples, and examples become batches."""
+
     def __init__(
         self,
         manifest: Manifest,
@@ -68,7 +85,8 @@ class SpeechTask:
         self.manifest, self.cache, self.batch_seconds = manifest, cache, batch_seconds
         self._objective, self._precision, self._augment = model.objective, model.compute_precision, augment
         self._trainable = model.objective.trainable_rows(manifest)
-        self._seconds = model.extractor.padded_seconds(manifest.durations)
+        self._window = model.objective.window if augment.packing else None
+        self._examples_at_once = model.examples_at_once()
         self._perturbations = [
             Perturbation(copy, augment.speed, augment.snr, model.objective.training_seconds)
             for copy in range(augment.perturbed_copies)
@@ -79,11 +97,10 @@ class SpeechTask:
 
     def size(self, user: str) -> float:
         """The user's audio, in batches."""
-        return float(self._seconds[self.trainable(self.manifest.rows(user))].sum()) / self.batch_seconds
-
-    def split(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        """The rows of each batch."""
-        return (rows[part] for part in batch_by_duration(self._seconds[rows], self.batch_seconds))
+        seconds = self.manifest.durations[self.trainable(self.manifest.rows(user))]
+        if self._window:
+            seconds = self._window.durations(seconds, self._augment.packing)
+        return float(self.cache.extractor.padded_seconds(seconds).sum()) / self.batch_seconds
 
     def passes(
         self, user: str, round_number: int, steps: int | None, rng: np.random.Generator
@@ -91,52 +108,81 @@ class SpeechTask:
         return (self.batches(user, round_number, rng) for _ in count())
 
     def batches(self, user: str, round_number: int, rng: np.random.Generator) -> Iterator[Batch]:
-        for rows in self.split(rng.permutation(self.trainable(self.manifest.rows(user)))):
-            yield self.batch(rows, round_number, rng)
-
-    def batch(self, rows: np.ndarray, round_number: int, rng: np.random.Generator) -> Batch:
-        return self.batch_of([self.manifest[row] for row in rows.tolist()], round_number, rng)
+        for examples in self.batched(self.shuffled(self.trainable(self.manifest.rows(user)), rng)):
+            yield self.batch_of(examples, round_number, rng)
 
     def with_text(self, rows: np.ndarray) -> Iterator[Utterance]:
         """The utterances that these trainable rows give to train on."""
         return (self.manifest[row] for row in rows.tolist())
 
-    def enough_for(self, steps: int | None, rows: np.ndarray) -> list[Utterance]:
-        """The first utterances `with_text`, until they fill so many batches."""
-        clips, room = [], (steps or math.inf) * self.batch_seconds
-        for clip in self.with_text(rows):
-            clips.append(clip)
-            if (room := room - self._padded([clip])[0]) <= 0:
-                break
-        return clips
+    def examples(self, clips: Iterable[Utterance]) -> list[Example]:
+        return self._window.pack(clips, self._augment.packing) if self._window else list(clips)
 
-    def split_clips(self, clips: list[Utterance]) -> Iterator[list[Utterance]]:
-        return (clips[part] for part in batch_by_duration(self._padded(clips), self.batch_seconds))
+    def shuffled(self, rows: np.ndarray, rng: np.random.Generator) -> Iterator[Example]:
+        """The examples of these trainable rows in random order. Without packing, rows are read on demand."""
+        if not self._window:
+            return self.with_text(rng.permutation(rows))
+        examples = self.examples(self.with_text(rows))
+        return (examples[at] for at in rng.permutation(len(examples)))
 
-    def cached_clips(self, utterance: Utterance) -> list[Clip]:
-        """All of its versions whose features training may ask for."""
-        return [Perturbed(utterance, each) for each in self._perturbations] or [utterance]
+    def batched(self, examples: Iterable[Example]) -> Iterator[list[Example]]:
+        """Batches of at most `batch_seconds` of padded audio, or of one example."""
+        batch: list[Example] = []
+        filled = 0.0
+        for example in examples:
+            seconds = self._padded(example)
+            if batch and filled + seconds > self.batch_seconds + 1e-6:
+                yield batch
+                batch, filled = [], 0.0
+            batch.append(example)
+            filled += seconds
+        if batch:
+            yield batch
 
-    def batch_of(self, utterances: Sequence[Utterance], round_number: int, rng: np.random.Generator) -> Batch:
-        augment, clips = self._augment, [self._drawn_copy(each, rng) for each in utterances]
+    def cached_clips(self, rows: np.ndarray) -> list[Clip]:
+        """All that training on these rows may ask the cache for."""
+        examples = self.examples(self.manifest[row] for row in rows.tolist())
+        copies: list[Clip] = [
+            Perturbed(example, each) for example in examples for each in self._perturbations
+        ]
+        return copies or list(examples)
+
+    def batch_of(self, examples: Sequence[Example], round_number: int, rng: np.random.Generator) -> Batch:
+        augment, clips = self._augment, [self._drawn_copy(each, rng) for each in examples]
         masks = round_number >= augment.start and bool(augment.frequency_masks or augment.time_masks)
         varied = self.cache.extractor.varied
-        examples = [
-            (varied(features, utterance.duration, augment, masks, rng), self._objective.target(utterance))
-            for utterance, features in zip(utterances, self.cache.features(clips), strict=True)
+        pairs = [
+            (varied(features, example.duration, augment, masks, rng), self._target(example, rng))
+            for example, features in zip(examples, self.cache.features(clips), strict=True)
         ]
-        examples.sort(key=lambda example: len(example[0]))  # Attention groups neighbours of like length.
-        features, targets = zip(*examples, strict=True)
+        pairs.sort(key=lambda pair: len(pair[0]))  # Attention groups neighbours of like length.
+        features, targets = zip(*pairs, strict=True)
         return Batch(np.concatenate(features), [len(each) for each in features], list(targets))
 
     def loss(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor:
         with computing_in(self._precision, device_of(model)):
             return self._objective.loss(model, batch, rng)
 
-    def _padded(self, clips: Sequence[Utterance]) -> np.ndarray:
-        return self.cache.extractor.padded_seconds(np.array([clip.duration for clip in clips]))
+    def backward(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor:
+        """Add the loss's gradient to the parameters', a few examples at a time, and return the loss."""
+        losses, terms = [], self._objective.loss_terms
+        for part in batch.parts(self._examples_at_once or len(batch.lengths)):
+            loss = self.loss(model, part, rng) * (terms(part) / terms(batch))
+            loss.backward()
+            losses.append(loss.detach())
+        return torch.stack(losses).sum()
 
-    def _drawn_copy(self, utterance: Utterance, rng: np.random.Generator) -> Clip:
+    def _target(self, example: Example, rng: np.random.Generator) -> Any:
+        if not isinstance(example, Packed):
+            return self._objective.target(example)
+        assert self._window  # It has packed the example.
+        # A change of speed would move the clips away from their timestamps.
+        return self._window.target(example.clips, rng.random() < TIMED_SHARE and not self._augment.speed)
+
+    def _padded(self, example: Example) -> float:
+        return float(self.cache.extractor.padded_seconds(np.array(example.duration)))
+
+    def _drawn_copy(self, example: Example, rng: np.random.Generator) -> Clip:
         if not self._perturbations:
-            return utterance
-        return Perturbed(utterance, self._perturbations[rng.integers(len(self._perturbations))])
+            return example
+        return Perturbed(example, self._perturbations[rng.integers(len(self._perturbations))])

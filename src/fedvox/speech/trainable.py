@@ -1,16 +1,18 @@
 """Choosing which parameters of a model are trained. The others are never copied, clipped, noised or sent."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from typing import Any
 
 from torch import nn
-from torch.autograd.graph import increment_version
 
 from fedvox.errors import FedvoxError
 from fedvox.plugins import require
 from fedvox.speech.model import SpeechModel
 
-_OF_BLOCKS = re.compile(r"(top|biases|norms|lora)(?::(\d{1,9}))?")
+_OF_BLOCKS = re.compile(r"(top|biases|norms|encoder|lora)(?::(\d{1,9}%?))?")
 
 
 def choose_trainable(model: SpeechModel) -> None:
@@ -24,15 +26,16 @@ def choose_trainable(model: SpeechModel) -> None:
         if not (match := _OF_BLOCKS.fullmatch(choice)):
             found = list(_head(model).parameters()) if choice == "head" else _named(model, choice)
         elif match[1] == "lora":
-            adapted += _top_blocks(model, choice, match[2])
+            adapted += _top_blocks(model.block_stack(), choice, match[2])
             continue
         else:
-            found = _of_blocks(model, match[1], _top_blocks(model, choice, match[2]))
+            stack = model.encoder_stack() if match[1] == "encoder" else model.block_stack()
+            found = _of_blocks(model, match[1], _top_blocks(stack, choice, match[2]))
         if not found:
             names = ", ".join(name for name, _ in list(model.named_parameters())[-6:])
             raise FedvoxError(
-                f"model.train: {choice!r} matches no parameter. Choose all, head, top:N, biases, norms or "
-                f"lora, or a pattern with * for any text. The names end {names}."
+                f"model.train: {choice!r} matches no parameter. Choose all, head, top:N, biases, norms, "
+                f"encoder or lora, or a pattern with * for any text. The names end {names}."
             )
         chosen.update(each for each in found if each.requires_grad)
     if adapted:
@@ -46,13 +49,20 @@ def choose_trainable(model: SpeechModel) -> None:
         )
 
 
-def merge_lora(model: SpeechModel) -> None:
-    """Add each adapter into its layer, which leaves a model of the seed's own shape."""
-    for name, module in list(model.named_modules()):
-        if hasattr(module, "lora_A"):
-            module.merge()
-            increment_version(module.weight)  # peft writes through `.data`, which FasterLayers cannot see.
-            model.set_submodule(name, module.get_submodule("base_layer"))
+@contextmanager
+def lora_merged(model: SpeechModel) -> Iterator[None]:
+    """While this lasts each adapter is added into its layer, so that the model has the seed's own shape."""
+    adapted: dict[str, Any] = {name: each for name, each in model.named_modules() if hasattr(each, "lora_A")}
+    unmerged = {name: module.weight.data for name, module in adapted.items()}
+    try:
+        for name, module in adapted.items():
+            module.weight.data = unmerged[name] + module.get_delta_weight("default").detach()
+            model.set_submodule(name, module.base_layer)
+        yield
+    finally:
+        for name, module in adapted.items():
+            module.weight.data = unmerged[name]
+            model.set_submodule(name, module)
 
 
 def _named(model: SpeechModel, pattern: str) -> list[nn.Parameter]:
@@ -60,6 +70,8 @@ def _named(model: SpeechModel, pattern: str) -> list[nn.Parameter]:
 
 
 def _of_blocks(model: SpeechModel, kind: str, blocks: nn.ModuleList) -> list[nn.Parameter]:
+    if kind == "encoder":
+        return _of_blocks(model, "biases", blocks) + _of_blocks(model, "norms", blocks)
     if kind == "biases":
         return [each for name, each in blocks.named_parameters() if name.endswith("bias")]
     if kind == "norms":
@@ -68,14 +80,16 @@ def _of_blocks(model: SpeechModel, kind: str, blocks: nn.ModuleList) -> list[nn.
     return [*blocks.parameters(), *_head(model).parameters()]
 
 
-def _top_blocks(model: SpeechModel, choice: str, count: str | None) -> nn.ModuleList:
-    blocks = model.block_stack()
-    if not blocks or not 1 <= int(count or len(blocks)) <= len(blocks):
+def _top_blocks(blocks: nn.ModuleList, choice: str, amount: str | None) -> nn.ModuleList:
+    """`amount` is a number of blocks, or a percentage of them, which is rounded up."""
+    amount = amount or "100%"
+    count = -(-len(blocks) * int(amount[:-1]) // 100) if amount.endswith("%") else int(amount)
+    if not 1 <= count <= len(blocks):
         raise FedvoxError(
             f"model.train: {choice!r} does not fit a model with a list of {len(blocks)} blocks. "
             "Name from 1 to that many, or use a pattern of parameter names."
         )
-    return blocks[len(blocks) - int(count or len(blocks)) :]
+    return blocks[len(blocks) - count :]
 
 
 def _head(model: SpeechModel) -> nn.Module:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, PlainSerializer, ValidationError
 from torch import Tensor, nn
 
 from fedvox.errors import FedvoxError
+from fedvox.optim.calibrated import Calibration
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Ledger
 from fedvox.recipe.schema import Recipe
@@ -55,6 +56,7 @@ class RunState(BaseModel, populate_by_name=True):
     labelled_by: list[str] = []  # the published names of the teachers
     teacher_wer: float | None = None  # that of data.teacher on dev
     noise_bound_to_sums: bool = False  # See `SumBoundKey`. The first release's runs keep their own noise.
+    calibration: Calibration | None = None  # if the run has public audio or `server.lr: auto`
     round: int = 0
     stopped: Literal["failures", "divergence"] | None = None  # why the run stopped itself, until it resumes
     clip: float | None = None  # where an adaptive bound has got to
@@ -66,6 +68,7 @@ class RunState(BaseModel, populate_by_name=True):
     evaluation: dict[str, Any] | None = None
     # Each dev row's word errors and words in round 0. The first release did not keep them.
     first_errors: list[list[int]] | None = None
+    baseline_errors: list[list[int]] | None = None  # the same after training on `data.public`
     starts_as_seed_model: bool = False  # whether round 0's model is known to be `init`, with its own head
 
     def to_json(self) -> str:

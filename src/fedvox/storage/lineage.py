@@ -72,7 +72,8 @@ def _spent_on(model: ModelFolder) -> tuple[tuple[Spend, ...], bool]:
 def read_seen_speakers(model: ModelFolder) -> SeenSpeakers:
     """A model's speakers are private, so they are known only to the owner of its run folder."""
     run = RunFolder(model.path.resolve().parent)
-    if run.model != model.path.resolve() or not os.access(run.speakers, os.R_OK):
+    listing = {run.model: run.speakers, run.baseline: run.baseline_speakers}.get(model.path.resolve())
+    if not (listing and os.access(listing, os.R_OK)):
         return SeenSpeakers([], False, [])
-    stored = read_json(run.speakers, FORMAT)
+    stored = read_json(listing, FORMAT)
     return SeenSpeakers(stored["groups"], stored["complete"], stored.get("protected", []))

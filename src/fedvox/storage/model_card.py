@@ -22,11 +22,13 @@ def model_card(state: RunState, privacy: dict[str, Any], objective: str) -> str:
     library, use = "fedvox", "`fedvox transcribe FOLDER AUDIO`"
     if model.architecture == PRETRAINED:
         library, use = "transformers", f"`transformers.pipeline` or {use}"
+    stages = ["training without noise on speakers who consented to that"] * bool(recipe.data.public)
+    stages += [f"{state.round:,} rounds of {recipe.mode} training"] * bool(state.round)
     lines = [
         _FRONT_MATTER.format(library),
         "# A speech recogniser trained with fedvox\n",
-        f"A {objective} model for 16 kHz audio, after {state.round:,} rounds of {recipe.mode} training of "
-        f"{state.parameters:,} parameters. Use it with {use}.\n",
+        f"A {objective} model for 16 kHz audio, after {', and then '.join(stages)}. "
+        f"{state.parameters:,} of its parameters were trained. Use it with {use}.\n",
     ]
     if recipe.init and on_hub(recipe.init):
         lines.append(f"It started from `{recipe.init}`, whose licence and credit carry over.\n")
@@ -35,7 +37,7 @@ def model_card(state: RunState, privacy: dict[str, Any], objective: str) -> str:
         lines.append(f"It was trained for the language `{model.language}`.\n")
     if model.vocabulary:
         lines.append(f"It writes only these words: {', '.join(model.vocabulary)}.\n")
-    if state.purpose.synthetic or recipe.data.train.startswith(PREFIX):
+    if state.round and (state.purpose.synthetic or recipe.data.train.startswith(PREFIX)):
         lines.append("This run trained on synthetic speech.\n")
     if state.evaluation:
         kind = "synthetic " * state.evaluation.get("synthetic", str(recipe.data.dev).startswith(PREFIX))
@@ -44,6 +46,8 @@ def model_card(state: RunState, privacy: dict[str, Any], objective: str) -> str:
             f"Its WER is {score['wer']:.1f}% on the {score['utterances']:,} {kind}utterances "
             f"of the dev set, with the {score.get('normaliser', 'basic')} normaliser.\n"
         )
+        if "public_wer" in score:
+            lines.append(f"After the public speakers alone, it was {score['public_wer']:.1f}%.\n")
         if "teacher_wer" in score:
             lines.append(f"The teacher's own WER there is {score['teacher_wer']:.1f}%.\n")
     return "\n".join([*lines, privacy_section(privacy)])
@@ -111,7 +115,9 @@ def privacy_section(privacy: dict[str, Any] | None) -> str:
         lines += [
             f"- Unit: {privacy['unit']}.",
             f"- Adjacency: {privacy['adjacency']}.",
-            f"- Sampling: {privacy['sampling']}, a cohort of {privacy['cohort']:,} "
+            "- Sampling: none. Every user takes part in every round."
+            if privacy["cohort"] == privacy["population"]
+            else f"- Sampling: {privacy['sampling']}, a cohort of {privacy['cohort']:,} "
             f"from {privacy['population']:,}.",
             f"- Noise: Gaussian, multiplier {privacy['noise_multiplier']:.5g}, "
             f"on deltas clipped to {privacy['clip']:g}{adapts * bool(privacy['adaptive_clip'])}.",

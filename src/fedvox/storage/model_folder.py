@@ -14,7 +14,7 @@ from fedvox.files import make_folder, read_json, write_json, write_text
 from fedvox.plugins import resolve
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.settings import ModelSettings
-from fedvox.speech.trainable import merge_lora
+from fedvox.speech.trainable import lora_merged
 from fedvox.speech.transformer.model import Transformer
 from fedvox.storage.tensor_files import write_tensors
 
@@ -80,13 +80,12 @@ class ModelFolder:
         return model
 
     def save(self, model: SpeechModel, statement: Mapping[str, Any], card: str) -> None:
-        """Merges LoRA's adapters into `model`."""
         make_folder(self.path)
         # The statement first: when a run is extended, no weights may stand beside too small an epsilon.
         write_json(self.privacy, statement)
         write_text(self.card, card)
-        merge_lora(model)
-        self._write(model)
+        with lora_merged(model):
+            self._write(model)
 
     def _write(self, model: SpeechModel) -> None:
         write_tensors(self.weights, model.state_dict(), self.card.stat().st_mode)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fedvox.files import write_json, write_text
+from fedvox.privacy.settings import PrivacySettings
 from fedvox.recipe.loading import to_yaml
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.settings import PRETRAINED
@@ -37,8 +38,24 @@ def publish_model(
 ) -> None:
     """Save the model, write the report and mark the run as finished."""
     final = statement(state, finished=True)
-    kind = PretrainedFolder if state.recipe.model.architecture == PRETRAINED else ModelFolder
-    kind(folder.model).save(model, final, model_card(state, final, model.objective.name))
+    _model_folder(folder.model, model).save(model, final, model_card(state, final, model.objective.name))
     report(folder.path)
     folder.seal()
     write_json(folder.privacy, final)  # last, so that a finished run has all its files
+
+
+def publish_baseline(folder: RunFolder, state: RunState, model: SpeechModel) -> None:
+    """Save the model as it is before round 1. No user's data is in it, so it needs no checkpoint."""
+    recipe = state.recipe.model_copy(update={"privacy": PrivacySettings()})
+    reason = "it is the baseline, which was trained without noise on the speakers of data.public alone"
+    baseline = state.model_copy(
+        update={"recipe": recipe, "plan": None, "labelled_by": [], "no_guarantee_reason": reason}
+    )
+    final = statement(baseline, finished=True)
+    _model_folder(folder.baseline, model).save(
+        model, final, model_card(baseline, final, model.objective.name)
+    )
+
+
+def _model_folder(path: Path, model: SpeechModel) -> ModelFolder:
+    return (PretrainedFolder if model.settings.architecture == PRETRAINED else ModelFolder)(path)

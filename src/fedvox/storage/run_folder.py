@@ -24,11 +24,13 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.audit = self.path / "audit.json"
         self.model = self.path / "model"
+        self.baseline = self.path / "baseline"
         self.tensorboard = self.path / "tensorboard"
         self.private = self.path / "private"
         self.checkpoint = self.private / "checkpoint.safetensors"
         self.key = self.private / "key"
         self.speakers = self.private / "speakers.json"
+        self.baseline_speakers = self.private / "baseline-speakers.json"
         self.diagnostics = self.private / "diagnostics.json"
         self.private_report = self.private / "diagnostics.html"
         self.traffic = self.private / "traffic.jsonl"
@@ -79,7 +81,8 @@ def published_name(model: str) -> str:
     path = Path(model)
     if not path.is_absolute():
         return model
-    return path.parent.name if path == RunFolder(path.parent).model else path.name
+    run = RunFolder(path.parent)
+    return {run.model: run.path.name, run.baseline: f"{run.path.name}/{path.name}"}.get(path, path.name)
 
 
 def exclusive(folder: Path, if_taken: str) -> AbstractContextManager[object]:

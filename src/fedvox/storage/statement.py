@@ -42,6 +42,7 @@ NOT_COVERED = [
 NOT_COVERED_LABELS = [
     "the data of a teacher that was not trained privately, and the teachers' names, which are published",
 ]
+NOT_COVERED_PUBLIC = ["the speakers of data.public, who are trained on without noise"]
 NOT_COVERED_NODES = [
     "the nodes' check of their data, which decides whether they join",
     "a reply after the deadline, which tells of the node's cohort",
@@ -92,7 +93,10 @@ def statement(state: RunState, finished: bool) -> dict[str, Any]:
             "unit": "one speaker, with all of their recordings",
             "adjacency": PLANS[privacy.sampling].adjacency,
             "trusted": trusted,
-            "not_covered": NOT_COVERED + not_covered + NOT_COVERED_LABELS * bool(state.labelled_by),
+            "not_covered": NOT_COVERED
+            + not_covered
+            + NOT_COVERED_LABELS * bool(state.labelled_by)
+            + NOT_COVERED_PUBLIC * bool(state.recipe.data.public),
         }
         figures = f"epsilon {rounded_up(epsilon)} at delta {privacy.delta:g}"
         summary = f"Each speaker has differential privacy with {figures}."
@@ -103,7 +107,7 @@ def statement(state: RunState, finished: bool) -> dict[str, Any]:
             )
         if state.voided_attempts:
             summary += f" Voided attempts, which took no step: {state.voided_attempts:,} of {state.round:,}."
-        if unsampled:
+        if unsampled and plan and plan.cohort < plan.population:
             summary += (
                 f" {who_learns_cohorts}, only the epsilon without sampling holds: {rounded_up(unsampled)}."
             )

@@ -37,11 +37,16 @@ def run_verdict(
         cost = f"at epsilon {rounded_up(privacy['epsilon'])}{'' if privacy['secure'] else ' (not secure)'}"
     if stored := evaluation.get("against"):
         against, speakers = Against(**stored), len(evaluation["speakers"])
-        return f"{comparison(start, measure, evaluation['wer'], against, speakers)}, {cost}."
+        verdict = f"{comparison(start, measure, evaluation['wer'], against, speakers)}, {cost}."
+        if stored := evaluation.get("against_public"):
+            baseline = "the baseline, which has the public speakers alone"
+            verdict += f" {comparison(baseline, measure, evaluation['wer'], Against(**stored), speakers)}."
+        return verdict
     cure = "`fedvox eval RUN MANIFEST --against MODEL`"
     if not metrics or metrics[-1]["wer"] is None:
         return f"Not judged, because the run has no dev set: {cure} compares it with another model."
     if len(metrics) == 1:
+        start = "the baseline" if "public_wer" in evaluation else start
         return f"Not judged yet: only {start} has been scored, and its {measure} is {metrics[0]['wer']:.1f}."
     return (
         f"Not judged: {measure} is {metrics[-1]['wer']:.1f} against {metrics[0]['wer']:.1f} before training, "

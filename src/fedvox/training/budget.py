@@ -22,8 +22,9 @@ def uncalibrated_spend(recipe: Recipe) -> Spend:
     """A federated recipe's rounds, with no noise unless it states a sigma."""
     privacy = recipe.privacy
     assert privacy.population  # Resolving a recipe sets it.
-    noise, share = (privacy.sigma or 0) * recipe.cohort, privacy.quantile_share if privacy.quantile else 0.0
-    spend = Spend(privacy.sampling, recipe.cohort, privacy.population, noise, recipe.rounds, share)
+    cohort = recipe.cohort_size
+    noise, share = (privacy.sigma or 0) * cohort, privacy.quantile_share if privacy.quantile else 0.0
+    spend = Spend(privacy.sampling, cohort, privacy.population, noise, recipe.rounds, share)
     if privacy.noise_at == "nodes":
         return replace(spend, nodes=privacy.nodes, colluders=privacy.colluders)
     return spend if privacy.bands == "auto" else replace(spend, bands=privacy.bands)
@@ -51,7 +52,7 @@ def planned_spend(recipe: Recipe, inherited: tuple[Spend, ...]) -> Spend | None:
 
 def no_guarantee_reason(inputs: Inputs) -> str | None:
     """Why the run has no guarantee, or None if it has one."""
-    privacy, cohort = inputs.recipe.privacy, inputs.recipe.cohort
+    privacy, cohort = inputs.recipe.privacy, inputs.recipe.cohort_size
     if not privacy.noisy:
         return "it added no noise"
     if privacy.sigma and privacy.delta and privacy.population:

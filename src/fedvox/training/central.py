@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fedvox.federated.randomness import keyed_rng, seed_torch
 from fedvox.privacy.clipped_sum import layer_norms
+from fedvox.speech.packing import Example
 from fedvox.speech.task import SpeechTask
 from fedvox.training.start import Start
 from fedvox.training.trainer import Trainer
@@ -45,8 +46,10 @@ class CentralTrainer(Trainer):
 
     def run_round(self, diagnose: bool) -> dict[str, Any]:
         recipe = self.state.recipe
-        loss = self._backward(list(islice(self._batches, recipe.cohort)))
+        loss = self._backward(list(islice(self._batches, recipe.cohort_size)))
         gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in self.parameters]
+        if self.scales:
+            torch._foreach_mul_(gradients, self.scales)
         norms = layer_norms(gradients)
         length = float(np.linalg.norm(norms))
         if recipe.client.gradient_clip and length > recipe.client.gradient_clip:
@@ -58,7 +61,7 @@ class CentralTrainer(Trainer):
         layers = {"gradient_norm": norms, "trust_ratio": trust.cpu().numpy()}
         return {"loss": loss.item() / self.workers.count, "layers": layers}
 
-    def _backward(self, batches: list[np.ndarray]) -> Tensor:
+    def _backward(self, batches: list[list[Example]]) -> Tensor:
         """Leave the mean gradient in the parameters. Returns this worker's part of the mean loss, scaled."""
         workers, state = self.workers, self.state
         model: nn.Module = self._parallel or self.model
@@ -71,19 +74,21 @@ class CentralTrainer(Trainer):
             rng = keyed_rng(state.recipe.seed, state.round, number)
             seed_torch(rng, workers.device)
             with self._parallel.no_sync() if self._parallel and number in mine[:-1] else nullcontext():
-                loss = weight * self.task.loss(model, self.task.batch(batches[number], state.round, rng), rng)
+                loss = weight * self.task.loss(
+                    model, self.task.batch_of(batches[number], state.round, rng), rng
+                )
                 loss.backward()
             total += loss.detach()
         return total
 
-    def _stream(self, first_epoch: int, skip: int) -> Iterator[np.ndarray]:
-        """The rows of each batch, from shuffled passes over the data."""
+    def _stream(self, first_epoch: int, skip: int) -> Iterator[list[Example]]:
+        """The examples of each batch, from shuffled passes over the data."""
         task = self.task
         trainable = task.trainable(np.arange(len(task.manifest)))
         for epoch in count(first_epoch):
-            rows = keyed_rng(self.state.recipe.seed, "epoch", epoch).permutation(trainable)
+            examples = task.shuffled(trainable, keyed_rng(self.state.recipe.seed, "epoch", epoch))
             for number, batch in islice(
-                enumerate(task.split(rows)), skip if epoch == first_epoch else 0, None
+                enumerate(task.batched(examples)), skip if epoch == first_epoch else 0, None
             ):
                 self.state.trainer["next_batch"] = (epoch, number + 1)
                 yield batch

@@ -21,6 +21,7 @@ from fedvox.speech.features.augment import LONGEST_STRETCH
 from fedvox.speech.features.cache import listed_samples
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.objectives.objective import Batch
+from fedvox.speech.packing import Packed
 from fedvox.speech.task import SpeechTask
 from fedvox.speech.tensors import device_of
 
@@ -60,6 +61,8 @@ def _try_largest_batch(model: SpeechModel, task: SpeechTask, recipe: Recipe) -> 
         seconds = min(seconds, float(model.extractor.padded_seconds(manifest.durations[rows]).sum()))
     else:
         seconds *= min(1, _largest_user(task))
+    if at_once := model.examples_at_once():  # More examples take more passes, and no more memory.
+        seconds = min(seconds, at_once * model.objective.training_seconds)
     longest = max(float(manifest.durations[rows].max()), 0.1)
     wordiest = [manifest[row] for row in rows[np.argsort(manifest.text_bytes[rows])[-_WORDIEST:]].tolist()]
     try:
@@ -128,8 +131,10 @@ def _try_rows(model: SpeechModel, task: SpeechTask, rows: np.ndarray, steps: int
             f"every clip is too long, or too short for its transcript. {first.audio} is listed with "
             f"{first.duration:g} s. If that is wrong, let `fedvox prepare` measure the clips."
         )
-    for row in islice(chain.from_iterable(islice(task.split(usable), steps)), _MOST_CLIPS):
-        listed_samples(manifest[int(row)])
+    first_clips = [manifest[row] for row in usable[:_MOST_CLIPS].tolist()]
+    for example in chain.from_iterable(islice(task.batched(task.examples(first_clips)), steps)):
+        for clip in example.clips if isinstance(example, Packed) else [example]:
+            listed_samples(clip)
     if not (candidates := list(islice(filter(objective.has_words, chain(with_text, clips)), 3))):
         raise FedvoxError(
             f"every transcript, such as that of {manifest[int(usable[0])].audio}, is blank or holds nothing "
@@ -149,8 +154,7 @@ def _try_rows(model: SpeechModel, task: SpeechTask, rows: np.ndarray, steps: int
 
 def _loss_and_gradient_norm(model: SpeechModel, task: SpeechTask, batch: Batch) -> tuple[float, float]:
     model.zero_grad()
-    loss = task.loss(model, batch, np.random.default_rng(0))
-    loss.backward()
+    loss = task.backward(model, batch, np.random.default_rng(0))
     gradients = [each.grad for each in model.parameters() if each.grad is not None]
     return loss.item(), float(np.linalg.norm(layer_norms(gradients)))
 

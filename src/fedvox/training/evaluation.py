@@ -83,6 +83,13 @@ def details(dev: Manifest, scored: Scored, before: np.ndarray | None, examples: 
     }
 
 
+def against_baseline(dev: Manifest, scored: Scored, baseline_errors: np.ndarray) -> dict[str, Any]:
+    """What evaluation.json says of the model that was trained on `data.public` alone."""
+    against = Evidence(speakers_by_row(dev), scored.word_errors, baseline_errors).of_all().against
+    assert against  # It was given errors to compare with.
+    return {"public_wer": against.wer, "against_public": asdict(against)}
+
+
 def _example_rows(wrong: np.ndarray, most: int) -> list[int]:
     """Half are evenly spaced among the utterances with errors, and half among the others."""
     kinds = [(np.flatnonzero(wrong), most - most // 2), (np.flatnonzero(~wrong), most // 2)]

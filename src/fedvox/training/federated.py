@@ -48,6 +48,7 @@ class FederatedTrainer(Trainer):
         assert self.task  # A server without recordings overrides this.
         recipe = self.state.recipe
         client, users = self.users(self.task, key)
+        client.scales = self.scales
         if recipe.client.scaffold:
             self._controls = ControlFiles(self.folder.controls, self.state.trainer.setdefault("controls", {}))
             self._scaffold = Scaffold(self._controls, client.weights.flat, recipe.client.lr, len(users))

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from fedvox.data.language import subtags
 from fedvox.data.manifest import Manifest
-from fedvox.data.synthetic import PREFIX, manifest_path
+from fedvox.data.synthetic import PREFIX, SENTENCES, manifest_path
 from fedvox.data.text.first_rules import PAPER_LANGUAGES
 from fedvox.data.text.normalising import NUMBER_MARKS
 from fedvox.errors import FedvoxError, log
@@ -31,6 +32,7 @@ class Inputs:
     recipe: Recipe  # resolved: absolute paths, the seed's shape, the alphabet and the population
     train: Manifest | None  # None on the server of a deployed run
     dev: Manifest | None
+    public: Manifest | None
     seed_model: ModelFolder | None
     seed_digest: str | None  # of its weights
     teacher: Teacher | None  # `train` is as it was read, without this model's labels.
@@ -39,7 +41,16 @@ class Inputs:
     frozen: int  # the other parameters
     default_population: bool  # whether `privacy.population` comes from the manifest
 
+    @cached_property
+    def probe(self) -> Manifest | None:
+        """The audio that the model is calibrated on, if it is. It is never a user's."""
+        if self.public is None and self.recipe.server.calibrated:
+            return Manifest(manifest_path(SENTENCES))
+        return self.public
+
+    @cached_property
     def round_zero_model(self) -> SpeechModel:
+        """One object, so that training it on `public` changes what the rounds begin with."""
         return self.model if self.model is not None else round_zero_model(self.recipe, None)[0]
 
 
@@ -50,9 +61,12 @@ def open_inputs(recipe: Recipe) -> Inputs:
     dev = Manifest(manifest_path(recipe.data.dev)) if recipe.data.dev else None
     if dev:
         dev.check_references()
+    public = Manifest(manifest_path(recipe.data.public)) if recipe.data.public else None
     listed: Collection[str] = ()
     if seed_model or recipe.data.teacher:
-        listed = next((common_languages(each) for each in (train, dev) if each and each.languages), ())
+        listed = next(
+            (common_languages(each) for each in (train, dev, public) if each and each.languages), ()
+        )
     if seed_model:
         model = inherit_settings(recipe.model, seed_model, seed_model.language(recipe.model.language, listed))
     else:
@@ -61,7 +75,7 @@ def open_inputs(recipe: Recipe) -> Inputs:
     if recipe.mode == "federated":
         privacy = privacy.model_copy(update={"population": _population(recipe, train)})
     teacher = Teacher(other, model.language, listed) if (other := recipe.data.other_teacher) else None
-    paths = {"train": _absolute(recipe.data.train), "dev": _absolute(recipe.data.dev)}
+    paths = {key: _absolute(getattr(recipe.data, key)) for key in ("train", "dev", "public")}
     paths["teacher"] = teacher.name if teacher else recipe.data.teacher
     init = recipe.init if recipe.init and on_hub(recipe.init) else _absolute(recipe.init)
     changes = {"data": recipe.data.model_copy(update=paths), "init": init}
@@ -69,6 +83,10 @@ def open_inputs(recipe: Recipe) -> Inputs:
     local = sorted(recipe.client.model_dump(include={"steps", "epochs", "lr"}, exclude_defaults=True))
     if recipe.mode == "central" and local:
         log.warning(f"A central run ignores client.{', client.'.join(local)}. It has rounds and server.lr.")
+    if ignored := sorted(
+        recipe.server.model_dump(include=recipe.server.without_effect, exclude_defaults=True)
+    ):
+        log.warning(f"With server.lr={recipe.server.lr}, server.{', server.'.join(ignored)} has no effect.")
     _check_pretrained(recipe)
     if model.architecture != PRETRAINED:  # before the weights are made
         check_memory(recipe, *_sizes(weightless_model(model)))
@@ -76,6 +94,8 @@ def open_inputs(recipe: Recipe) -> Inputs:
     inspected = weightless_model(model) if loaded is None else loaded
     if train and not teacher:  # With one, the check comes once the labels are there.
         check_rows(recipe, train, inspected.objective)
+    if public:
+        _check_public(public, inspected.objective)
     layers, frozen = layer_sizes(inspected)
     check_memory(recipe, sum(layers.values()), frozen)
     # Building these finds a wrong name or pattern before a run folder is made.
@@ -86,7 +106,17 @@ def open_inputs(recipe: Recipe) -> Inputs:
     for pattern in recipe.server.layer_rates:  # A frozen layer counts, so that `model.train` may change.
         matching(pattern, [name for name, _ in inspected.named_parameters()], "server.layer_rates")
     return Inputs(
-        recipe, train, dev, seed_model, seed_digest, teacher, loaded, layers, frozen, default_population
+        recipe,
+        train,
+        dev,
+        public,
+        seed_model,
+        seed_digest,
+        teacher,
+        loaded,
+        layers,
+        frozen,
+        default_population,
     )
 
 
@@ -97,6 +127,15 @@ def check_rows(recipe: Recipe, train: Manifest, objective: Objective) -> None:
     if not recipe.data.teacher:
         check_transcribed(train)
     check_utterances(train, objective)
+
+
+def _check_public(public: Manifest, objective: Objective) -> None:
+    if missing := int(public.untranscribed.sum()):
+        raise FedvoxError(
+            f"{missing:,} rows of data.public, {public.path}, have no `text`. Transcribe them, or label them "
+            "with `fedvox label`."
+        )
+    check_utterances(public, objective)
 
 
 def common_languages(manifest: Manifest) -> Collection[str]:
@@ -173,7 +212,7 @@ def _population(recipe: Recipe, train: Manifest | None) -> int:
             "A deployed run cannot count its speakers. State their number, which is public, with "
             "privacy.population=..."
         )
-    if recipe.cohort > population:
+    if recipe.cohort != "all" and recipe.cohort > population:
         raise FedvoxError(
             f"cohort is {recipe.cohort:,}, above the population of {population:,}. Lower cohort."
         )
@@ -194,7 +233,8 @@ def _count_speakers(recipe: Recipe, train: Manifest) -> int:
     # Whether one speaker is there is just what Poisson sampling's guarantee hides, and an exact count shows
     # it.
     if privacy.secret and privacy.sampling == "poisson" and not privacy.population:
-        population = min(speakers, max(recipe.cohort, _rounded_down(speakers)))
+        rounded = _rounded_down(speakers)
+        population = max(rounded, 5) if recipe.cohort == "all" else min(speakers, max(recipe.cohort, rounded))
     if privacy.sampling == "fixed" and population != speakers:
         raise FedvoxError(
             f"privacy.population is {population:,}, and fixed-size cohorts are drawn from the "
@@ -202,9 +242,10 @@ def _count_speakers(recipe: Recipe, train: Manifest) -> int:
             "privacy.sampling=poisson."
         )
     if not 0.5 <= speakers / population <= 2:
+        cohort = population if recipe.cohort == "all" else recipe.cohort
         log.warning(
             f"privacy.population is {population:,} and {train.path} has {speakers:,} speakers, so a round "
-            f"will train about {recipe.cohort * speakers / population:.3g} users and not {recipe.cohort:,}."
+            f"will train about {cohort * speakers / population:.3g} users and not {cohort:,}."
         )
     return population
 

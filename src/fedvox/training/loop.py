@@ -16,7 +16,7 @@ from fedvox.speech.normalisers import choose_normaliser
 from fedvox.speech.scoring import Scored
 from fedvox.storage.checkpoint import RunState
 from fedvox.storage.statement import epsilon_spent
-from fedvox.training.evaluation import details, score_manifest
+from fedvox.training.evaluation import against_baseline, details, score_manifest
 from fedvox.training.start import is_synthetic
 from fedvox.training.stops import stop_for_divergence, stop_for_failures
 from fedvox.training.trainer import Trainer
@@ -116,6 +116,10 @@ def _evaluate(trainer: Trainer, dev: Manifest | None, diagnostics: dict[str, Any
 
 
 def _record_evaluation(state: RunState, dev: Manifest, scored: Scored) -> None:
+    if state.round == 0 and state.recipe.data.public:  # The seed model was scored before the baseline.
+        state.baseline_errors = scored.word_errors.tolist()
+    elif state.round == 0:
+        state.first_errors = scored.word_errors.tolist()
     before = np.array(state.first_errors) if state.first_errors and state.round else None
     state.evaluation = {
         "round": state.round,
@@ -124,6 +128,5 @@ def _record_evaluation(state: RunState, dev: Manifest, scored: Scored) -> None:
         "starts_as_seed_model": state.starts_as_seed_model,
         **({} if state.teacher_wer is None else {"teacher_wer": state.teacher_wer}),
         **details(dev, scored, before, state.recipe.report.examples),
+        **(against_baseline(dev, scored, np.array(state.baseline_errors)) if state.baseline_errors else {}),
     }
-    if state.round == 0:
-        state.first_errors = scored.word_errors.tolist()

@@ -65,7 +65,7 @@ def worker_count(recipe: Recipe, parameters: int, frozen: int = 0) -> int:
     else:
         fitting = _memory_bytes() // 2 // worker_bytes(parameters, frozen)
         available = max(1, min(torch.get_num_threads(), fitting))
-    return recipe.workers or min(available, recipe.cohort)
+    return recipe.workers or min(available, recipe.cohort_size)
 
 
 @contextmanager

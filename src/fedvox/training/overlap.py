@@ -13,7 +13,10 @@ from fedvox.training.inputs import Inputs
 
 
 def trace_lineage(inputs: Inputs) -> tuple[Lineage, SeenSpeakers]:
-    """The budget that the run inherits, and the speakers in its model. Refuses users seen without noise."""
+    """The budget that the run inherits, and the speakers in its model before round 1.
+
+    Refuses users who were seen without noise.
+    """
     train, dev, private = inputs.train, inputs.dev, no_guarantee_reason(inputs) is None
     if train and dev:
         _check_overlap(train, dev.corpus, dev.true_speakers, f"the dev set {dev.path}", private)
@@ -32,16 +35,46 @@ def trace_lineage(inputs: Inputs) -> tuple[Lineage, SeenSpeakers]:
     lineage = read_lineage([model for _, model in earlier], inputs.recipe.privacy.disjoint)
     if earlier:
         lineage.seed_overlap = "checked" if train and seen.complete else "not checked"
-    if train is None:
-        if private:
-            models = "the seed model" + " or the teacher" * bool(inputs.teacher)
-            log.warning(f"Speaker ids stay on the nodes. Make sure that no user is in dev or in {models}.")
-        return lineage, replace(seen, complete=False)
-    own = {"corpus": train.corpus, "speakers": train.true_speakers}
-    if private:
-        return lineage, replace(seen, protected=[*seen.protected, own])
-    complete = seen.complete and not train.unattributed
-    return lineage, replace(seen, groups=[*seen.groups, own], complete=complete)
+    if train is None and private:
+        manifests = "dev" + " or data.public" * bool(inputs.public)
+        models = "the seed model" + " or the teacher" * bool(inputs.teacher)
+        log.warning(
+            f"Speaker ids stay on the nodes. Make sure that no user is in {manifests} or in {models}."
+        )
+    if inputs.public:
+        _check_public(inputs.public, inputs, seen)
+        seen = with_speakers(seen, inputs.public, protected=False)
+    return lineage, seen
+
+
+def with_speakers(seen: SeenSpeakers, manifest: Manifest | None, protected: bool) -> SeenSpeakers:
+    """The speakers of a model that is then trained on this manifest, or on nodes if there is none."""
+    if manifest is None:
+        return replace(seen, complete=False)
+    own = {"corpus": manifest.corpus, "speakers": manifest.true_speakers}
+    if protected:
+        return replace(seen, protected=[*seen.protected, own])
+    return replace(seen, groups=[*seen.groups, own], complete=seen.complete and not manifest.unattributed)
+
+
+def _check_public(public: Manifest, inputs: Inputs, seen: SeenSpeakers) -> None:
+    """A user there would have no guarantee, and a dev speaker there would flatter the baseline."""
+    if public.unattributed:
+        raise FedvoxError(
+            f"{public.unattributed:,} rows of data.public, {public.path}, have no speaker, so it cannot be "
+            "checked that they are no user's. Add the speakers."
+        )
+    others = [
+        (each["corpus"], each["speakers"], "an earlier model's private data") for each in seen.protected
+    ]
+    for key, manifest in (("data.train", inputs.train), ("data.dev", inputs.dev)):
+        others += [(manifest.corpus, manifest.true_speakers, f"{key}, {manifest.path}")] if manifest else []
+    for other in others:
+        if found := _overlap(public, *other):
+            raise FedvoxError(
+                f"{found}. The speakers of data.public may be neither users nor dev speakers. Keep them "
+                "apart with `fedvox split`."
+            )
 
 
 def _earlier_models(inputs: Inputs, private: bool) -> list[tuple[str, ModelFolder]]:

@@ -29,7 +29,8 @@ def fingerprints(inputs: Inputs) -> dict[str, str]:
         found[TEACHER] = inputs.teacher.digest if inputs.teacher else named
     if inputs.train and inputs.train.teachers:
         found["the rows' label_by"] = repr(sorted(inputs.train.teachers))
-    for key, manifest in (("data.train", inputs.train), ("data.dev", inputs.dev)):
+    manifests = {"data.train": inputs.train, "data.dev": inputs.dev, "data.public": inputs.public}
+    for key, manifest in manifests.items():
         if manifest:
             # In a private run, one speaker's missing file costs that speaker's update and no more.
             digests = manifest.fingerprint(missing_ok=key == "data.train" and inputs.recipe.privacy.noisy)
@@ -61,6 +62,8 @@ def check_resume(inputs: Inputs, folder: RunFolder, state: RunState, purpose: Pu
     if inputs.default_population and new["privacy.sampling"] == "poisson":
         new["privacy.population"] = old["privacy.population"]
     free, now = _MAY_CHANGE | (_CURES if state.stopped else set()), fingerprints(inputs)
+    if "auto" in (old["server.lr"], new["server.lr"]):  # The calibration is made once, before round 1.
+        free -= {"server.lr"}
     changes = [
         f"{key} was {old[key]!r} and is {new[key]!r}"
         for key in old

@@ -24,6 +24,7 @@ from fedvox.training.kind import RunKind
 from fedvox.training.labelling import label_for_training
 from fedvox.training.loop import Progress, run_rounds
 from fedvox.training.machine import using_device, worker_count
+from fedvox.training.public import use_public_audio
 from fedvox.training.resume import check_resume, resumed_recipe
 from fedvox.training.start import first_state, share_start
 
@@ -79,6 +80,7 @@ def _open_with_followers(
     checkpoint = _begin_or_resume(inputs, folder, kind)
     with using_device(workers.device, cores):  # The followers wait, so that there is one copy of the teacher.
         _consult_teacher(inputs, folder, checkpoint.state)
+        use_public_audio(inputs, folder, checkpoint.state, workers.device)
     join()
     return checkpoint, workers
 
@@ -93,6 +95,7 @@ def _open_under_torchrun(
     checkpoint = _begin_or_resume(inputs, folder, kind) if workers.leads else None
     if checkpoint:
         _consult_teacher(inputs, folder, checkpoint.state)
+        use_public_audio(inputs, folder, checkpoint.state, workers.device)
     workers.meet()
     if not workers.leads and not folder.key.exists():
         raise FedvoxError(
@@ -104,7 +107,7 @@ def _open_under_torchrun(
 def _consult_teacher(inputs: Inputs, folder: RunFolder, state: RunState) -> None:
     """Score it on dev, which shows whether to ship it in the student's place, and have it label the clips."""
     if inputs.teacher and inputs.dev and state.teacher_wer is None:
-        student = inputs.round_zero_model().objective
+        student = inputs.round_zero_model.objective
         state.teacher_wer = teacher_wer(inputs.teacher, inputs.recipe, inputs.dev, student)
         log.info(f"The teacher's own dev WER is {state.teacher_wer:.1f}.")
     if inputs.teacher and inputs.train:

@@ -1,6 +1,7 @@
 """The state that a run starts from, and giving every worker the same one."""
 
 import hashlib
+import shutil
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from fedvox.storage.run_folder import RunFolder, published_name
 from fedvox.training.budget import new_key, no_guarantee_reason, planned_spend
 from fedvox.training.inputs import Inputs
 from fedvox.training.machine import precision_of
-from fedvox.training.overlap import trace_lineage
+from fedvox.training.overlap import trace_lineage, with_speakers
 from fedvox.training.resume import check_resume, fingerprints, resumed_recipe
 from fedvox.training.seed_model import reshapes
 
@@ -39,6 +40,7 @@ class Start:
     model: SpeechModel  # on the worker's device, with the weights of round `state.round`
     train: Manifest | None  # None on the server of a deployed run
     dev: Manifest | None
+    probe: Manifest | None  # the public audio that the model was calibrated on
     workers: Workers
 
 
@@ -46,6 +48,7 @@ class NewRun(NamedTuple):
     state: RunState
     key: Key
     seen: SeenSpeakers
+    seen_by_baseline: SeenSpeakers
 
 
 def new_run(inputs: Inputs, purpose: Purpose) -> NewRun:
@@ -70,7 +73,7 @@ def new_run(inputs: Inputs, purpose: Purpose) -> NewRun:
         noise_bound_to_sums=privacy.secret,
         starts_as_seed_model=bool(inputs.seed_model and not reshapes(recipe.model, inputs.seed_model)),
     )
-    return NewRun(state, key, seen)
+    return NewRun(state, key, with_speakers(seen, train, protected=not state.no_guarantee_reason), seen)
 
 
 def _published_teachers(inputs: Inputs) -> list[str]:
@@ -89,10 +92,13 @@ def first_state(inputs: Inputs, folder: RunFolder, purpose: Purpose) -> RunState
             f"{folder.checkpoint} is missing, and the run has published rounds that must not be run "
             "again. Restore it, or train in a new folder."
         )
-    state, key, seen = new_run(inputs, purpose)
+    state, key, seen, seen_by_baseline = new_run(inputs, purpose)
     with replacing(folder.key, private=True) as scratch:
         scratch.write_bytes(key.secret)
     write_json(folder.speakers, seen.to_json(), private=True)
+    shutil.rmtree(folder.baseline, ignore_errors=True)  # An earlier attempt to begin may have left one.
+    if inputs.public:
+        write_json(folder.baseline_speakers, seen_by_baseline.to_json(), private=True)
     return state
 
 
@@ -119,7 +125,7 @@ def share_start(
         check_resume(inputs, folder, state, purpose)
     state.recipe = resumed_recipe(inputs, state)  # A follower's paths may differ from the leader's.
     state.plan = state.plan and replace(state.plan, rounds=state.recipe.rounds)
-    model = inputs.round_zero_model().to(workers.device)
+    model = inputs.round_zero_model.to(workers.device)
     model.prepare_to_run(state.recipe.precision)
     weights = stored_weights(model, state.recipe)
     if new:
@@ -135,4 +141,4 @@ def share_start(
         train = Manifest(folder.labelled)
         if workers.leads:
             check_utterances(train, model.objective)
-    return Start(folder, state, tensors, model, train, inputs.dev, workers)
+    return Start(folder, state, tensors, model, train, inputs.dev, inputs.probe, workers)

@@ -9,14 +9,17 @@ from torch import Tensor
 from fedvox.data.manifest import Manifest
 from fedvox.errors import log
 from fedvox.optim.average import swapped, update_average
-from fedvox.optim.optimizers import Optimizer
+from fedvox.optim.calibrated import CalibratedOptimizer, noise_limited_rate
+from fedvox.optim.optimizers import Optimizer, ServerOptimizer
 from fedvox.privacy.clipped_sum import layer_norms
+from fedvox.privacy.plan import plan_of
 from fedvox.recipe.schema import Recipe
 from fedvox.speech.features.cache import FeatureCache
 from fedvox.speech.hardware import has_bfloat16
 from fedvox.speech.model import SpeechModel
+from fedvox.speech.probe import Probe
 from fedvox.speech.self_training import SelfTrainingTask
-from fedvox.speech.task import SpeechTask
+from fedvox.speech.task import SpeechTask, example_durations
 from fedvox.storage.checkpoint import prefixed, save_checkpoint, section, stored_weights
 from fedvox.storage.publishing import publish_progress
 from fedvox.training.check import check_training
@@ -39,14 +42,41 @@ class Trainer:
         named = {name: each for name, each in self.model.named_parameters() if each.requires_grad}
         self.parameters: list[Tensor] = list(named.values())
         self.layers = {name: each.numel() for name, each in named.items()}
-        self.optimizer = Optimizer(recipe.server, named)
-        self.optimizer.load_state_dict(
-            {name: each.to(device) for name, each in section("optimizer", tensors).items()}
-        )
+        self.optimizer = self._calibrated_optimizer(start) if self.scales else self._optimizer(start)
         self._average = {
             name: tensors.get(f"average/{name}", each).detach().to(device, copy=True)
             for name, each in (named if recipe.server.average else {}).items()
         }
+
+    @property
+    def scales(self) -> tuple[float, ...]:
+        """Under `server.lr: auto`, each layer's. Deltas and gradients are then in calibrated coordinates."""
+        calibration = self.state.calibration
+        return (
+            tuple(calibration.scales.values()) if calibration and self.state.recipe.server.calibrated else ()
+        )
+
+    def _optimizer(self, start: Start) -> ServerOptimizer:
+        optimizer = Optimizer(self.state.recipe.server, self.layers)
+        stored = section("optimizer", start.tensors)
+        optimizer.load_state_dict({name: each.to(self.workers.device) for name, each in stored.items()})
+        return optimizer
+
+    def _calibrated_optimizer(self, start: Start) -> ServerOptimizer:
+        state, server, plan = self.state, self.state.recipe.server, self.state.plan
+        assert state.calibration and start.probe  # Both come with the scales.
+        deviation = plan_of(plan).noise_deviations(1)[0] / plan.cohort if plan else 0.0
+        coordinates = sum(
+            size for size, scale in zip(self.layers.values(), self.scales, strict=True) if scale
+        )
+        return CalibratedOptimizer(
+            state.calibration,
+            Probe(self.model, start.probe, self.cache),
+            noise_limited_rate(server.noise_cost, deviation, coordinates, state.recipe.rounds),
+            server.step_bound,
+            lambda: state.clip or state.recipe.privacy.clip,
+            self.workers.broadcast,
+        )
 
     def run_round(self, diagnose: bool) -> dict[str, Any]:
         """Train round `state.round`, leave the new weights in `model`, and return private diagnostics."""
@@ -100,11 +130,13 @@ def cache_bytes(recipe: Recipe, model: SpeechModel, train: Manifest | None, dev:
 def cached_durations(
     recipe: Recipe, model: SpeechModel, train: Manifest | None, dev: Manifest | None
 ) -> np.ndarray:
-    """Of every copy of the clips that are short enough to be used in one piece."""
+    """Of every copy of the examples that are short enough to be used in one piece."""
     copies, parts = recipe.augment.perturbed_copies, [dev.durations if dev else np.zeros(0)]
     if train:
-        parts += [train.durations] * max(1, copies)
-        if copies and recipe.data.self_training:  # Labels are made from the clean audio.
+        examples = example_durations(train, model.objective, recipe.augment)
+        parts += [examples] * max(1, copies)
+        # Labels are made from the clean audio of single clips.
+        if recipe.data.self_training and (copies or len(examples) < len(train)):
             parts.append(train.durations[train.blank])
     durations = np.concatenate(parts)
     return durations[durations <= model.objective.whole_seconds]

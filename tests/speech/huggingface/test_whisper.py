@@ -15,7 +15,7 @@ from fedvox.data.manifest import Manifest, Utterance
 from fedvox.speech.objectives.objective import Batch
 from fedvox.speech.recognition import recognise
 from fedvox.speech.settings import AugmentSettings
-from fedvox.speech.trainable import merge_lora
+from fedvox.speech.trainable import lora_merged
 from fedvox.storage.find_model import find_model
 from fedvox.training.seed_model import starting_model
 from tests.builders import read_rows, tiny_recipe, write_rows
@@ -91,8 +91,8 @@ def test_the_loss_and_its_gradient_are_those_of_transformers(folder, choice, tex
     torch.testing.assert_close(ours, theirs)
     gradients = [torch.autograd.grad(loss, trained) for loss in (ours, theirs)]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
-    merge_lora(model)
-    torch.testing.assert_close(loss_of(model, texts), theirs)
+    with lora_merged(model):
+        torch.testing.assert_close(loss_of(model, texts), theirs)
 
 
 def test_the_start_token_comes_once_and_only_the_text_and_its_end_are_predicted(folder):

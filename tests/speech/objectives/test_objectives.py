@@ -35,7 +35,7 @@ def task_of(model, manifest, seconds=10):
 def test_lowering_the_loss_teaches_the_model_to_write_the_transcripts_and_to_be_sure(model, tmp_path):
     manifest = Manifest(small_manifest(tmp_path / "clips.jsonl", speakers=1))
     task, rows = task_of(model, manifest), np.arange(len(manifest))
-    batch = task.batch(rows, 0, RNG)
+    batch = task.batch_of(list(manifest), 0, RNG)
     clips = [each.samples() for each in manifest]
     before = hypotheses(model, clips, None)
     optimizer = torch.optim.Adam([each for each in model.parameters() if each.requires_grad], 0.01)
@@ -59,7 +59,7 @@ def test_no_real_batch_is_larger_than_the_made_up_one_and_that_trains(model, tmp
         task_of(model, manifest, 7),
         model.objective.largest_batch(model.extractor, 7, manifest.durations.max(), [manifest[0]]),
     )
-    real = [task.batch(rows, 0, RNG) for rows in task.split(np.arange(len(manifest)))]
+    real = [task.batch_of(clips, 0, RNG) for clips in task.batched(manifest)]
     assert 0.8 * largest.features.size < max(each.features.size for each in real) <= largest.features.size
     assert 0 < task.loss(model.train(), largest, RNG) < np.inf
 

@@ -21,6 +21,7 @@ from fedvox.files import is_disk_full
 from fedvox.progress import ProgressLines
 from fedvox.speech.features.extractor import Extractor
 from fedvox.speech.features.perturb import Clip, Perturbed
+from fedvox.speech.packing import Packed
 
 _PAGE, _CHECKSUM = 4096, 4  # bytes
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
@@ -187,13 +188,19 @@ def listed_samples(utterance: Utterance) -> np.ndarray:
 
 def _samples(clip: Clip) -> np.ndarray:
     if isinstance(clip, Perturbed):
-        return clip.perturbation(listed_samples(clip.utterance))
+        return clip.perturbation(_samples(clip.example))
+    if isinstance(clip, Packed):
+        return np.concatenate(list(map(listed_samples, clip.clips)))[: int(clip.window_seconds * SAMPLE_RATE)]
     return listed_samples(clip)
 
 
 def _key(extractor: str, clip: Clip) -> bytes:
     if isinstance(clip, Perturbed):
-        return _key(f"{extractor} {clip.perturbation}", clip.utterance)
+        return _key(f"{extractor} {clip.perturbation}", clip.example)
+    if isinstance(clip, Packed):
+        return hashlib.blake2b(
+            b"".join(_key(extractor, each) for each in clip.clips), digest_size=16
+        ).digest()
     try:
         file = os.stat(clip.audio)  # noqa: PTH116 - this runs for every clip of every step
     except OSError as error:

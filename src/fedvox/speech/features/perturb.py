@@ -7,7 +7,7 @@ import numpy as np
 import soxr
 
 from fedvox.data.audio import SAMPLE_RATE
-from fedvox.data.manifest import Utterance
+from fedvox.speech.packing import Example
 
 SNR_RANGE = 15  # dB, from the noisiest copy to the cleanest
 
@@ -35,8 +35,8 @@ class Perturbation:
 
 @dataclass(frozen=True)
 class Perturbed:
-    utterance: Utterance
+    example: Example
     perturbation: Perturbation
 
 
-Clip = Utterance | Perturbed  # what has features
+Clip = Example | Perturbed  # what has features

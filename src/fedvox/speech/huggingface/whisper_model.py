@@ -20,8 +20,10 @@ from fedvox.speech.huggingface.stages import Stage, run_stages
 from fedvox.speech.huggingface.whisper_decoder import WhisperDecoding, teacher_forced
 from fedvox.speech.objectives.sequence_to_sequence import SequenceToSequence
 from fedvox.speech.settings import PRETRAINED, ModelSettings
+from fedvox.speech.tensors import device_of
 
 _DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
+_WINDOWS_ON_A_GPU = 4  # in one backward pass through the encoder
 
 
 class WhisperEncoder(FrozenEncoder):
@@ -69,8 +71,7 @@ class WhisperModel(Pretrained):
         super().__init__(settings, network, preprocessor, tokenizer)
         generation, language = network.generation_config, settings.language or "en"
         whisper_tokens.force_language(generation, tokenizer, language)
-        positions = network.config.max_target_positions
-        tokens = whisper_tokens.WhisperTokens(tokenizer, generation, language, positions)
+        tokens = whisper_tokens.WhisperTokens(tokenizer, generation, language, network.config)
         self.objective = SequenceToSequence(tokens, preprocessor.chunk_length)
 
     @classmethod
@@ -129,6 +130,13 @@ class WhisperModel(Pretrained):
 
     def block_stack(self) -> nn.ModuleList:
         return self._decoder.layers
+
+    def encoder_stack(self) -> nn.ModuleList:
+        return self.parts[0].model.encoder.layers
+
+    def examples_at_once(self) -> int | None:
+        """The encoder's activations for one window take more memory than all of the decoder's for a batch."""
+        return (1 if device_of(self).type == "cpu" else _WINDOWS_ON_A_GPU) if self._stages else None
 
     def stages(self) -> list[Stage]:
         encoder = self.parts[0].model.encoder

@@ -64,6 +64,10 @@ class Ctc(Objective):
         logits, frames = run_model(model, batch.features, batch.lengths, rng)
         return ctc_loss(logits, frames, batch.targets, self.symbols.blank)
 
+    def log_probabilities(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor:
+        logits, _ = run_model(model, batch.features, batch.lengths, rng)
+        return logits.log_softmax(1, torch.float32)
+
     def transcribe(
         self, model: nn.Module, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
     ) -> list[str]:

@@ -1,7 +1,7 @@
 """The seam between a model's outputs and text."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,6 +12,7 @@ from fedvox.data.manifest import Manifest, Utterance
 from fedvox.errors import FedvoxError, log
 from fedvox.speech.decoding.settings import Guidance
 from fedvox.speech.features.extractor import Extractor
+from fedvox.speech.packing import Window
 from fedvox.speech.timing import Span
 
 LONGEST_SECONDS = 30  # Longer utterances are left out of training, and never out of evaluation.
@@ -23,6 +24,14 @@ class Batch:
     features: np.ndarray  # [sum(lengths), channels]: the utterances end to end
     lengths: list[int]
     targets: list[Any]  # what `Objective.target` gives for each
+
+    def parts(self, examples: int) -> Iterator["Batch"]:
+        """Batches of at most so many examples."""
+        starts = np.cumsum([0, *self.lengths])
+        for first in range(0, len(self.lengths), examples):
+            last = min(first + examples, len(self.lengths))
+            features = self.features[starts[first] : starts[last]]
+            yield Batch(features, self.lengths[first:last], self.targets[first:last])
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,7 @@ class Objective(ABC):
     training_seconds: float = LONGEST_SECONDS  # the longest clip that is trained on
     whole_seconds: float  # A longer clip is cut at pauses and transcribed in pieces.
     recognition_seconds: float  # the audio that is transcribed at once
+    window: Window | None = None  # if the model pads every example, so that packing saves work
 
     @abstractmethod
     def target(self, utterance: Utterance) -> Any:
@@ -73,6 +83,14 @@ class Objective(ABC):
 
     @abstractmethod
     def loss(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor: ...
+
+    def loss_terms(self, batch: Batch) -> int:
+        """The number of terms that the loss is the mean of."""
+        return len(batch.targets)
+
+    @abstractmethod
+    def log_probabilities(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor:
+        """[positions, classes]: the model's distribution at each frame or token."""
 
     @abstractmethod
     def transcribe(

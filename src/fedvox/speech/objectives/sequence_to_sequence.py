@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -24,6 +24,7 @@ from fedvox.speech.decoding.term_search import TermSearch
 from fedvox.speech.decoding.terms import writable_forms
 from fedvox.speech.objectives.objective import LONGEST_SECONDS, Batch, Hypothesis, Objective
 from fedvox.speech.objectives.style import capitalised, lowered, styled
+from fedvox.speech.packing import Window
 from fedvox.speech.scoring import UNSPACED
 from fedvox.speech.tensors import device_of, to_device
 from fedvox.speech.timing import Span
@@ -40,6 +41,7 @@ class Tokens(Protocol):
     language: str
     prompt: list[int]  # the start, language and task tokens, which are given and never predicted
     end: int
+    timestamps: range  # evenly spaced over the window, from its start to its end; empty if there are none
     positions: int  # the most tokens that the decoder reads, the prompt included
     punctuation: list[int]
     sentence_ends: list[int]
@@ -55,12 +57,13 @@ class Tokens(Protocol):
 class Target:
     """For each token of a transcript, and then for its end, the tokens that count as right.
 
-    The first choice is the one that the decoder reads next. At the first `unpunctuated` positions,
-    punctuation is neither right nor wrong.
+    The first choice is the one that the decoder reads next. Where that is a timestamp, any timestamp is
+    right: a clip's edges say where one belongs, and not when the speech begins or ends.
     """
 
     choices: list[list[int]]
-    unpunctuated: int = 0
+    unpunctuated: Collection[int] = ()  # the positions at which punctuation is neither right nor wrong
+    timed: bool = False  # whether the timestamp of 0 s takes the place of the prompt's last token
 
 
 class SequenceToSequence(Objective):
@@ -76,6 +79,8 @@ class SequenceToSequence(Objective):
         self.whole_seconds, self.recognition_seconds = window_seconds, _CLIPS_AT_ONCE * window_seconds
         self.training_seconds = min(window_seconds, LONGEST_SECONDS)
         self._room = tokens.positions - len(tokens.prompt)  # for the transcript's tokens
+        # Whisper was trained on transcripts of up to half of its positions, after the previous window's text.
+        self.window = Window(self.training_seconds, self._room // 2, self._count_tokens, self._packed_target)
         self.search: Callable[..., list[list[int]]] = greedy_tokens
 
     def target(self, utterance: Utterance) -> Target:
@@ -92,11 +97,27 @@ class SequenceToSequence(Objective):
                     [*pieces[0], *self.tokens.encode(" " + capitalised(word, self.tokens.language))[:1]]
                 )
             choices += pieces
-        unpunctuated = len(choices) if style.open_punctuation else 0
+        unpunctuated = range(len(choices) if style.open_punctuation else 0)
         if style.full_stop:
             *start, stop = self.tokens.encode(style.full_stop)
             choices += [*([token] for token in start), _distinct([stop, *self.tokens.sentence_ends])]
         return Target([*choices, [self.tokens.end]], unpunctuated)
+
+    def _count_tokens(self, utterance: Utterance) -> int:
+        return len(self.target(utterance).choices) + 1  # Two timestamps take the place of the end token.
+
+    def _packed_target(self, clips: Sequence[Utterance], timed: bool) -> Target:
+        """With timestamps, each clip is a segment (Timmel et al., arXiv 2412.15726)."""
+        choices: list[list[int]] = []
+        stamps, unpunctuated, seconds = self.tokens.timestamps, set[int](), 0.0
+        timed = timed and bool(stamps)
+        for clip in clips:
+            own, seconds = self.target(clip), seconds + clip.duration
+            unpunctuated.update(len(choices) + at for at in own.unpunctuated)
+            choices += own.choices[:-1]
+            if timed:  # One ends this segment, and one begins the next.
+                choices += [[stamps[round(seconds / self.whole_seconds * (len(stamps) - 1))]]] * 2
+        return Target([*(choices[:-1] if timed else choices), [self.tokens.end]], unpunctuated, timed)
 
     def has_words(self, utterance: Utterance) -> bool:
         return bool(utterance.text)  # The tokenizer can spell any text in bytes.
@@ -110,12 +131,10 @@ class SequenceToSequence(Objective):
 
     def loss(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor:
         """The mean over the transcripts' tokens of -log(the probability of any right choice)."""
-        device, prompt = device_of(model), self.tokens.prompt
-        inputs = [prompt + [each[0] for each in target.choices[:-1]] for target in batch.targets]
-        logits = model(to_device(batch.features, device), batch.lengths, inputs, len(prompt) - 1, rng)
+        log_probabilities, stamps = self.log_probabilities(model, batch, rng), self.tokens.timestamps
         choices = [each for target in batch.targets for each in target.choices]
         open_here = [
-            at < target.unpunctuated for target in batch.targets for at in range(len(target.choices))
+            at in target.unpunctuated for target in batch.targets for at in range(len(target.choices))
         ]
         # Each position's right tokens, and then those that it leaves out of the softmax. -1 pads both.
         widest, marks = max(map(len, choices)), self.tokens.punctuation
@@ -127,15 +146,28 @@ class SequenceToSequence(Objective):
             ]
             for right, is_open in zip(choices, open_here, strict=True)
         ]
-        tokens = to_device(np.array(columns), device)
+        tokens = to_device(np.array(columns), log_probabilities.device)
         # One gather, because each pass over the whole vocabulary costs as much as a block of the decoder.
-        scores = (
-            logits.log_softmax(1, torch.float32)
-            .gather(1, tokens.clamp(min=0))
-            .masked_fill(tokens < 0, -torch.inf)
-        )
+        scores = log_probabilities.gather(1, tokens.clamp(min=0)).masked_fill(tokens < 0, -torch.inf)
         remaining = (1 - scores[:, widest:].exp().sum(1)).clamp(min=1e-5)  # Below that it is rounding.
-        return (remaining.log() - scores[:, :widest].logsumexp(1)).mean()
+        right = scores[:, :widest].logsumexp(1)
+        if any(target.timed for target in batch.targets):
+            any_time = log_probabilities[:, stamps.start : stamps.stop].logsumexp(1)
+            right = torch.where(tokens[:, 0] >= stamps.start, any_time, right)
+        return (remaining.log() - right).mean()
+
+    def loss_terms(self, batch: Batch) -> int:
+        return sum(len(target.choices) for target in batch.targets)
+
+    def log_probabilities(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor:
+        *prompt, untimed = self.tokens.prompt
+        inputs = [
+            [*prompt, self.tokens.timestamps[0] if target.timed else untimed]
+            + [each[0] for each in target.choices[:-1]]
+            for target in batch.targets
+        ]
+        features = to_device(batch.features, device_of(model))
+        return model(features, batch.lengths, inputs, len(prompt), rng).log_softmax(1, torch.float32)
 
     def transcribe(
         self, model: Any, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
