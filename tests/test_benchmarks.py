@@ -13,7 +13,7 @@ from tests.pretrained import tiny_whisper
 from tests.toy_size import write_corpus
 
 FOLDER = Path(__file__).parents[1] / "benchmarks"
-STORED_RUN = Path(__file__).parent / "release/stored/transformer-finished"
+STORED_RUN = Path(__file__).parent / "release/stored/44156c9/transformer-finished"
 
 
 def output_of(*arguments):

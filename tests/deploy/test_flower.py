@@ -160,7 +160,7 @@ def test_a_stock_supernode_trains_with_the_first_releases_app_and_command(recipe
     port, link_port, own_port = free_ports(3)
     deployment, run = Deployment(tmp_path / "deployment", port=port, link_port=link_port), tmp_path / "run"
     deployment.write(load_recipe(recipe, {"rounds": 1}), run, RunOptions(1, timeout=200))
-    shutil.copy(Path(__file__).parents[1] / "release/stored/deployment/app/app.py", deployment.app)
+    shutil.copy(Path(__file__).parents[1] / "release/stored/44156c9/deployment/app/app.py", deployment.app)
     command = f"""flower-supernode --superlink 127.0.0.1:{link_port}
         --root-certificates {deployment.node}/ca.crt
         --auth-supernode-private-key {deployment.path}/node.key --host 127.0.0.1 --port {own_port}

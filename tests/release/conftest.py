@@ -1,21 +1,30 @@
+"""Each test module names in `RELEASE` the commit whose files it opens."""
+
 import json
 import shutil
+from pathlib import Path
 
 import pytest
+import soundfile
 
-from tests.release.make_stored import STORED, add_audio
+from fedvox.data.audio import read_audio
+from fedvox.data.synthetic import FOLDER
+
+STORED = Path(__file__).with_name("stored")
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
+def stored(request, tmp_path, monkeypatch):
     """A copy of the files that the release wrote, as the working directory."""
-    folder = shutil.copytree(STORED, tmp_path / "stored")
-    add_audio(folder)
+    folder = shutil.copytree(STORED / request.module.RELEASE, tmp_path / "stored")
+    for part in ("users", "dev"):  # The recordings are in the package, and so are not stored again.
+        shutil.copy(FOLDER / f"audio/{part}-0.opus", folder)
+    soundfile.write(folder / "clip.wav", read_audio(folder / "dev-0.opus", 0, 2), 16000)
     monkeypatch.chdir(folder)
     return folder
 
 
-@pytest.fixture(scope="session")
-def expected():
+@pytest.fixture
+def expected(request):
     """What the release gave."""
-    return json.loads((STORED / "expected.json").read_text())
+    return json.loads((STORED / request.module.RELEASE / "expected.json").read_text())

@@ -1,9 +1,10 @@
-"""Write tests/release/stored/ with the release itself. It is run once for each release, and not by the tests.
+"""Write tests/release/stored/00ad24a with that release's own code and test helpers. No test runs this.
 
-    git worktree add /tmp/release 44156c9
-    PYTHONPATH=/tmp/release/src:. OMP_NUM_THREADS=1 python tests/release/make_stored.py
+    git worktree add ../release 00ad24a
+    PYTHONPATH=../release/src:../release OMP_NUM_THREADS=1 python tests/release/make_stored.py
 
-All speech is synthetic. The keys of the runs come from `privacy.noise_seed`, and protect nothing.
+Adapt it for each new release, and leave the folders of earlier ones as they are. All speech is synthetic, so
+the keys of the runs and the identities of the nodes protect nothing.
 """
 
 import json
@@ -12,108 +13,110 @@ import shutil
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from unittest import mock
 
-import soundfile
+import transformers
 import yaml
 
 import fedvox
-from fedvox.data.audio import read_audio
 from fedvox.data.synthetic import FOLDER
-from tests.pretrained import tiny_model
-from tests.release import interface
+from tests.deploy.helpers import ResidentCalls
+from tests.pretrained import tiny_whisper
+from tests.runs import Stop, stop_at
 
-STORED = Path(__file__).absolute().with_name("stored")
+STORED = Path(__file__).absolute().with_name("stored") / "00ad24a"
 WORK = Path("/tmp/fedvox-stored")  # Runs record absolute paths, so they are made in a neutral place.
-SHARED = {
+SMALL = {
     "data": {"train": "train.jsonl", "dev": "dev.jsonl"},
     "rounds": 4,
     "cohort": 4,
     "workers": 1,
     "device": "cpu",
+    "precision": "float32",
     "evaluate_every": 2,
+}
+PRIVACY = {"population": 8, "epsilon": 8, "delta": 1e-3, "clip": 0.01, "accountant": "rdp"}
+TRANSFORMER = SMALL | {
+    "model": {"width": 8, "blocks": 1, "heads": 2, "mlp": 8, "layer_drop": 0},
     "client": {"steps": 2, "batch_seconds": 1},
-    "privacy": {"sigma": 0.25, "delta": 1e-3, "clip": 0.01, "accountant": "rdp", "noise_seed": 1},
+    "server": {"optimizer": "sgd", "lr": 1},
+    "privacy": PRIVACY,
 }
-RECIPES = {
-    "transformer": SHARED
-    | {
-        "model": {"width": 8, "blocks": 1, "heads": 2, "mlp": 8, "dropout": 0.1, "layer_drop": 0},
-        "server": {"optimizer": "sgd", "lr": 1, "average": 0.5},
-    },
-    "pretrained": SHARED
-    | {
-        "init": "seed",
-        "model": {"train": ["lora:1", "head"], "lora_rank": 2, "keep_blocks": 2},
-        "server": {"optimizer": "adam", "lr": 0.01},
-        "privacy": SHARED["privacy"] | {"quantile": 0.5},
-    },
+# The transformer has a secret key and correlated noise. Whisper's noise is seeded, so its weights repeat.
+RUNS = {
+    "transformer": ("transformer.yaml", {"privacy.bands": 2}),
+    "whisper": ("whisper-private", SMALL | {"init": "seed", "privacy.noise_seed": 1}),
 }
-
-
-class Stop(Exception):
-    pass
-
-
-def stop_at_round_2(progress):
-    if progress.round == 2:
-        raise Stop
-
-
-def add_audio(folder):
-    """The recordings that the stored manifests name. They are in the package, and so are not stored again."""
-    for part in ("users", "dev"):
-        shutil.copy(FOLDER / f"audio/{part}-0.opus", folder)
-    soundfile.write(folder / "clip.wav", read_audio(folder / "dev-0.opus", 0, 2), 16000)
 
 
 def write_manifests():
     for name, part, speakers in (("train", "users", 8), ("dev", "dev", 2)):
+        shutil.copy(FOLDER / f"audio/{part}-0.opus", WORK)
         rows = [json.loads(line) for line in (FOLDER / f"{part}.jsonl").read_text().splitlines()]
         chosen = list(dict.fromkeys(row["speaker"] for row in rows))[:speakers]
         lines = [
-            f"{part}-0.opus,{row['text'].upper()},{row['speaker']},{row['offset']},{row['duration']}\n"
+            f"{part}-0.opus,{row['text'].capitalize()}.,{speaker},{row['offset']},{row['duration']},teens\n"
             for speaker in chosen
             for row in [row for row in rows if row["speaker"] == speaker][:3]
         ]
-        Path(f"{name}.csv").write_text("".join(["path,text,speaker,start,duration\n", *lines]))
+        Path(f"{name}.csv").write_text("".join(["path,text,speaker,start,duration,age\n", *lines]))
         fedvox.prepare(f"{name}.csv", ".", language="en", corpus="stored")
+    table = "path,text,speaker,start,duration,age\ndev-0.opus,Die Straße ist schön.,anna,0,2,teens\n"
+    Path("german.csv").write_text(table, encoding="utf-8")
+    fedvox.prepare("german.csv", ".", language="de", corpus="stored")
+
+
+def write_seed_model():
+    config = transformers.WhisperConfig
+    with mock.patch.object(transformers, "WhisperConfig", lambda **sizes: config(**sizes | {"d_model": 16})):
+        tiny_whisper(Path("seed"))
+
+
+def write_deployment():
+    """Two nodes that add the noise. The server stops before the third of four attempts."""
+    changes = {"privacy.noise_at": "nodes", "data.dev": None}
+    with mock.patch("time.sleep"), ResidentCalls(WORK / "transformer.yaml", changes, nodes=2) as calls:
+        ask = calls.ask
+
+        def until_the_third(nodes, request, weights):
+            if weights and request.round == 2:
+                raise Stop
+            return ask(nodes, request, weights)
+
+        calls.ask = until_the_third
+        with suppress(Stop):
+            calls.train(WORK / "deployment/run")
+    return {
+        "terms": asdict(fedvox.node.terms(home="home-0")),
+        "spent": asdict(fedvox.node.spent(home="home-0")),
+    }
 
 
 def main():
     shutil.rmtree(WORK, ignore_errors=True)
     WORK.mkdir()
     os.chdir(WORK)
-    os.environ["FEDVOX_CACHE"] = str(WORK / "new/cache")
-    add_audio(WORK)
+    os.environ["FEDVOX_CACHE"] = str(WORK / "cache")
     write_manifests()
-    tiny_model(Path("seed"))
+    write_seed_model()
+    Path("transformer.yaml").write_text(yaml.safe_dump(TRANSFORMER))
     expected = {}
-    for name, recipe in RECIPES.items():
-        Path(f"{name}.yaml").write_text(yaml.safe_dump(recipe))
-        run = fedvox.train(f"{name}.yaml", out=f"{name}-finished")
+    for name, (recipe, overrides) in RUNS.items():
+        run = fedvox.train(recipe, overrides, out=f"{name}-finished")
         with suppress(Stop):
-            fedvox.train(f"{name}.yaml", out=f"{name}-unfinished", progress=stop_at_round_2)
-        score = asdict(fedvox.evaluate(run.path, "dev.jsonl"))
-        expected[name] = {"score": score, "transcripts": fedvox.transcribe(run.path, "clip.wav")}
-    with suppress(Stop):
-        fedvox.audit(
-            "transformer.yaml",
-            {"data.dev": None},
-            out="audit-unfinished",
-            canaries=20,
-            progress=stop_at_round_2,
+            fedvox.train(recipe, overrides, out=f"{name}-unfinished", progress=stop_at(2))
+        fedvox.export(
+            run.path, out=f"{name}-export", format="onnx" if name == "transformer" else "huggingface"
         )
-    fedvox.sweep("transformer.yaml", {"rounds": 1, "server.lr": [0.01, 0.02]}, out="sweep", jobs=1)
-    fedvox.deploy("transformer.yaml", {"privacy.population": 8, "data.dev": None}, out="deployment", nodes=2)
+        for model in (f"{name}-finished", f"{name}-export"):
+            score = fedvox.evaluate(model, "dev.jsonl", precision="float32")
+            expected[model] = {"wer": score.wer, "cer": score.cer, "words": score.words}
+    expected["node"] = write_deployment()
 
     shutil.rmtree(STORED, ignore_errors=True)
-    left_out = ("*.opus", "*.wav", "train.csv", "dev.csv", "*.html", "*.crt", "tls.key", "lock", "new")
+    left_out = ("*.opus", "*.csv", "*.html", "*.crt", "tls.key", "lock", "cache")
     shutil.copytree(WORK, STORED, ignore=shutil.ignore_patterns(*left_out))
-    for part in (interface.signatures, interface.result_fields, interface.commands, interface.json_keys):
-        expected[part.__name__] = part()
-    expected["audit"] = json.loads(Path("audit-unfinished/audit.json").read_text())
-    lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in expected.items()]
-    (STORED / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (STORED / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
 if __name__ == "__main__":

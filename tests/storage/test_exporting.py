@@ -17,7 +17,7 @@ from fedvox.storage.find_model import find_model
 from tests.builders import tiny_recipe
 from tests.pretrained import SEED_SHAPE, tiny_model, tiny_whisper
 
-RELEASED = Path(__file__).parents[1] / "release/stored/transformer-finished"
+RELEASED = Path(__file__).parents[1] / "release/stored/44156c9/transformer-finished"
 
 
 @pytest.fixture(scope="module", params=RUNTIMES)

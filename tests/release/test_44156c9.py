@@ -1,4 +1,4 @@
-"""What commit 44156c9 stored opens whole. make_stored.py wrote the files."""
+"""What commit 44156c9 stored opens whole."""
 
 import json
 import runpy
@@ -16,6 +16,7 @@ from tests.builders import read_rows
 from tests.deploy.helpers import Calls
 from tests.runs import contents, weights
 
+RELEASE = "44156c9"
 MODELS = ["transformer", "pretrained"]
 
 
