@@ -4,7 +4,7 @@ import unicodedata
 import pytest
 
 from fedvox.data.text import PAPER_ALPHABET, normalise
-from fedvox.data.text.first_rules import normalise_as_first
+from fedvox.data.text.characters import to_paper_alphabet
 from fedvox.data.text.numbers import spell_numbers
 
 
@@ -59,7 +59,7 @@ def test_normalising_twice_changes_nothing(language):
 
 def test_the_paper_languages_yield_only_its_symbols_and_digits():
     everything = "x".join(map(chr, range(0x3000)))
-    assert set(normalise_as_first(everything, "de")) == set(PAPER_ALPHABET + "0123456789")
+    assert set(to_paper_alphabet(everything)) == set(PAPER_ALPHABET + "0123456789")
 
 
 @pytest.mark.parametrize(

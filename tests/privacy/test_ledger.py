@@ -30,14 +30,21 @@ def test_json_keeps_every_bit():
     assert Ledger.from_json(json.loads(json.dumps(ledger.to_json()))) == ledger
 
 
-def test_an_entry_names_its_kind_one_without_is_the_first_releases_and_an_unknown_kind_is_refused():
-    assert ROUND.to_json()["kind"] == "poisson" and Spend.from_json(asdict(ROUND)) == ROUND
+def test_an_entry_names_its_kind_and_an_unknown_kind_is_refused():
+    assert ROUND.to_json()["kind"] == "poisson" and Spend.from_json(ROUND.to_json()) == ROUND
     with pytest.raises(FedvoxError, match=r"kind 'banded'\. Upgrade"):
         Ledger.from_json({"inherited": [], "own": [asdict(ROUND) | {"kind": "banded"}]})
 
 
 @pytest.mark.parametrize(
-    "own", [None, [3], [{}], [asdict(ROUND) | {"rounds": -1}], [asdict(ROUND) | {"cohort": "9"}]]
+    "own",
+    [
+        None,
+        [3],
+        [{}],
+        [asdict(ROUND)],
+        *([ROUND.to_json() | each] for each in ({"rounds": -1}, {"cohort": "9"})),
+    ],
 )
 def test_a_damaged_ledger_is_refused(own):
     with pytest.raises(FedvoxError, match="ledger is damaged"):

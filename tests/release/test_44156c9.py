@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 from dataclasses import asdict
 
 import pytest
@@ -10,8 +11,12 @@ import transformers
 import yaml
 
 import fedvox
+from fedvox.federated.client import Client
 from fedvox.recipe.loading import load_recipe
 from fedvox.speech import hardware
+from fedvox.storage.checkpoint import section
+from fedvox.storage.run_folder import RunFolder
+from fedvox.storage.tensor_files import read_tensors, write_tensors
 from tests.builders import read_rows
 from tests.deploy.helpers import Calls
 from tests.runs import contents, weights
@@ -67,6 +72,37 @@ def test_a_finished_run_can_be_extended_and_its_budget_counts_in_a_run_that_star
     child = fedvox.train(f"{name}.yaml", {"init": f"{name}-finished", "rounds": 1}, out="child")
     longer = fedvox.train(f"{name}.yaml", {"rounds": 5}, out=f"{name}-finished")
     assert child.epsilon == pytest.approx(longer.epsilon) and longer.epsilon > before
+
+
+def test_a_finished_run_can_be_planned_from(stored):
+    before = json.loads((stored / "transformer-finished/privacy.json").read_text())["epsilon"]
+    plan = fedvox.plan(epsilon=8, run="transformer-finished", cohorts=[8], accountant="rdp")
+    assert plan.trained.epsilon == pytest.approx(before)
+
+
+def test_a_run_with_a_secret_key_goes_on_with_noise_that_depends_on_the_sum(stored, monkeypatch):
+    """The release keyed noise on the round alone, so two copies with other sums would have shared it."""
+    changes, folder = {"privacy.noise_seed": None, "rounds": 5}, RunFolder("transformer-finished")
+    tensors = read_tensors(folder.checkpoint)
+    state = json.loads(tensors["state"].numpy().tobytes())
+    state["recipe"]["privacy"]["noise_seed"] = None  # Nothing else tells a secret key from a seeded one.
+    write_tensors(
+        folder.checkpoint, tensors | {"state": torch.tensor(list(json.dumps(state).encode())).byte()}
+    )
+    copies = [shutil.copytree(folder.path, stored / name) for name in ("same", "other")]
+
+    def last_weights(out):
+        assert fedvox.train("transformer.yaml", changes, out=out).privacy["ledger"]["own"][0]["rounds"] == 5
+        model = section("model", read_tensors(RunFolder(out).checkpoint))
+        return torch.cat([each.flatten() for each in model.values()])
+
+    first, update = last_weights(folder.path), Client.update
+    assert last_weights(copies[0]).equal(first)
+    monkeypatch.setattr(  # Each user trains on the same speaker's clips, which changes the sum.
+        Client, "update", lambda self, user, *rest, **more: update(self, "users-0", *rest, **more)
+    )
+    two_independent_releases = 2**0.5 * 0.25 * 0.01
+    assert (last_weights(copies[1]) - first).std() == pytest.approx(two_independent_releases, rel=0.05)
 
 
 def test_a_finished_run_exports_to_a_folder_that_transformers_loads(stored):

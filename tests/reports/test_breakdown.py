@@ -31,7 +31,7 @@ def test_each_group_is_drawn_before_and_after_and_a_loss_is_named_at_the_top(pri
     assert ("style", "left: 48.1%; width: 48.1%") in page.attributes  # from 25 to 50, on a scale to 52
 
 
-def test_a_run_that_the_first_release_began_has_groups_without_a_comparison(private_run, tmp_path):
+def test_a_run_without_the_errors_of_round_0_has_groups_without_a_comparison(private_run, tmp_path):
     run = variant(private_run, tmp_path / "run")
     change(run / "evaluation.json", groups={"age": {"teens": group(10, 40)}})
     page = Page(fedvox.report(run, out=tmp_path / "page.html"))

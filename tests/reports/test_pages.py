@@ -63,7 +63,7 @@ def test_synthetic_dev_speech_is_declared(private_run, tmp_path, dev, recorded, 
     runs = [variant(private_run, tmp_path / name, **{"data.dev": dev}) for name in "ab"]
     for path in (
         [] if recorded else tmp_path.glob("*/evaluation.json")
-    ):  # The first release has only the name.
+    ):  # Commit 44156c9 stored only the name.
         evaluation = json.loads(path.read_text())
         del evaluation["synthetic"]
         path.write_text(json.dumps(evaluation))

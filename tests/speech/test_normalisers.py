@@ -25,7 +25,7 @@ def manifest_of(folder, language, **row):
     ("row", "transcript"),
     [
         ({"text": "seven"}, "7"),
-        ({"text": "it costs 3 50", "written": "It costs $3.50."}, "it costs three dollars and fifty cents"),
+        ({"text": "it costs 3.50", "written": "It costs $3.50."}, "it costs three dollars and fifty cents"),
         ({"text": "Mr. Grey’s colour"}, "mister gray's color"),
         ({"text": "i can't", "written": "I CAN'T"}, "I can not."),
     ],
@@ -84,21 +84,23 @@ def test_the_papers_alphabet_is_scored_without_accents_and_says_so(tmp_path, cap
     assert [each.ignores_accents for each in chosen] == [True, False]
 
 
-def test_a_manifest_that_lost_its_accents_scores_as_it_did_even_when_it_is_rewritten(tmp_path, caplog):
-    stored = manifest_of(tmp_path, "de", text="die strasse ist schon", fedvox=1)
-    assert "prepared without its accents" in caplog.text
+def test_german_that_lost_its_accents_is_scored_without_them_even_when_it_is_rewritten(tmp_path, caplog):
+    stored = manifest_of(tmp_path, "de", text="die strasse ist schon " * 50)
+    assert "has no accented letters" in caplog.text
     assert choose_normaliser(None, Ctc(Symbols(" aö")), stored).ignores_accents
     write_manifest(tmp_path / "part.jsonl", stored, language="de")
     for manifest in (stored, Manifest(tmp_path / "part.jsonl")):
-        assert score(manifest, "die straße ist schön").wer == 0
-    write_manifest(tmp_path / "new.jsonl", manifest_of(tmp_path, "de", text="ist schon"), language="de")
-    assert score(Manifest(tmp_path / "new.jsonl"), "ist schön").wer == 50
+        assert score(manifest, "die straße ist schön " * 50).wer == 0
 
 
-def test_accents_that_only_the_written_form_has_are_restored(tmp_path):
-    stored = manifest_of(tmp_path, "de", text="ist schon", written="Ist schön.", fedvox=1)
-    assert (stored[0].text, stored[0].written) == ("ist schön", "Ist schön.")
-    corrected = manifest_of(tmp_path, "de", text="ist schon", written="Ist schön.", text_rules=2)
+def test_accents_count_in_a_short_manifest_and_in_one_that_has_any(tmp_path):
+    assert score(manifest_of(tmp_path, "de", text="ist schon"), "ist schön").wer == 50
+    manifest = manifest_of(tmp_path, "de", text="ist schon " * 199 + "ist schön")
+    assert score(manifest, "ist schön " * 200).wer == pytest.approx(100 * 199 / 400)
+
+
+def test_a_corrected_text_wins_over_the_written_form(tmp_path):
+    corrected = manifest_of(tmp_path, "de", text="ist schon", written="Ist schön.")
     assert (corrected[0].text, corrected[0].written) == ("ist schon", None)
 
 

@@ -105,7 +105,7 @@ def test_a_wrong_request_is_refused_with_its_cure_and_leaves_nothing(exported, t
     assert not list(tmp_path.iterdir())
 
 
-def test_a_run_of_the_first_release_is_exported_unless_its_statement_is_damaged(tmp_path, monkeypatch):
+def test_a_stored_run_is_exported_unless_its_statement_is_damaged(tmp_path, monkeypatch):
     run = shutil.copytree(RELEASED, tmp_path / "run")
     card = (run / "model/README.md").read_text()
     out = fedvox.export(run, out=tmp_path / "out", format="onnx")

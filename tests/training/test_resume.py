@@ -241,8 +241,8 @@ def test_a_run_that_fingerprinted_its_text_without_accents_resumes(tmp_path, mon
     flattened = Manifest(write_rows(manifest, [row | {"text": "schon"} for row in rows])).fingerprint()
     write_rows(manifest, rows)
     assert Manifest(manifest).fingerprint() != flattened
-    with monkeypatch.context() as first_release:
-        first_release.setattr(Manifest, "fingerprint", lambda self, **_: flattened)
+    with monkeypatch.context() as old_code:
+        old_code.setattr(Manifest, "fingerprint", lambda self, **_: flattened)
         train_until(0, recipe, {"data.dev": None}, out=tmp_path / "run")
     assert fedvox.train(recipe, {"data.dev": None}, out=tmp_path / "run").privacy["rounds"] == 1
     write_rows(manifest, [row | {"text": "Schein"} for row in rows])

@@ -20,7 +20,7 @@ from pydantic_core import from_json, to_json
 from fedvox.data.audio import read_audio
 from fedvox.data.channels import channel_number
 from fedvox.data.fingerprint import audio_digest
-from fedvox.data.language import subtags
+from fedvox.data.language import language_code
 from fedvox.data.lines import line_too_long
 from fedvox.data.paths import absolute_from, relative_to
 from fedvox.data.rows import (
@@ -31,7 +31,6 @@ from fedvox.data.rows import (
     Row,
     bad_row,
     common_marks,
-    follows_first_rules,
     kept_columns,
     parse_row,
     parse_row_to_label,
@@ -39,12 +38,12 @@ from fedvox.data.rows import (
     text_rules_mark,
 )
 from fedvox.data.text import normalise, without_tags, written_form
-from fedvox.data.text.first_rules import normalise_as_first
 from fedvox.data.text.numbers import NUMERAL
 from fedvox.errors import FedvoxError, log
 from fedvox.files import replacing
 
 _BATCH = 512  # rows. The digests depend on it.
+_TOO_LONG_FOR_NO_ACCENT = 1000  # characters of French or German. A shorter text may have none by chance.
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +59,6 @@ class Utterance:
     # Columns such as age or site, by their keys in the row. They describe people, so they are private.
     kept: Mapping[str, Any] = field(default_factory=dict, hash=False)
     language: str | None = field(default=None, compare=False)  # The row's, when it was read from a manifest.
-    first_rules: bool = field(default=False, compare=False)  # See `Manifest`.
     label_by: Any = field(default=None, hash=False)  # What wrote `text`, if no person did.
     untranscribed: bool = False  # Whether `text` is blank because nobody has written it yet.
 
@@ -96,7 +94,7 @@ def write_manifest(
                 "untranscribed": utterance.untranscribed or None,
                 **utterance.kept,
                 **marks,
-                "text_rules": None if utterance.first_rules else text_rules_mark(utterance.text, language),
+                "text_rules": text_rules_mark(utterance.text, language),
             }
             if not OWN_KEYS.isdisjoint(utterance.kept):
                 name = min(OWN_KEYS.intersection(utterance.kept))
@@ -117,8 +115,8 @@ class Manifest(Sequence[Utterance]):
         blank: Whether each row has no text.
         untranscribed: Whether each row has no text because nobody has written it yet.
         teachers: How many rows have text that a model wrote, by their `label_by`.
-        first_rules: Whether the first release prepared it. Its French and German then have no accents, and
-            transcripts are scored against it under the same rules.
+        lacks_accents: Whether it is French or German that has been transliterated to a-z. Transcripts are
+            then scored against it without their accents.
         speakers: The distinct speaker ids, in order of appearance.
         true_speakers: Those who spoke. They differ from `speakers` only after an IID reshuffle.
         unattributed: The number of rows with no speaker.
@@ -162,9 +160,7 @@ class Manifest(Sequence[Utterance]):
             return [self[number] for number in range(len(self))[index]]
         row = self._row(range(len(self))[index])
         language = row.get("lang")
-        written = without_tags(
-            written_form(row["text"], row.get("written"), language, "text_rules" not in row)
-        )
+        written = without_tags(written_form(row["text"], row.get("written"), language))
         text = normalise(written, language)
         return Utterance(
             self._absolute(row["audio_filepath"]),
@@ -177,7 +173,6 @@ class Manifest(Sequence[Utterance]):
             channel_number(row["channel"]) if "channel" in row else None,
             kept_columns(row),
             language,
-            self.first_rules,
             row.get("label_by"),
             bool(self.untranscribed[index]),
         )
@@ -212,13 +207,6 @@ class Manifest(Sequence[Utterance]):
             audio = hashlib.sha256(audio.encode() + np.array(self._channels, "<i4").tobytes()).hexdigest()
         return digests | {"audio": audio}
 
-    def first_rules_digest(self) -> str:
-        """The digest of the transcripts that the first release's `fingerprint` gave."""
-        digest, rows = hashlib.sha256(), map(self._row, range(len(self)))
-        while batch := list(islice(rows, _BATCH)):
-            digest.update(to_json([normalise_as_first(row["text"], row.get("lang")) for row in batch]))
-        return digest.hexdigest()
-
     def check_references(self) -> None:
         """Refuse to be scored against, unless a person has transcribed every row."""
         if self.teachers:
@@ -245,7 +233,7 @@ class Manifest(Sequence[Utterance]):
 
     def _index(self) -> None:
         durations, numbers, text_bytes = array("d"), array("i"), array("i")
-        text_lengths, has_numerals, self.first_rules = array("i"), array("b"), True
+        text_lengths, has_numerals = array("i"), array("b")
         blank, untranscribed = array("i"), array("i")  # row numbers
         true_speakers: set[str | None] = set()
         marks: set[Marks] = set()
@@ -271,7 +259,6 @@ class Manifest(Sequence[Utterance]):
             text_lengths.extend(map(len, texts))
             any_numeral = NUMERAL.search("".join(characters))
             has_numerals.extend(map(bool, map(NUMERAL.search, texts)) if any_numeral else bytes(len(texts)))
-            self.first_rules = self.first_rules and all(map(follows_first_rules, batch))
             self._digests["transcripts"].update(to_json(texts))
             written = [(row.get("written") or row["text"]).encode() for row in batch]
             text_bytes.extend(map(max, map(len, written), (len(row["text"].encode()) for row in batch)))
@@ -289,10 +276,15 @@ class Manifest(Sequence[Utterance]):
         self.speakers = [speaker for speaker in self._numbers if speaker is not None]
         self.corpus, self.language, self.iid = common_marks(marks)
         self.languages = {language for _, language, _ in marks if language}
-        if self.first_rules and subtags(self.language)[0] in ("fr", "de"):
+        self.lacks_accents = (
+            language_code(self.language) in ("fr", "de")
+            and self.characters.total() >= _TOO_LONG_FOR_NO_ACCENT
+            and "".join(self.characters).isascii()
+        )
+        if self.lacks_accents:
             log.warning(
-                f"{self.path} was prepared without its accents, so scores on it ignore them and a model "
-                "cannot learn them. To keep them, run `fedvox prepare` on the corpus again."
+                f"{self.path} has no accented letters, so scores on it ignore accents and a model cannot "
+                "learn them. If the corpus has them, run `fedvox prepare` on it again."
             )
         self.written_digest = as_written.hexdigest()
         self.true_speakers = sorted(filter(None, true_speakers)) if self.iid else self.speakers

@@ -1,6 +1,5 @@
 """One line of a manifest: NeMo's keys, and the metadata that fedvox adds to them."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
@@ -17,7 +16,7 @@ from pydantic import (
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
-from fedvox.data.language import language_code, subtags
+from fedvox.data.language import language_code
 from fedvox.errors import FedvoxError
 
 FORMAT = 1
@@ -48,7 +47,7 @@ class Row(TypedDict):
     true_speaker: NotRequired[str | None]
     label_by: NotRequired[Any]
     untranscribed: NotRequired[Any]  # Without it, a blank `text` says that nothing is spoken.
-    text_rules: NotRequired[Any]  # Without it, a `text` that fedvox wrote may follow the first release's.
+    text_rules: NotRequired[Any]  # The version of the rules that normalised `text`.
 
 
 parse_row = TypeAdapter(Row).validator.validate_json
@@ -88,15 +87,8 @@ def kept_columns(row: Row) -> dict[str, Any]:
     return {key: value for key, value in row.items() if key not in OWN_KEYS and value is not None}
 
 
-def follows_first_rules(row: Mapping[str, Any]) -> bool:
-    """Whether the first release may have normalised its text."""
-    if "fedvox" not in row or "text_rules" in row or "written" in row:
-        return False
-    return row["text"].isascii() or subtags(row.get("lang"))[0] not in ("fr", "de")  # Else it was corrected.
-
-
 def text_rules_mark(text: str, language: str | None) -> int | None:
-    """A row's `text_rules`. It has none if it makes no difference which release's rules normalised it."""
+    """A row's `text_rules`. Plain English has none."""
     return None if text.isascii() and language_code(language) in ("en", "") else TEXT_RULES
 
 

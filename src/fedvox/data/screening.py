@@ -71,7 +71,6 @@ class Screen:
             styled,
             channel,
             entry.kept,
-            first_rules=entry.first_rules,
             label_by=entry.label_by,
         )
         return [utterance]

@@ -26,6 +26,7 @@ from fedvox.reports.pages import write_run_reports
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.task import SpeechTask
 from fedvox.storage.checkpoint import Purpose, audit_purpose, load_checkpoint, read_key
+from fedvox.storage.migrations import read_audit
 from fedvox.storage.run_folder import FORMAT, RunFolder
 from fedvox.storage.statement import epsilon_spent
 from fedvox.training.budget import no_guarantee_reason
@@ -96,8 +97,8 @@ def audit(
         write_run_reports(path)
 
     run(recipe, folder, conclude, progress, WithCanaries(canaries))
-    stored = read_json(folder.audit, FORMAT) if folder.audit.exists() else {}
-    if "noise_ratio" not in stored:  # The first release did not check the mechanism.
+    stored = read_audit(folder.audit, FORMAT) if folder.audit.exists() else None
+    if stored is None:
         return _judge(folder, canaries, confidence)
     check = NoiseCheck(stored["noise_ratio"], stored["mechanism_faults"])
     return Audit.of(stored["epsilon"], stored["delta"], canaries, stored["correct"], confidence, check)

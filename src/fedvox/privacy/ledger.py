@@ -93,16 +93,15 @@ class Spend:
 
     @classmethod
     def from_json(cls, content: Any) -> "Spend":
-        """An entry without a kind is the first release's, whose sampling names its plan."""
         fields = {**content}
-        kind = fields.pop("kind", None)
-        if kind not in (None, "poisson", "fixed", "cyclic", "nodes"):
+        kind = fields.pop("kind")
+        if kind not in ("poisson", "fixed", "cyclic", "nodes"):
             raise UnknownKindError(
                 f"This fedvox cannot account for rounds of the kind {kind!r}. Upgrade fedvox."
             )
         fields["coefficients"] = tuple(fields.get("coefficients", ()))
         spend = cls(**fields)
-        if kind not in (None, spend.kind):
+        if kind != spend.kind:
             raise FedvoxError(f"An entry of the kind {kind!r} has the figures of the kind {spend.kind!r}")
         return spend
 

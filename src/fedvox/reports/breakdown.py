@@ -13,7 +13,7 @@ class Breakdown:
 
     @classmethod
     def of(cls, evaluation: Mapping[str, Any]) -> "Breakdown":
-        """The first release stored no groups."""
+        """`evaluation` is empty without a dev set."""
         return cls(
             {
                 key: {label: _group(each) for label, each in groups.items()}

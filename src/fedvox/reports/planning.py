@@ -7,13 +7,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from fedvox import files
 from fedvox.errors import FedvoxError
 from fedvox.privacy import planning
 from fedvox.privacy.accounting import Accountant, accountant_used, check_target, epsilon_of
 from fedvox.privacy.ledger import Ledger, Sampling, check_count
 from fedvox.privacy.planning import MOST_USERS
 from fedvox.reports.plan_table import Plan, Row, Trained
+from fedvox.storage.migrations import read_statement
 
 _MOST_COHORTS = 20
 _PICTURES = (".png", ".svg", ".pdf")
@@ -34,7 +34,7 @@ class _Record(BaseModel, allow_inf_nan=False):
     parameters: int = Field(gt=0)
     secure: bool
     ledger: dict
-    bands: int = Field(default=1, gt=0)
+    bands: int = Field(gt=0)
 
 
 def plan(
@@ -143,7 +143,7 @@ def _read_run(run: Path, accountant: Accountant | None) -> tuple[Trained, int, l
     path = run / "privacy.json"
     if not path.is_file():
         raise FedvoxError(f"{run} has no privacy.json. Give the folder of a finished private run.")
-    content = files.read_json(path, newest=1)
+    content = read_statement(path, newest=1)
     if "epsilon" in content and content["epsilon"] is None:
         raise FedvoxError(
             f"{run} has no privacy guarantee to extrapolate. Train with privacy.sigma or privacy.epsilon."
@@ -167,7 +167,7 @@ def _read_run(run: Path, accountant: Accountant | None) -> tuple[Trained, int, l
         caveats.append(
             "The trained epsilon counts what the starting model spent; the extrapolation does not."
         )
-    if content.get("noise_at") == "nodes":
+    if content["noise_at"] == "nodes":
         caveats.append("Its nodes added more noise than this sigma, and so would those of a larger run.")
     if not record.secure:
         caveats.append("The run's noise came from a known seed, so its epsilon is not a secure guarantee.")

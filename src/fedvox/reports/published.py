@@ -56,7 +56,7 @@ class PublishedRun(Run):
 
     @property
     def synthetic(self) -> bool:
-        if self.evaluation and "synthetic" in self.evaluation:
+        if self.evaluation:
             return self.evaluation["synthetic"]
         dev = self.recipe.data.dev or ""
         return dev.startswith(synthetic.PREFIX) or Path(dev).parent.name == synthetic.FOLDER.name

@@ -6,10 +6,9 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from fedvox.data.language import language_code, subtags
+from fedvox.data.language import language_code
 from fedvox.data.manifest import Manifest, Utterance
-from fedvox.data.text import normalise
-from fedvox.data.text.first_rules import normalise_as_first
+from fedvox.data.text.characters import to_paper_alphabet
 from fedvox.data.text.spelling import levelled
 from fedvox.errors import FedvoxError, log
 from fedvox.plugins import require
@@ -51,9 +50,8 @@ def _basic(objective: Objective, manifest: Manifest) -> Normaliser:
     language = manifest.language or (codes.pop() if len(codes) == 1 else None)
 
     def compared(text: str) -> str:
-        # fedvox's own models are scored on what they write, a stray hyphen included.
-        if manifest.first_rules and text == normalise(text, language):
-            text = normalise_as_first(text, language)
+        if manifest.lacks_accents and not text.isascii():
+            text = to_paper_alphabet(text)
         return levelled(objective.folded(text, language), language)
 
     transliterated = objective.folded("é", language) == "e"
@@ -74,7 +72,7 @@ def _basic(objective: Objective, manifest: Manifest) -> Normaliser:
         "basic",
         lambda each: compared(objective.reference(each)),
         lambda text: compared(objective.plain_text(text, language)),
-        transliterated or (manifest.first_rules and subtags(language)[0] in ("fr", "de")),
+        transliterated or manifest.lacks_accents,
     )
 
 

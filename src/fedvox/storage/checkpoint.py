@@ -13,8 +13,8 @@ from fedvox.errors import FedvoxError
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Ledger
 from fedvox.recipe.schema import Recipe
-from fedvox.speech.hardware import choose_device, choose_precision
 from fedvox.storage.lineage import Lineage, StoredSpend, read_with
+from fedvox.storage.migrations import upgrade_state
 from fedvox.storage.run_folder import RunFolder
 from fedvox.storage.tensor_files import read_tensors, write_tensors
 
@@ -54,7 +54,6 @@ class RunState(BaseModel, populate_by_name=True):
     purpose: Purpose = Purpose()
     labelled_by: list[str] = []  # the published names of the teachers
     teacher_wer: float | None = None  # that of data.teacher on dev
-    noise_bound_to_sums: bool = False  # See `SumBoundKey`. The first release's runs keep their own noise.
     round: int = 0
     stopped: Literal["failures", "divergence"] | None = None  # why the run stopped itself, until it resumes
     clip: float | None = None  # where an adaptive bound has got to
@@ -64,7 +63,7 @@ class RunState(BaseModel, populate_by_name=True):
     metrics: list[dict[str, Any]] = []
     diagnostics: list[dict[str, Any]] = []
     evaluation: dict[str, Any] | None = None
-    # Each dev row's word errors and words in round 0. The first release did not keep them.
+    # Each dev row's word errors and words in round 0.
     first_errors: list[list[int]] | None = None
     starts_as_seed_model: bool = False  # whether round 0's model is known to be `init`, with its own head
 
@@ -73,16 +72,7 @@ class RunState(BaseModel, populate_by_name=True):
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """It also reads the first release's, which has neither a precision nor a purpose."""
-        stored = json.loads(text)
-        state = cls.model_validate(stored)
-        if stored.get("canaries"):
-            state.purpose = audit_purpose(stored["canaries"])
-        if "precision" not in stored["recipe"]:
-            device = choose_device("cpu" if state.recipe.device == "cpu" else "auto")
-            precision = choose_precision("auto", device, also_on_cpu=False)
-            state.recipe = state.recipe.model_copy(update={"precision": precision})
-        return state
+        return cls.model_validate(upgrade_state(json.loads(text)))
 
 
 class Checkpoint(NamedTuple):

@@ -86,7 +86,7 @@ def _write_for_transformers(source: ModelFolder, model: SpeechModel, folder: Pat
     else:
         loading.save(model, folder, {})
         _write_statement(source, model, folder, None, False)
-    forget_language_model(folder)  # A seed, or a run of an earlier release, may name one.
+    forget_language_model(folder)  # The copied files may name one.
 
 
 def _write_for_runtime(

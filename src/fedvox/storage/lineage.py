@@ -75,4 +75,4 @@ def read_seen_speakers(model: ModelFolder) -> SeenSpeakers:
     if run.model != model.path.resolve() or not os.access(run.speakers, os.R_OK):
         return SeenSpeakers([], False, [])
     stored = read_json(run.speakers, FORMAT)
-    return SeenSpeakers(stored["groups"], stored["complete"], stored.get("protected", []))
+    return SeenSpeakers(stored["groups"], stored["complete"], stored["protected"])

@@ -38,11 +38,11 @@ def model_card(state: RunState, privacy: dict[str, Any], objective: str) -> str:
     if state.purpose.synthetic or recipe.data.train.startswith(PREFIX):
         lines.append("This run trained on synthetic speech.\n")
     if state.evaluation:
-        kind = "synthetic " * state.evaluation.get("synthetic", str(recipe.data.dev).startswith(PREFIX))
+        kind = "synthetic " * state.evaluation["synthetic"]
         score = state.evaluation
         lines.append(
             f"Its WER is {score['wer']:.1f}% on the {score['utterances']:,} {kind}utterances "
-            f"of the dev set, with the {score.get('normaliser', 'basic')} normaliser.\n"
+            f"of the dev set, with the {score['normaliser']} normaliser.\n"
         )
         if "teacher_wer" in score:
             lines.append(f"The teacher's own WER there is {score['teacher_wer']:.1f}%.\n")
@@ -100,10 +100,9 @@ def privacy_summary(privacy: dict[str, Any] | None) -> str:
 
 
 def privacy_section(privacy: dict[str, Any] | None) -> str:
-    """From a privacy.json of any release."""
     lines = ["## Privacy\n", privacy_summary(privacy) + "\n"]
     if privacy and privacy["epsilon"] is not None:
-        lineage, bands = privacy["lineage"], privacy.get("bands", 1)
+        lineage, bands = privacy["lineage"], privacy["bands"]
         counted = sum(spend["rounds"] for spend in lineage["inherited"])
         set_aside = sum(spend["rounds"] for spend in lineage["set_aside"])
         earlier = "the seed model" + " and the teacher" * bool(privacy.get("labelled_by"))

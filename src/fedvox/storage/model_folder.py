@@ -16,6 +16,7 @@ from fedvox.speech.model import SpeechModel
 from fedvox.speech.settings import ModelSettings
 from fedvox.speech.trainable import merge_lora
 from fedvox.speech.transformer.model import Transformer
+from fedvox.storage.migrations import read_statement
 from fedvox.storage.tensor_files import write_tensors
 
 FORMAT = 1
@@ -59,7 +60,7 @@ class ModelFolder:
             raise FedvoxError(
                 f"{self.privacy} is missing, so the model's privacy spend is unknown. Restore it."
             )
-        return read_json(self.privacy, FORMAT)
+        return read_statement(self.privacy, FORMAT)
 
     def language(self, stated: str | None, listed: Collection[str]) -> str | None:
         """The model's `language` setting, from the one that the user states and those that the data lists."""

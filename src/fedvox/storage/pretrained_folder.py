@@ -7,11 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fedvox.files import check_format, read_json, replacing
+from fedvox.files import check_format, replacing
 from fedvox.speech.huggingface import loading
 from fedvox.speech.huggingface.pretrained import Pretrained
 from fedvox.speech.model import SpeechModel
 from fedvox.speech.settings import ModelSettings
+from fedvox.storage.migrations import read_statement
 from fedvox.storage.model_folder import FORMAT, ModelFolder
 
 MARK = "fedvox"  # the key in config.json of a model that fedvox has trained
@@ -35,7 +36,7 @@ class PretrainedFolder(ModelFolder):
         if self._mark is None:
             return None
         if self.on_hub:
-            return read_json(loading.fetch(self.name, self.privacy.name), FORMAT)
+            return read_statement(loading.fetch(self.name, self.privacy.name), FORMAT)
         return super().statement()
 
     def language(self, stated: str | None, listed: Collection[str]) -> str | None:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from fedvox.errors import FedvoxError
-from fedvox.files import check_format, read_json
+from fedvox.files import check_format
+from fedvox.storage.migrations import read_evaluation, upgrade_metrics
 from fedvox.storage.run_folder import FORMAT, RunFolder
 from fedvox.storage.verdict import run_verdict
 
@@ -35,8 +36,10 @@ class Run:
             ) from None
         for row in metrics:
             check_format(folder.metrics, row, FORMAT)
-        evaluation = read_json(folder.evaluation, FORMAT) if folder.evaluation.is_file() else None
-        return cls(folder.path, privacy, metrics, evaluation=evaluation)
+        evaluation = None
+        if folder.evaluation.is_file():
+            evaluation = read_evaluation(folder.evaluation, FORMAT, folder.recipe)
+        return cls(folder.path, privacy, list(map(upgrade_metrics, metrics)), evaluation=evaluation)
 
     @property
     def verdict(self) -> str:
@@ -51,7 +54,7 @@ class Run:
     @property
     def normaliser(self) -> str | None:
         """The one that `wer` was measured with."""
-        return None if self.wer is None else self.metrics[-1].get("normaliser", "basic")
+        return None if self.wer is None else self.metrics[-1]["normaliser"]
 
     @property
     def epsilon(self) -> float | None:

@@ -9,7 +9,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fedvox.errors import FedvoxError
-from fedvox.files import OWNER_ONLY, make_folder, read_json, remove_scratch
+from fedvox.files import OWNER_ONLY, make_folder, remove_scratch
+from fedvox.storage.migrations import read_statement
 
 FORMAT = 1  # of the JSON files in a run folder
 
@@ -40,7 +41,7 @@ class RunFolder:
         """The published privacy statement, if the run has begun."""
         if not self.privacy.exists():
             return None
-        statement = read_json(self.privacy, FORMAT)
+        statement = read_statement(self.privacy, FORMAT)
         if missing := [key for key in ("epsilon", "rounds", "finished") if key not in statement]:
             raise FedvoxError(f"{self.privacy} has lost its key {missing[0]!r}. Restore it from a copy.")
         return statement

@@ -45,5 +45,5 @@ def run_verdict(
         return f"Not judged yet: only {start} has been scored, and its {measure} is {metrics[0]['wer']:.1f}."
     return (
         f"Not judged: {measure} is {metrics[-1]['wer']:.1f} against {metrics[0]['wer']:.1f} before training, "
-        f"{cost}, but an earlier fedvox began this run, so only {cure} can give the difference an interval."
+        f"{cost}, but the run kept no errors of round 0, so only {cure} can give the difference an interval."
     )

@@ -41,7 +41,7 @@ class FederatedTrainer(Trainer):
         self._weights, self._aggregator = self.connect(start, key)
 
     def noise_key(self, key: Key) -> Key:
-        return SumBoundKey(key.secret) if self.state.noise_bound_to_sums else key
+        return SumBoundKey(key.secret) if self.state.recipe.privacy.secret else key
 
     def connect(self, start: Start, key: Key) -> tuple[FlatWeights, Aggregator]:
         """The server's weights, and the way to the users."""

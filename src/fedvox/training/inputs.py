@@ -8,7 +8,7 @@ from pathlib import Path
 from fedvox.data.language import subtags
 from fedvox.data.manifest import Manifest
 from fedvox.data.synthetic import PREFIX, manifest_path
-from fedvox.data.text.first_rules import PAPER_LANGUAGES
+from fedvox.data.text.characters import PAPER_LANGUAGES
 from fedvox.data.text.normalising import NUMBER_MARKS
 from fedvox.errors import FedvoxError, log
 from fedvox.optim.optimizers import Optimizer

@@ -8,8 +8,8 @@ from fedvox.privacy.accounting import epsilon_of, rounded_up
 from fedvox.recipe.loading import flatten
 from fedvox.recipe.schema import PATHS, WITHOUT_EFFECT, Recipe
 from fedvox.storage.checkpoint import Purpose, RunState
+from fedvox.storage.migrations import upgrade_fingerprints
 from fedvox.storage.run_folder import FORMAT, RunFolder
-from fedvox.storage.tensor_files import digest
 from fedvox.training.budget import no_guarantee_reason, planned_spend
 from fedvox.training.inputs import Inputs
 
@@ -66,7 +66,7 @@ def check_resume(inputs: Inputs, folder: RunFolder, state: RunState, purpose: Pu
         for key in old
         if old[key] != new[key] and key not in free
     ]
-    changed = _changed_inputs(inputs, dict(now), state.fingerprints)
+    changed = _changed_inputs(inputs, now, state.fingerprints)
     if state.stopped and _has_the_same_users(inputs, folder, state):
         changed = [name for name in changed if not name.endswith("data.train")]
     changes += [f"{name} changed" for name in changed]
@@ -77,7 +77,7 @@ def check_resume(inputs: Inputs, folder: RunFolder, state: RunState, purpose: Pu
     if changes:
         raise FedvoxError(
             f"{folder.path} holds another run: {'; '.join(changes)}. "
-            "Undo that to resume, or choose a new --out."
+            f"Undo that to resume, or choose a new --out. The run's own settings are in {folder.recipe}."
         )
     if new["rounds"] > old["rounds"] and state.recipe.privacy.epsilon:
         raise FedvoxError(_over_budget(state, state.recipe.model_copy(update={"rounds": new["rounds"]})))
@@ -112,13 +112,11 @@ def _has_the_same_users(inputs: Inputs, folder: RunFolder, state: RunState) -> b
 
 
 def _changed_inputs(inputs: Inputs, now: dict[str, str], stored: dict[str, str]) -> list[str]:
-    if inputs.seed_model and now[_SEED_WEIGHTS] != stored.get(_SEED_WEIGHTS):
-        # Runs of the first release have a digest of the whole seed, from before the recipe reshaped it.
-        now[_SEED_WEIGHTS] = digest(inputs.seed_model.load().state_dict())
-    for key, manifest in (("data.train", inputs.train), ("data.dev", inputs.dev)):
-        if manifest and now[name := f"the transcripts of {key}"] != stored.get(name):
-            now[name] = manifest.first_rules_digest()  # That release normalised them in another way.
-    # Another version of transformers may have other settings, and the first release stored none.
+    manifests = {"data.train": inputs.train, "data.dev": inputs.dev}
+    stored = upgrade_fingerprints(
+        stored, now, inputs.seed_model.load if inputs.seed_model else None, manifests
+    )
+    # Another version of transformers may have other settings.
     unknown = {name for name in now.keys() ^ stored.keys() if name.startswith(_SEED_SETTING)}
     return [
         name for name in sorted(now | stored) if now.get(name) != stored.get(name) and name not in unknown

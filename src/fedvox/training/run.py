@@ -127,8 +127,7 @@ def _begin_or_resume(inputs: Inputs, folder: RunFolder, kind: RunKind) -> Checkp
         return Checkpoint(first_state(inputs, folder, kind.purpose()), {})
     state = stored.state
     state.fingerprints = check_resume(inputs, folder, state, kind.purpose())
-    if state.stopped:  # The cure may change the sums.
-        state.stopped, state.noise_bound_to_sums = None, state.recipe.privacy.secret
+    state.stopped = None
     state.recipe = resumed_recipe(inputs, state)
     log.info(f"Resuming {folder.path} after round {state.round}.")
     return stored

@@ -67,7 +67,6 @@ def new_run(inputs: Inputs, purpose: Purpose) -> NewRun:
         ledger=Ledger(lineage.inherited),
         purpose=purpose.model_copy(update={"synthetic": purpose.synthetic or is_synthetic(train)}),
         labelled_by=_published_teachers(inputs),
-        noise_bound_to_sums=privacy.secret,
         starts_as_seed_model=bool(inputs.seed_model and not reshapes(recipe.model, inputs.seed_model)),
     )
     return NewRun(state, key, seen)

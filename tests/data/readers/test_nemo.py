@@ -1,9 +1,7 @@
 import pytest
 
-import fedvox
-from fedvox.data.manifest import Manifest, Utterance, write_manifest
+from fedvox.data.manifest import Utterance, write_manifest
 from fedvox.errors import FedvoxError
-from tests.builders import read_rows, small_manifest, write_rows
 from tests.data.builders import json_lines, levels, prepared, said, spans, write, write_call, write_clip
 
 
@@ -44,10 +42,3 @@ def test_channels_and_only_the_columns_that_are_asked_for(tmp_path):
     source = write(tmp_path / "m.json", json_lines({**row, "channel": 0}, {**row, "channel_selector": 1}))
     manifest = prepared(source, tmp_path / "out", keep=["mic"])[0]["m"]
     assert (levels(manifest), manifest[0].kept) == ([0.25, 0.5], {"age": 30, "mic": "x"})
-
-
-def test_preparing_a_manifest_again_does_not_hide_that_it_lost_its_accents(tmp_path):
-    row = read_rows(small_manifest(tmp_path / "a.jsonl"))[0] | {"lang": "de", "text": "schon", "fedvox": 1}
-    for name, marks in (("first", {}), ("later", {"text_rules": 2})):
-        fedvox.prepare(write_rows(tmp_path / f"{name}.jsonl", [row | marks]), out=tmp_path / "out")
-        assert Manifest(tmp_path / f"out/{name}.jsonl").first_rules == (name == "first")

@@ -122,7 +122,7 @@ def test_an_export_names_no_language_model_that_it_lacks(tmp_path):
     name_one((seed := tiny_model(tmp_path / "seed")) / "tokenizer_config.json")
     run = train(tmp_path, seed)
     assert type(transformers.AutoProcessor.from_pretrained(run / "model")) is transformers.Wav2Vec2Processor
-    name_one(run / "model/preprocessor_config.json")  # as in a run of the first release
+    name_one(run / "model/preprocessor_config.json")  # as commit 44156c9 left it
     out = fedvox.export(run, out=tmp_path / "out")
     assert type(transformers.AutoProcessor.from_pretrained(out)) is transformers.Wav2Vec2Processor
 

@@ -57,7 +57,7 @@ def _entries(header: Header, durations: Callable[[], dict[str, float]], kept: Ke
             yield Entry(origin, problem=EXTRA_CELLS)
             continue
         clip, text, speaker, *values = cells
-        if "." not in clip:  # The first release left the suffix out.
+        if "." not in clip:  # Common Voice 1 leaves the suffix out.
             clip += ".mp3"
         audio = absolute(clip if "/" in clip else f"clips/{clip}")
         columns = {key: value for key, value in zip(kept, values, strict=True) if value}

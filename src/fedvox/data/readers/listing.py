@@ -32,7 +32,6 @@ class Entry(NamedTuple):
     kept: Mapping[str, Any] = MappingProxyType({})
     true_speaker: str | None = None
     problem: str | None = None  # A reason to skip it that the reader already knows.
-    first_rules: bool = False  # Whether the first release normalised `text`, and so took off its accents.
     label_by: Any = None
 
 

@@ -10,7 +10,7 @@ from fedvox.data.paths import search_in
 from fedvox.data.readers.kept import Keep, pick_kept
 from fedvox.data.readers.listing import Entry, Listing, split_name
 from fedvox.data.readers.records import OpenRecord, read_records, starts_with_key
-from fedvox.data.rows import FORMAT, OWN_KEYS, common_marks, follows_first_rules
+from fedvox.data.rows import FORMAT, OWN_KEYS, common_marks
 from fedvox.data.text import written_form
 
 
@@ -43,19 +43,9 @@ def _entries(path: Path, keep: Keep) -> Iterator[Entry]:
         duration = None if line.offset is None else line.duration  # A whole file is measured.
         audio = search(line.audio_filepath)
         others = line.model_extra or {}
-        text = written_form(line.text or "", line.written, line.lang, "text_rules" not in others)
-        kept, first_rules = pick_kept(others, keep) if others else {}, False
+        text = written_form(line.text or "", line.written, line.lang)
+        kept = pick_kept(others, keep) if others else {}
         if "fedvox" in line.model_fields_set:  # Whatever it holds was kept on purpose.
             kept |= {key: value for key, value in others.items() if key not in OWN_KEYS}
-            first_rules = follows_first_rules(line.model_dump(exclude_unset=True) | {"text": text})
         clip = speaker, line.offset, duration, line.channel
-        yield Entry(
-            origin,
-            audio,
-            text,
-            *clip,
-            kept,
-            line.true_speaker,
-            first_rules=first_rules,
-            label_by=others.get("label_by"),
-        )
+        yield Entry(origin, audio, text, *clip, kept, line.true_speaker, label_by=others.get("label_by"))

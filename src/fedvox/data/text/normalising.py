@@ -5,14 +5,7 @@ import unicodedata
 from functools import cache
 
 from fedvox.data.language import language_code
-from fedvox.data.text.first_rules import (
-    DOTLESS_I_LANGUAGES,
-    LOOSE,
-    PLAIN,
-    Characters,
-    normalise_as_first,
-    tidy,
-)
+from fedvox.data.text.characters import DOTLESS_I_LANGUAGES, LOOSE, PLAIN, Characters, tidy
 
 NUMBER_MARKS = ".,:/"  # These stay between digits.
 
@@ -74,16 +67,9 @@ def without_tags(text: str) -> str:
     return " ".join(_TAG.sub(" ", text).split())
 
 
-def written_form(text: str, written: str | None, language: str | None, flattened: bool) -> str:
-    """A row's transcript with its capitals and punctuation. If someone has corrected `text`, that wins.
-
-    `text` may be `flattened` by the first release's rules, and then `written` has the letters that it lost.
-    """
-    if not written:
-        return text
-    plain = normalise(text, language)
-    same = normalise(written, language) == plain
-    return written if same or (flattened and normalise_as_first(written, language) == plain) else text
+def written_form(text: str, written: str | None, language: str | None) -> str:
+    """A row's transcript with its capitals and punctuation. If someone has corrected `text`, that wins."""
+    return written if written and normalise(written, language) == normalise(text, language) else text
 
 
 class _Characters(Characters):

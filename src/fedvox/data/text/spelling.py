@@ -7,7 +7,7 @@ import regex
 from anyascii import anyascii
 
 from fedvox.data.language import language_code
-from fedvox.data.text.first_rules import JOINERS
+from fedvox.data.text.characters import JOINERS
 
 # Arabic's and Hebrew's vowel and cantillation marks, which most writers leave out.
 _VOWEL_MARK = regex.compile(r"[\u064b-\u0652\u0670\u06d6-\u06ed\u0591-\u05c7]")

@@ -2,7 +2,7 @@
 
 import regex
 
-from fedvox.data.text.first_rules import JOINERS
+from fedvox.data.text.characters import JOINERS
 from fedvox.speech.scoring import UNSPACED
 
 _BREAK = regex.compile(rf"[^\p{{L}}\p{{M}}\p{{N}}'{JOINERS} ]")

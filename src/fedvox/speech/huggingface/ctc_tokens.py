@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from fedvox.data.text import normalise
-from fedvox.data.text.first_rules import normalise_as_first
+from fedvox.data.text.characters import is_word_character
 from fedvox.data.text.spelling import Spelling
 from fedvox.speech.decoding.words import spaced
 from fedvox.speech.objectives.symbols import Symbols
@@ -34,9 +34,7 @@ class CtcTokens(Symbols):
         # Where there are both cases of a letter, the lower sorts last and wins.
         self._lowered = {n: token.translate(cases).lower() for token, n in sorted(written.items())}
         self._letters = {token: n for n, token in self._lowered.items()}
-        known = {
-            each for each in "".join(self._letters) if each in "'-" or normalise_as_first(each, None) == each
-        }
+        known = {each for each in "".join(self._letters) if each in "'-" or is_word_character(each)}
         super().__init__("".join(sorted(known if self._by_letter and space is None else known | {" "})))
         self.blank, self.space = blank, space
         self.words = {

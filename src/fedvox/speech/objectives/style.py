@@ -7,7 +7,7 @@ should write, so `Styled` says what a transcript leaves open, and the loss takes
 import re
 from dataclasses import dataclass
 
-from fedvox.data.text.first_rules import DOTLESS_I_LANGUAGES
+from fedvox.data.text.characters import DOTLESS_I_LANGUAGES
 
 SENTENCE_ENDS = ".?!。？！।؟۔።։"
 PUNCTUATION = SENTENCE_ENDS + ",;:…、，；：،¿¡"

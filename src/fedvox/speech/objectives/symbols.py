@@ -8,7 +8,7 @@ from functools import cached_property
 from fedvox.data.language import language_code
 from fedvox.data.manifest import Manifest, Utterance
 from fedvox.data.text import PAPER_ALPHABET, normalise
-from fedvox.data.text.first_rules import normalise_as_first
+from fedvox.data.text.characters import to_paper_alphabet
 from fedvox.data.text.normalising import NUMBER_MARKS
 from fedvox.data.text.numbers import NUMERAL, spell_numbers
 from fedvox.data.text.spelling import Spelling, is_optional
@@ -76,9 +76,7 @@ class Symbols:
 
     def folded(self, text: str, language: str | None) -> str:
         """A normalised text, less the distinctions that a model of this kind is not held to."""
-        return (
-            normalise_as_first(text, "en") if self.transliterates(language) and not text.isascii() else text
-        )
+        return to_paper_alphabet(text) if self.transliterates(language) and not text.isascii() else text
 
     def check_text(self, manifest: Manifest) -> None:
         """Say what is respelt and what is left out, and refuse a manifest that holds little else."""

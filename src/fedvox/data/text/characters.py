@@ -1,15 +1,9 @@
-"""The normaliser of the first release, which for English, French and German is the paper's.
-
-Stored manifests and the fingerprints of stored runs were made with it, so its results must never change.
-"""
+"""What becomes of each character of a transcript, and the paper's alphabet."""
 
 import re
 import unicodedata
-from functools import cache
 
 from anyascii import anyascii
-
-from fedvox.data.language import subtags
 
 PAPER_ALPHABET = " 'abcdefghijklmnopqrstuvwxyz-"
 PAPER_LANGUAGES = ("en", "fr", "de")
@@ -23,14 +17,14 @@ _HYPHENS = "-‐‑"
 LOOSE = re.compile(f"['{JOINERS}-](?:['-]+|(?<![^ ].)|(?![^ ]))")
 
 
-def normalise_as_first(text: str, language: str | None) -> str:
-    """Lower case, with no punctuation but the apostrophes and hyphens inside words.
+def to_paper_alphabet(text: str) -> str:
+    """Lower case and transliterated to a-z, with digits and the apostrophes and hyphens inside words."""
+    return tidy(unicodedata.normalize("NFC", text).translate(_TRANSLITERATED), LOOSE)
 
-    The paper's languages are transliterated to its alphabet. Digits stay.
-    """
-    if PLAIN.fullmatch(text):
-        return text
-    return tidy(unicodedata.normalize("NFC", text).translate(_characters(subtags(language)[0])), LOOSE)
+
+def is_word_character(character: str) -> bool:
+    """Whether it is a letter, a mark or a digit that is in lower case and NFC."""
+    return tidy(character.translate(_IN_OWN_SCRIPT), LOOSE) == character
 
 
 def tidy(text: str, loose: re.Pattern[str]) -> str:
@@ -68,6 +62,5 @@ class Characters(dict[int, str]):
         return spelling
 
 
-@cache
-def _characters(language: str) -> Characters:
-    return Characters(language in PAPER_LANGUAGES, language in DOTLESS_I_LANGUAGES)
+_TRANSLITERATED = Characters(transliterate=True, dotless_i=False)
+_IN_OWN_SCRIPT = Characters(transliterate=False, dotless_i=False)
