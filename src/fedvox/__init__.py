@@ -33,7 +33,9 @@ if TYPE_CHECKING:
     from fedvox.reports.planning import plan
     from fedvox.speech.model import SpeechModel
 else:
-    from fedvox import deploy  # a subpackage, which can be called as the function of that name
+    # A subpackage takes its name here when it is first imported, and `deploy` is to name the function.
+    import_module("fedvox.deploy")
+    del globals()["deploy"]
 
 # The others are in `fedvox.api`, which imports torch.
 _HOMES = {

@@ -124,5 +124,10 @@ def test_help_does_not_import_torch(arguments):
     assert result.returncode == 0 and "typer" in imported and "torch" not in imported
 
 
+def test_deploy_names_the_function_even_after_its_subpackage_has_been_imported():
+    script = "import fedvox.deploy.settings, fedvox.api; assert fedvox.deploy is fedvox.api.deploy"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_every_public_name_loads():
     assert {name for name in fedvox.__all__ if not callable(getattr(fedvox, name))} == {"node", "privacy"}

@@ -1,12 +1,14 @@
 """Deployed runs whose nodes are calls in this process: everything but Flower."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 import fedvox
 from fedvox.data.manifest import Manifest
 from fedvox.deploy.connection import Reply
 from fedvox.deploy.home import Home
-from fedvox.deploy.node import answer
+from fedvox.deploy.node import Node, NodeError, report_as
+from fedvox.deploy.protocol import Status
 from fedvox.deploy.resident import resident_node
 from fedvox.deploy.server import Deployed
 from fedvox.deploy.settings import RunOptions, deployable
@@ -22,7 +24,10 @@ DEADLINE = 60
 
 
 class Calls:
-    """Stock nodes. `tamper(reply, order)` may change a round's reply, or return None to lose it."""
+    """Nodes that start anew for each message, so that a test can change their files between rounds.
+
+    `tamper(reply, order)` may change a round's reply, or return None to lose it.
+    """
 
     def __init__(self, recipe, overrides=None, nodes=3, tamper=lambda reply, order: reply):
         resolved = open_inputs(load_recipe(recipe, overrides)).recipe
@@ -35,7 +40,13 @@ class Calls:
         return list(range(len(self.configs)))
 
     def answer(self, node, order, weights):
-        return answer(self.recipe, self.configs[node], order, weights)
+        config = {key: Path(path) for key, path in self.configs[node].items()}
+        labels = config["manifest"].with_name("node-labels")
+        try:
+            with report_as(Status.MODEL), closing(Node(self.recipe, labels=labels, **config)) as started:
+                return started.answer(order, weights)
+        except NodeError as error:
+            return error.status, b""
 
     def ask(self, nodes, order, weights):
         self.sent.append((order, weights))

@@ -1,4 +1,4 @@
-"""A real SuperLink and real SuperNodes, on loopback."""
+"""A real SuperLink and real nodes, on loopback."""
 
 import os
 import shutil
@@ -154,20 +154,3 @@ def test_masked_nodes_behind_the_gateway_outlive_the_server_and_a_killed_node(re
     assert stated["epsilon"] == fedvox.node.spent(home=deployment.path / "node-1").epsilon
     assert [(row["round"], row["counted"]) for row in read_rows(folder.traffic)] == [(1, 3), (3, 0), (4, 2)]
     assert {Path(line).name for line in ran.read_text().splitlines()} == {"flwr-serverapp"}
-
-
-def test_a_stock_supernode_trains_with_the_first_releases_app_and_command(recipe, tmp_path):
-    port, link_port, own_port = free_ports(3)
-    deployment, run = Deployment(tmp_path / "deployment", port=port, link_port=link_port), tmp_path / "run"
-    deployment.write(load_recipe(recipe, {"rounds": 1}), run, RunOptions(1, timeout=200))
-    shutil.copy(Path(__file__).parents[1] / "release/stored/44156c9/deployment/app/app.py", deployment.app)
-    command = f"""flower-supernode --superlink 127.0.0.1:{link_port}
-        --root-certificates {deployment.node}/ca.crt
-        --auth-supernode-private-key {deployment.path}/node.key --host 127.0.0.1 --port {own_port}
-        --node-config manifest="{tmp_path}/train.jsonl" """
-    with LocalFederation(deployment) as federation:
-        federation.start_link()
-        federation.register(["node"])
-        federation.start("node", command.split(), {"FLWR_HOME": str(deployment.path / "node-home")})
-        federation.run()
-    assert same(Run.open(run), fedvox.train(recipe, {"rounds": 1}, out=tmp_path / "simulated"))

@@ -21,7 +21,7 @@ from fedvox.deploy.terms import Terms
 from fedvox.privacy import shares
 from fedvox.privacy.masks import Masker, signed_member
 from tests.builders import read_rows, tiny_recipe, write_rows
-from tests.deploy.helpers import DEADLINE, Calls, ResidentCalls
+from tests.deploy.helpers import DEADLINE, ResidentCalls
 from tests.deploy.test_rounds import tensors_of
 from tests.pretrained import SEED_SHAPE
 from tests.runs import Stop, weights
@@ -236,7 +236,7 @@ def test_a_dishonest_server_is_refused_and_costs_nothing(server, caplog):
     cheaper = server.terms.model_copy(update={"noise_multiplier": 1e-3})
     for reason, changes in {
         "has been answered": {"round": 0},
-        "not the pinned ones": {"settings": cheaper.digest},
+        "not the pinned ones": {"terms": cheaper.digest},
         "has 1 nodes, and the fewest are 2": {"members": (own,)},
         "does not name this node's current key": {"members": (second, third)},
         "not on the roster": {"members": (own, second, stranger)},
@@ -396,10 +396,6 @@ def test_a_node_checks_its_data_its_speed_and_its_pin_before_it_joins(recipe, tm
         fedvox.deploy(recipe, change, out=tmp_path / "deployment", nodes=3)
         with pytest.raises(FedvoxError, match=message):
             calls.start(2)
-
-
-def test_a_stock_supernode_refuses_such_a_recipe(recipe, server):
-    assert Calls(recipe).answer(0, server.order, server.weights) == (Status.TERMS, b"")
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 import json
 import runpy
-import shutil
 from dataclasses import replace
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -16,12 +14,12 @@ from safetensors.torch import load
 import fedvox
 from fedvox import FedvoxError
 from fedvox.deploy import payload
-from fedvox.deploy.flower.apps import client_app
-from fedvox.deploy.flower.messages import read_reply
-from fedvox.deploy.protocol import VERSION, VOTES, Status
+from fedvox.deploy.flower.messages import answering, order_content, read_reply
+from fedvox.deploy.protocol import PROTOCOL, VOTES, RoundRequest, Status
 from fedvox.federated.client import Client
 from fedvox.storage.checkpoint import load_checkpoint
 from fedvox.storage.run_folder import RunFolder
+from fedvox.training.seed_model import round_zero_model
 from tests.builders import NOISELESS, read_rows, tiny_recipe, write_rows
 from tests.deploy.helpers import Calls
 from tests.pretrained import SEED_SHAPE, tiny_model
@@ -242,24 +240,56 @@ def test_a_node_that_joins_late_is_checked_before_it_takes_part(recipe, tmp_path
     assert checks == [[0, 1, 2], [3, 4], [4]]
 
 
-def test_another_version_is_found_before_anything_else_is_read(recipe, tmp_path):
+REQUEST = RoundRequest(0, 0.01, "frozen", "float32", "computation")
+
+
+def status_of(content):
+    """That of the reply of a node that is ready for any request it can read."""
+    return read_reply(answering(lambda *_: (Status.READY, b""))(content))[0]
+
+
+def test_another_protocol_is_found_before_anything_else_is_read():
+    assert status_of(order_content(REQUEST, None)) == Status.READY
+    for settings in ({"version": PROTOCOL + 1, "a new field": 1}, {"status": 0}):
+        other = RecordDict({"settings": ConfigRecord(settings)})
+        assert status_of(other) == read_reply(other)[0] == Status.VERSION
+
+
+def test_a_node_refuses_a_request_with_a_field_that_it_does_not_know():
+    content = order_content(REQUEST, None)
+    settings = content.config_records["settings"]
+    settings["order"] = json.dumps(json.loads(settings["order"]) | {"a new field": 1}).encode()
+    assert status_of(content) == Status.ATTEMPT
+
+
+def test_a_node_whose_code_builds_other_trainable_layers_is_found_before_round_1(recipe, tmp_path):
+    calls, build = Calls(recipe), round_zero_model
+
+    def with_another_layer(*arguments):
+        model, digest = build(*arguments)
+        model.gain = torch.nn.Parameter(torch.ones(1))
+        return model, digest
+
+    with (
+        mock.patch("fedvox.deploy.node.round_zero_model", with_another_layer),
+        pytest.raises(FedvoxError, match=r"Round 1 was not begun: node 0 has .* other trainable layers"),
+    ):
+        calls.train(tmp_path / "run")
+
+
+def test_a_supernode_declines_and_the_server_names_the_command_to_run(recipe, tmp_path):
+    fedvox.deploy(recipe, out=tmp_path / "deployment", nodes=1)
+    app, calls = runpy.run_path(str(tmp_path / "deployment/app/app.py"))["client"], Calls(recipe, nodes=1)
     TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
-    newer = RecordDict({"settings": ConfigRecord({"version": VERSION + 1, "a new field": 1})})
     context = Context(run_id=1, node_id=2, node_config={}, state=RecordDict(), run_config={})
-    with mock.patch("fedvox.deploy.flower.apps._log_to_console"):
-        reply = client_app(tmp_path / "a newer recipe.yaml")(Message(newer, 2, "query"), context)
-    assert read_reply(reply.content)[0] == Status.VERSION
-    first_release = RecordDict({"settings": ConfigRecord({"status": 0})})
-    assert read_reply(first_release)[0] == Status.VERSION
-
-
-def test_the_version_changes_with_the_code(tmp_path):
-    copy = shutil.copytree(
-        Path(fedvox.__file__).parent, tmp_path / "fedvox", ignore=shutil.ignore_patterns("*.opus", "*.pyc")
+    calls.answer = lambda node, *request: read_reply(
+        app(Message(order_content(*request), 2, "query"), context).content
     )
-    assert runpy.run_path(str(copy / "deploy/protocol.py"))["VERSION"] == VERSION
-    (copy / "privacy/clipping.py").write_text("")
-    assert runpy.run_path(str(copy / "deploy/protocol.py"))["VERSION"] != VERSION
+    with (
+        mock.patch("fedvox.deploy.flower.apps._log_to_console"),
+        pytest.raises(FedvoxError, match=r"Round 1 was not begun: node 0 runs .* `fedvox node start`"),
+    ):
+        calls.train(tmp_path / "run")
 
 
 @pytest.mark.parametrize("change", [{"text": "да нет", "lang": "ru"}, {"audio_filepath": "gone.wav"}])

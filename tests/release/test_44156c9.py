@@ -11,6 +11,8 @@ import transformers
 import yaml
 
 import fedvox
+from fedvox.deploy.home import Home
+from fedvox.deploy.resident import resident_node
 from fedvox.federated.client import Client
 from fedvox.recipe.loading import load_recipe
 from fedvox.speech import hardware
@@ -141,6 +143,22 @@ def test_deploying_again_over_a_deployment_changes_only_its_paths(stored):
     fedvox.deploy("transformer.yaml", {"privacy.population": 8, "data.dev": None}, out="deployment", nodes=2)
     now = [(stored / "deployment" / name).read_text() for name in names]
     assert now == [text.replace("/tmp/fedvox-stored", str(stored)) for text in before]
+
+
+def test_deploying_the_stored_recipe_again_gives_its_nodes_what_they_need_to_start(stored):
+    folder, home = stored / "deployment/node", Home(stored / "home")
+    with (
+        pytest.raises(fedvox.FedvoxError, match="Run `fedvox deploy` again"),
+        resident_node(folder, "train.jsonl", home),
+    ):
+        pass
+    fedvox.deploy("deployment/app/recipe.yaml", out="deployment", nodes=2)
+    calls = Calls(stored / "transformer.yaml", nodes=1)
+    calls.recipe = load_recipe("deployment/app/recipe.yaml")
+    with resident_node(folder, "train.jsonl", home) as answer:
+        calls.answer = lambda node, request, sent: answer(request, sent)
+        run = calls.train(stored / "deployment/run", node_speakers=8)
+    assert_same_weights(run.path, stored / "transformer-finished")
 
 
 def test_nodes_resume_a_stored_run_in_the_precision_that_it_was_trained_in(stored):

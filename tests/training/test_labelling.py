@@ -253,14 +253,13 @@ def test_a_dry_run_times_the_teacher_and_leaves_nothing(recipe, tmp_path):
     assert estimate.labelling_seconds > 0 and estimate.speakers == 12 and contents(tmp_path) == before
 
 
-def test_nodes_label_their_own_clips_once_with_the_servers_teacher(recipe, tmp_path, passes, monkeypatch):
+def test_nodes_label_their_own_clips_once_with_the_servers_teacher(recipe, tmp_path, passes):
     simulated = fedvox.train(recipe, out=tmp_path / "simulated")
-    monkeypatch.setenv("FEDVOX_CACHE", str(tmp_path / "cache"))
-    stock = Calls(recipe)
-    assert same(stock.train(tmp_path / "stock"), simulated) and sum(passes) == 2 * 35
-    stock.configs[1]["teacher"] = str(tiny_teacher(tmp_path / "other", seed=1))
+    restarting = Calls(recipe)
+    assert same(restarting.train(tmp_path / "restarting"), simulated) and sum(passes) == 2 * 35
+    restarting.configs[1]["teacher"] = str(tiny_teacher(tmp_path / "other", seed=1))
     with pytest.raises(FedvoxError, match="node 1 does not have the server's seed model or teacher"):
-        stock.train(tmp_path / "refused")
+        restarting.train(tmp_path / "refused")
     passes.clear()
     with ResidentCalls(recipe) as resident:
         resident.stop(0)

@@ -52,9 +52,9 @@ class MaskedNode:
 
     def answer(self, order: RoundRequest, weights: bytes | None) -> tuple[Status, bytes]:
         """The reply to an attempt, or with no `weights` to the question whether this node is ready."""
-        if order.settings != self._terms.digest or not re.fullmatch("[0-9a-f]{16}", order.run):
+        if order.terms != self._terms.digest or not re.fullmatch("[0-9a-f]{16}", order.run):
             raise NodeError(Status.TERMS, "The server's terms are not the pinned ones.")
-        self._node.check_seed_model(order)
+        self._node.check_request(order)
         with report_as(Status.MANIFEST):  # Found only after training, an edit would void every attempt.
             self._node.manifest.check_unedited()
         if weights is None:

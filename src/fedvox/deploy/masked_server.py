@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from fedvox.deploy.connection import Nodes, Traffic, listed
 from fedvox.deploy.payload import pack
-from fedvox.deploy.protocol import FAULTS, Readiness, RoundRequest, Status, frozen_digest
+from fedvox.deploy.protocol import FAULTS, Readiness, RoundRequest, Status, computation_digest, frozen_digest
 from fedvox.deploy.terms import Terms
 from fedvox.errors import FedvoxError, log
 from fedvox.federated.aggregators import Aggregator, MaskedSums
@@ -42,6 +42,7 @@ class MaskedServerTrainer(FederatedTrainer):
             0.0,
             frozen_digest(start.model, start.state.fingerprints.get(TEACHER)),
             state.recipe.precision,
+            computation_digest(state.recipe, start.model),
             self._terms.digest,
             state.plan.run,
         )

@@ -1,8 +1,8 @@
 """A node's side of a round: draw its own speakers, train them, clip each and sum."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import zip_longest
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import torch
 
 from fedvox.data.manifest import Manifest
 from fedvox.deploy.payload import pack, unpack
-from fedvox.deploy.protocol import RoundRequest, Status, frozen_digest, reply_tensors
+from fedvox.deploy.protocol import RoundRequest, Status, computation_digest, frozen_digest, reply_tensors
 from fedvox.errors import FedvoxError, log
 from fedvox.federated.aggregators import WorkerAllReduce
 from fedvox.federated.client import Client
@@ -21,7 +21,6 @@ from fedvox.privacy.clipping import Clipper
 from fedvox.privacy.plan import Plan, plan_of
 from fedvox.privacy.sampling import Sampler
 from fedvox.recipe.schema import Recipe
-from fedvox.speech.features.cache import cache_folder
 from fedvox.speech.hardware import choose_device, choose_precision
 from fedvox.speech.settings import Precision
 from fedvox.storage.find_model import find_seed_model
@@ -46,17 +45,17 @@ class NodeError(FedvoxError):
 class Node:
     """A model and a manifest, loaded once, and labelled here if the recipe has a teacher.
 
-    `seed` and `teacher` are those models' folders, unless they are on the hub. `labels` is the folder that
-    keeps the labels; by default it is beside the feature cache.
+    `labels` is the folder that keeps the labels. `seed` and `teacher` are those models' folders, unless they
+    are on the hub.
     """
 
     def __init__(
         self,
         recipe: Recipe,
         manifest: str | Path,
+        labels: Path,
         seed: Path | None = None,
         teacher: Path | None = None,
-        labels: Path | None = None,
     ) -> None:
         self.recipe = recipe
         with report_as(Status.MANIFEST):
@@ -75,10 +74,11 @@ class Node:
             self._fixed = frozen_digest(self._model, labeller.digest if labeller else recipe.data.teacher)
         if labeller:
             with report_as(Status.MODEL):
-                self.manifest = self._labelled(labeller, labels or cache_folder() / "labels")
+                self.manifest = self._labelled(labeller, labels)
         with report_as(Status.MODEL):
             self._device = choose_device(recipe.device)
             self._prepare(precision_of(recipe))
+            self._computation = computation_digest(recipe, self._model)
 
     @property
     def _unusable(self) -> Status:
@@ -123,10 +123,17 @@ class Node:
             except Exception as error:
                 log.warning(f"Speaker {speaker!r} will count as zero: {describe(error)}")
 
-    def check_seed_model(self, order: RoundRequest) -> None:
+    def check_request(self, order: RoundRequest) -> None:
+        """Refuse a server that expects another computation than this node's."""
         if order.fixed != self._fixed:
             raise NodeError(
                 Status.SEED, "The seed model differs from the server's, or the teacher does. Copy it again."
+            )
+        if order.computation != self._computation:
+            raise NodeError(
+                Status.TERMS,
+                "The server has another recipe, or its model has other trainable layers. Copy its folder "
+                "node/ again, and install its versions of fedvox and of the model's code.",
             )
 
     def load_weights(self, weights: bytes) -> None:
@@ -160,11 +167,7 @@ class Node:
 
     def answer(self, order: RoundRequest, weights: bytes | None) -> tuple[Status, bytes]:
         """The reply to a round of a trusted server, or with no `weights` to its check."""
-        if self.recipe.privacy.noise_at == "nodes":
-            raise NodeError(
-                Status.TERMS, "A stock SuperNode cannot keep terms. Start this node with `fedvox node`."
-            )
-        self.check_seed_model(order)
+        self.check_request(order)
         # Under `auto`, a CPU follows a run that has stored bfloat16 only if it has the hardware.
         precision = choose_precision(self.recipe.precision, self._device, order.precision == "bfloat16")
         if precision != self._model.compute_precision:
@@ -179,27 +182,6 @@ class Node:
         # The sum is sent even so: one more failing speaker must not decide whether the others count.
         payload = pack(reply_tensors(self.client.weights.named(summed.total), summed.votes))
         return Status.FAILING if failing else Status.READY, payload
-
-
-def answer(
-    recipe: Recipe, config: Mapping[str, object], order: RoundRequest, weights: bytes | None
-) -> tuple[Status, bytes]:
-    """The reply of a stock SuperNode, which starts a process for each message. It never raises.
-
-    `config` is the node's own: its `manifest`, and the folders of a local `seed` and `teacher`.
-    """
-    try:
-        with report_as(Status.MODEL):
-            if "manifest" not in config:
-                raise NodeError(
-                    Status.MANIFEST, """Start this node with --node-config 'manifest="FILE.jsonl"'."""
-                )
-            seed, teacher = (Path(str(config[key])) if key in config else None for key in ("seed", "teacher"))
-            with closing(Node(recipe, str(config["manifest"]), seed, teacher)) as node:
-                return node.answer(order, weights)
-    except NodeError as error:
-        log.error(f"This node cannot take part: {error}")
-        return error.status, b""
 
 
 @contextmanager

@@ -1,34 +1,29 @@
 """What the server asks of a node, and what a node may answer."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field, with_config
 from torch import Tensor
 
+from fedvox.deploy.settings import node_settings
 from fedvox.privacy.ledger import MAX_ROUNDS
 from fedvox.privacy.masks import Member
+from fedvox.recipe.schema import Recipe
 from fedvox.speech.model import SpeechModel
 from fedvox.storage.lineage import StoredSpend
 from fedvox.storage.tensor_files import digest
 
-
-def _source_digest() -> int:
-    """Of fedvox's own code. A number that had to be raised by hand would be forgotten."""
-    found = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        found.update(path.read_text(encoding="utf-8").encode())
-    return int.from_bytes(found.digest()[:6])
-
-
-VERSION = _source_digest()
+# Raise it when a message changes, or when a node answers the same request with another sum beyond rounding.
+PROTOCOL = 1
 VOTES = "/votes"  # beside a sum's layers. No parameter's name has a slash.
 
 
+@with_config(ConfigDict(extra="forbid"))  # A node that ignored a field would compute something else.
 @dataclass(frozen=True)
 class RoundRequest:
     """The public settings of a round. It holds nothing of the run's key."""
@@ -37,8 +32,9 @@ class RoundRequest:
     clip: float  # 0 for none
     fixed: str  # see `frozen_digest`
     precision: str  # the one that the run has stored
-    settings: str = ""  # a digest of the recipe or of the terms, which a resident node compares with its own
-    run: str = ""  # Where the nodes add the noise: the run's name in their ledgers,
+    computation: str  # see `computation_digest`
+    terms: str = ""  # Where the nodes add the noise: the digest of the terms,
+    run: str = ""  # the run's name in their ledgers,
     members: tuple[Member, ...] = ()  # and the nodes that take part in this attempt.
 
 
@@ -65,18 +61,20 @@ class Status(IntEnum):
     TERMS = 7
     ATTEMPT = 8
     BUDGET = 9
+    SUPERNODE = 10
 
 
 FAULTS = {
-    Status.VERSION: "runs another version of fedvox",
+    Status.VERSION: "runs a version of fedvox with another protocol",
     Status.MANIFEST: "has no manifest that it can use",
     Status.SEED: "does not have the server's seed model or teacher",
     Status.MODEL: "cannot train the model",
     Status.SPEAKER: "cannot train its only speaker",
     Status.FAILING: "reports that most of its updates fail",
-    Status.TERMS: "has another recipe, or has pinned other terms",
+    Status.TERMS: "has another recipe or other trainable layers, or has pinned other terms",
     Status.ATTEMPT: "refuses the attempt",
     Status.BUDGET: "has spent its budget",
+    Status.SUPERNODE: "runs `flower-supernode` in place of `fedvox node start`",
 }
 
 
@@ -88,6 +86,12 @@ def frozen_digest(model: SpeechModel, teacher_digest: str | None) -> str:
         each for each in model.fixed_settings().items() if each[0].startswith(("preprocessor", "vocabulary"))
     )
     return f"{weights} {hashlib.sha256(repr(settings).encode()).hexdigest()[:16]} {teacher_digest}"
+
+
+def computation_digest(recipe: Recipe, model: SpeechModel) -> str:
+    """Of the settings that nodes train with, and of the trainable layers in the order of a sum."""
+    layers = [(name, list(each.shape)) for name, each in model.named_parameters() if each.requires_grad]
+    return hashlib.sha256(json.dumps([node_settings(recipe), layers], sort_keys=True).encode()).hexdigest()
 
 
 def reply_tensors(layers: Mapping[str, Tensor], votes: Tensor) -> dict[str, Tensor]:

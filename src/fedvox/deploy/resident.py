@@ -10,7 +10,6 @@ from fedvox.deploy.home import Home
 from fedvox.deploy.masked_node import MaskedNode
 from fedvox.deploy.node import Node, NodeError, report_as
 from fedvox.deploy.protocol import RoundRequest, Status
-from fedvox.deploy.settings import node_settings_digest
 from fedvox.errors import FedvoxError, log
 from fedvox.recipe.loading import load_recipe
 from fedvox.speech.hardware import choose_device
@@ -46,7 +45,7 @@ def resident_node(folder: Path, manifest: Path, home: Home) -> Iterator[Answer]:
             stack.callback(torch.set_flush_denormal, False)
         stack.enter_context(using_device(choose_device(recipe.device), torch.get_num_threads()))
         seed, teacher = (folder / name if (folder / name).is_dir() else None for name in ("seed", "teacher"))
-        node = stack.enter_context(closing(Node(recipe, manifest, seed, teacher, home.path / "labels")))
+        node = stack.enter_context(closing(Node(recipe, manifest, home.path / "labels", seed, teacher)))
         masking = MaskedNode(node, home) if masked else None
         log.info(
             f"Checking the {len(node.manifest.speakers):,} speakers of {manifest}, and filling the cache."
@@ -65,13 +64,7 @@ def resident_node(folder: Path, manifest: Path, home: Home) -> Iterator[Answer]:
                 log.info(f"Training in round {order.round + 1}.")
             try:
                 with report_as(Status.MODEL):
-                    if masking:
-                        return masking.answer(order, weights)
-                    if order.settings != node_settings_digest(recipe):
-                        raise NodeError(
-                            Status.TERMS, "The server has another recipe. Copy its folder node/ again."
-                        )
-                    return node.answer(order, weights)
+                    return (masking or node).answer(order, weights)
             except NodeError as error:
                 log.error(f"This node refuses a message: {error}")
                 return error.status, b""

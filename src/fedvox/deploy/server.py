@@ -9,8 +9,16 @@ from torch import Tensor
 from fedvox.deploy.connection import Nodes, Traffic, listed
 from fedvox.deploy.masked_server import MaskedServerTrainer
 from fedvox.deploy.payload import BadPayloadError, pack, unpack
-from fedvox.deploy.protocol import FAULTS, VOTES, RoundRequest, Status, frozen_digest, reply_tensors
-from fedvox.deploy.settings import RunOptions, node_settings_digest
+from fedvox.deploy.protocol import (
+    FAULTS,
+    VOTES,
+    RoundRequest,
+    Status,
+    computation_digest,
+    frozen_digest,
+    reply_tensors,
+)
+from fedvox.deploy.settings import RunOptions
 from fedvox.errors import FedvoxError, log
 from fedvox.federated.aggregators import Aggregator, NodeSums
 from fedvox.federated.failures import UpdatesFailedError, most_fail
@@ -54,6 +62,7 @@ class _ServerTrainer(FederatedTrainer):
         self._checked: set[int] = set()  # the nodes that have passed the check, and missed no round since
         self._started = False
         self._frozen = frozen_digest(start.model, start.state.fingerprints.get(TEACHER))
+        self._computation = computation_digest(start.state.recipe, start.model)
         super().__init__(start)
 
     def noise_key(self, key: Key) -> Key:
@@ -94,10 +103,8 @@ class _ServerTrainer(FederatedTrainer):
             log.warning(f"In round {terms.number + 1} these nodes count as zero: {missing}.")
 
     def _request(self, round_number: int, clip: float | None) -> RoundRequest:
-        recipe = self.state.recipe
-        return RoundRequest(
-            round_number, clip or 0.0, self._frozen, recipe.precision, node_settings_digest(recipe)
-        )
+        precision = self.state.recipe.precision
+        return RoundRequest(round_number, clip or 0.0, self._frozen, precision, self._computation)
 
     def _check_new_nodes(self) -> dict[int, str]:
         """Check those that have joined or come back, which fill their caches. Returns the faults, by node.

@@ -1,7 +1,5 @@
 """What a recipe must be like to run across machines, and what else a deployed run is told."""
 
-import hashlib
-import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,10 +25,6 @@ def node_settings(recipe: Recipe) -> dict[str, Any]:
     """The settings that decide what a node computes, by dotted key."""
     settings = flatten(recipe.model_dump(mode="json", include=set(_OF_NODES)), "The recipe")
     return settings | ({"data.min_confidence": recipe.data.min_confidence} if recipe.data.teacher else {})
-
-
-def node_settings_digest(recipe: Recipe) -> str:
-    return hashlib.sha256(json.dumps(node_settings(recipe), sort_keys=True).encode()).hexdigest()
 
 
 def deployable(recipe: Recipe) -> Recipe:

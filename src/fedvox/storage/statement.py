@@ -15,9 +15,8 @@ TRUSTED = (
     "sees the data, the updates before noise and the key."
 )
 TRUSTED_DEPLOYED = (
-    "The server, which sees each node's clipped sum, adds the noise, and can run code on a stock "
-    "SuperNode; and each node, for its own speakers. No speaker may be on two nodes, and whether a node "
-    "replies must not depend on its data."
+    "The server, which sees each node's clipped sum and adds the noise; and each node, for its own speakers. "
+    "No speaker may be on two nodes, and whether a node replies must not depend on its data."
 )
 TRUSTED_NODES = (
     "Each node, for its own speakers. The server is not trusted: it may be dishonest, and may collude with "

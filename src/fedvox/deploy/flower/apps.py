@@ -49,17 +49,16 @@ def server_app(recipe_file: Path) -> ServerApp:
 
 
 def client_app(recipe_file: Path) -> ClientApp:
+    """Flower requires one, and only `flower-supernode` runs it. It declines, and both sides learn why."""
     app = ClientApp()
 
     def reply(message: Message, context: Context) -> Message:
         from fedvox.deploy.flower.messages import answering
-        from fedvox.deploy.node import answer
-        from fedvox.recipe.loading import load_recipe
+        from fedvox.deploy.protocol import Status
 
         _log_to_console()
-        # The recipe is read only once the version is known to be the same, for it may have new keys.
-        respond = answering(lambda *order: answer(load_recipe(recipe_file), context.node_config, *order))
-        return Message(respond(message.content), reply_to=message)
+        log.error("A SuperNode cannot take part. Stop it, and run `fedvox node start` with the same key.")
+        return Message(answering(lambda *_: (Status.SUPERNODE, b""))(message.content), reply_to=message)
 
     app.query()(reply)
     app.train()(reply)

@@ -50,7 +50,7 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 _POLL_SECONDS = (0.1, 3.0)  # Between these, the wait for a message is a twentieth of the time since the last.
 _RETRY_SECONDS = 1.0
-# Flower takes a killed node for online until it has missed two heartbeats: for a stock one, a minute.
+# Flower takes a killed node for online until it has missed two heartbeats, which can take a minute.
 _ACTIVATION_SECONDS = 90
 _PASSING = (502, 503, 504)  # from the gateway, while the SuperLink is down
 

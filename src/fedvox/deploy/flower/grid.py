@@ -8,7 +8,7 @@ from flwr.serverapp import Grid
 
 from fedvox.deploy.connection import Reply
 from fedvox.deploy.flower.messages import order_content, read_reply
-from fedvox.deploy.protocol import RoundRequest, Status
+from fedvox.deploy.protocol import RoundRequest
 from fedvox.errors import log
 
 POLL_SECONDS = 0.1
@@ -17,13 +17,6 @@ CHECK_FACTOR = 100  # A check fills the nodes' caches, so it may take so many ti
 _IF_REFUSED = (
     "Flower turns away a node whose key is not registered, or whose clock is 5 s ahead or 305 s behind."
 )
-# A stock SuperNode sends whatever reply it holds, and takes that for the answer to its latest message.
-_IF_SILENT = (
-    "They may be filling their caches. If one is idle, restart it: a stock SuperNode stays one reply behind "
-    "if the server died while it was receiving a message."
-)
-# Flower's codes for an app that did not load or that raised. This version's does neither.
-_APP_FAILED = (1, 2)
 
 
 class GridNodes:
@@ -50,15 +43,15 @@ class GridNodes:
         deadline, reminder = time.monotonic() + seconds, time.monotonic() + self._timeout
         while waiting and (now := time.monotonic()) < deadline:
             if now > reminder:
-                log.info(f"Still checking the nodes {sorted(waiting.values())}. {_IF_SILENT}")
+                log.info(
+                    f"Still checking the nodes {sorted(waiting.values())}. They may be filling their caches."
+                )
                 reminder += self._timeout
             time.sleep(POLL_SECONDS)
             for message in self._grid.pull_messages(list(waiting)):
                 node = waiting.pop(message.metadata.reply_to_message_id, None)
                 if node is not None and message.has_error():
                     log.warning(f"Flower reports of node {node}: {str(message.error.reason)[:200]!r}")
-                    if message.error.code in _APP_FAILED:
-                        yield Reply(node, Status.VERSION, b"")
                 if node is None or message.has_error() or message.metadata.src_node_id != node:
                     continue
                 try:

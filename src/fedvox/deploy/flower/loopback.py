@@ -8,7 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Self
@@ -84,10 +84,8 @@ class LocalFederation:
         self.check()
         del self.processes["run"]
 
-    def start(
-        self, name: str, command: list[str], variables: Mapping[str, str] | None = None
-    ) -> subprocess.Popen[str]:
-        environment = os.environ | self.deployment.environment | dict(variables or {})
+    def start(self, name: str, command: list[str]) -> subprocess.Popen[str]:
+        environment = os.environ | self.deployment.environment
         # Flower starts its own programs by name, and a user need not have activated the environment.
         environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), environment.get("PATH", "")])
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))  # for plug-ins

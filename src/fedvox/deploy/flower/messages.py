@@ -5,7 +5,7 @@ from collections.abc import Callable
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import TypeAdapter
 
-from fedvox.deploy.protocol import VERSION, RoundRequest, Status
+from fedvox.deploy.protocol import PROTOCOL, RoundRequest, Status
 from fedvox.errors import log
 
 _ORDER = TypeAdapter(RoundRequest)
@@ -21,14 +21,14 @@ def answering(
     """A node's `answer` as a function from record to record."""
 
     def reply(content: RecordDict) -> RecordDict:
-        if not _is_of_this_version(content):
-            log.error("The server runs another version of fedvox. Install the same one here.")
+        if not _has_this_protocol(content):
+            log.error(f"The server does not use protocol {PROTOCOL}. Install its version of fedvox here.")
             return _reply_content(Status.VERSION, b"")
         try:
             order = _ORDER.validate_json(content.config_records["settings"]["order"])  # type: ignore[arg-type]
             weights = _payload(content) or None
         except (KeyError, ValueError):
-            log.error("This node refuses a message that is not one of fedvox's.")
+            log.error("This node cannot read a message. Check that it has the server's version of fedvox.")
             return _reply_content(Status.ATTEMPT, b"")
         return _reply_content(*answer(order, weights))
 
@@ -37,15 +37,15 @@ def answering(
 
 def read_reply(content: RecordDict) -> tuple[Status, bytes]:
     """Raises KeyError or ValueError if the content is not a reply."""
-    if not _is_of_this_version(content):
+    if not _has_this_protocol(content):
         return Status.VERSION, b""
     return Status(content.config_records["settings"]["status"]), _payload(content)  # type: ignore[arg-type]
 
 
-def _is_of_this_version(content: RecordDict) -> bool:
-    """This comes first, because nothing else in another version's message is known."""
+def _has_this_protocol(content: RecordDict) -> bool:
+    """This comes first, because nothing else in another protocol's message is known."""
     return (
-        "settings" in content.config_records and content.config_records["settings"].get("version") == VERSION
+        "settings" in content.config_records and content.config_records["settings"].get("version") == PROTOCOL
     )
 
 
@@ -54,7 +54,7 @@ def _reply_content(status: Status, payload: bytes) -> RecordDict:
 
 
 def _content(settings: dict[str, int | bytes], payload: bytes) -> RecordDict:
-    content = RecordDict({"settings": ConfigRecord({**settings, "version": VERSION})})
+    content = RecordDict({"settings": ConfigRecord({**settings, "version": PROTOCOL})})
     if payload:  # Flower sends an array in chunks, and so has no limit on its size.
         content["tensors"] = ArrayRecord({"payload": Array("uint8", (len(payload),), "fedvox", payload)})
     return content
