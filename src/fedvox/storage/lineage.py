@@ -76,4 +76,4 @@ def read_seen_speakers(model: ModelFolder) -> SeenSpeakers:
     if not (listing and os.access(listing, os.R_OK)):
         return SeenSpeakers([], False, [])
     stored = read_json(listing, FORMAT)
-    return SeenSpeakers(stored["groups"], stored["complete"], stored.get("protected", []))
+    return SeenSpeakers(stored["groups"], stored["complete"], stored["protected"])
