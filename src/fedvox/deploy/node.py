@@ -24,7 +24,7 @@ from fedvox.speech.hardware import choose_device, choose_precision
 from fedvox.speech.settings import Precision
 from fedvox.storage.find_model import find_seed_model
 from fedvox.storage.teacher import Teacher
-from fedvox.training.budget import new_key, uncalibrated_spend
+from fedvox.training.budget import new_key
 from fedvox.training.check import UnusableDataError, check_training
 from fedvox.training.inputs import check_rows, common_languages
 from fedvox.training.labelling import label_for_training
@@ -178,7 +178,7 @@ class Node:
             self.check()
             return Status.READY, b""
         self.load_weights(weights, order.scales)
-        plan = plan_of(uncalibrated_spend(self.recipe))
+        plan = plan_of(self.recipe.privacy.spend(self.recipe.cohort, self.recipe.rounds))
         summed, failing = self.sum_round(plan, order.round, order.clip or None)
         # The sum is sent even so: one more failing speaker must not decide whether the others count.
         payload = pack(reply_tensors(self.client.weights.named(summed.total), summed.votes))

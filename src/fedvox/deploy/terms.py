@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -107,17 +108,8 @@ class Terms(BaseModel):
         return hashlib.sha256(json.dumps(self.model_dump(), sort_keys=True).encode()).hexdigest()
 
     def spend(self, rounds: int, run: str = "") -> Spend:
-        privacy = self.privacy
-        share = privacy.quantile_share if privacy.quantile else 0.0
-        population, cohort = privacy.population or 0, self.recipe["cohort"]
-        figures = (
-            population if cohort == "all" else cohort,
-            population,
-            self.noise_multiplier,
-            rounds,
-            share,
-        )
-        return Spend("poisson", *figures, nodes=privacy.nodes, colluders=privacy.colluders, run=run)
+        spend = self.privacy.spend(self.recipe["cohort"], rounds)
+        return replace(spend, noise_multiplier=self.noise_multiplier, run=run)
 
     def epsilon_of(self, spends: list[Spend], with_sampling: bool = True) -> float:
         return (epsilon_of if with_sampling else epsilon_without_sampling)(
@@ -127,8 +119,12 @@ class Terms(BaseModel):
     @model_validator(mode="after")
     def _protect(self) -> Self:
         privacy, cohort = self.privacy, self.recipe.get("cohort")
-        if privacy.noise_at != "nodes" or not (cohort == "all" or isinstance(cohort, int)):
-            raise ValueError("the recipe needs a cohort and privacy.noise_at=nodes")
+        if (
+            privacy.noise_at != "nodes"
+            or not privacy.population
+            or not (cohort == "all" or isinstance(cohort, int))
+        ):
+            raise ValueError("the recipe needs a cohort, a population and privacy.noise_at=nodes")
         if privacy.noise_seed is not None:
             raise ValueError("privacy.noise_seed would make the cohorts public")
         if self.fewest_nodes <= privacy.colluders:

@@ -168,7 +168,7 @@ def _account(
     if least_noise < _LEAST_NOISE:
         return math.inf, "rdp"
     rdp = _rdp_epsilon(rounds, delta)
-    unsampled = all(one.sampling == "poisson" and one.cohort == one.population for one, _ in rounds)
+    unsampled = all(one.everyone for one, _ in rounds)
     if accountant == "pld" and unsampled and least_noise >= _PLD_LEAST_NOISE and rdp <= _PLD_MOST_EPSILON:
         return min(rdp, _gaussian_epsilon(rounds, delta)), "pld"
     if accountant == "rdp" or not all(plan.has_pld for plan in plans) or least_noise < _PLD_LEAST_NOISE:

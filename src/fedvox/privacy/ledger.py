@@ -42,11 +42,14 @@ class Spend:
     nodes: int = 0  # that were to add the noise in the server's place
     colluders: int = 0  # among them, whose noise does not count
     run: str = ""  # the name under which the nodes' own ledgers hold these rounds
+    everyone: bool = False  # whether every user is in every round by design, and not by a rate of 1
 
     @property
     def kind(self) -> str:
         """The name of the `Plan` that these rounds follow."""
-        return "nodes" if self.nodes else "cyclic" if self.bands > 1 else self.sampling
+        if self.nodes or self.bands > 1:
+            return "nodes" if self.nodes else "cyclic"
+        return "everyone" if self.everyone else self.sampling
 
     @property
     def delta_multiplier(self) -> float:
@@ -69,6 +72,10 @@ class Spend:
                 f"The cohort of {self.cohort:,} is above the population of {self.population:,}. "
                 "Choose a smaller cohort."
             )
+        if self.everyone and (self.cohort, self.sampling) != (self.population, "poisson"):
+            raise FedvoxError(
+                "Rounds of every user need the population as their cohort, and Poisson's adjacency."
+            )
         if not 0 <= self.noise_multiplier < float("inf"):
             raise FedvoxError(
                 f"The noise multiplier must be a finite number of 0 or more, not {self.noise_multiplier}."
@@ -89,13 +96,14 @@ class Spend:
         """Without the fields of other kinds."""
         own = {"cyclic": ("bands", "coefficients"), "nodes": ("nodes", "colluders", "run")}.get(self.kind, ())
         fields = asdict(self) | {"coefficients": list(self.coefficients)}
-        return {"kind": self.kind, **{name: fields[name] for name in (*_COMMON, *own)}}
+        names = (*_COMMON, *own, *["everyone"] * self.everyone)
+        return {"kind": self.kind, **{name: fields[name] for name in names}}
 
     @classmethod
     def from_json(cls, content: Any) -> "Spend":
         fields = {**content}
         kind = fields.pop("kind")
-        if kind not in ("poisson", "fixed", "cyclic", "nodes"):
+        if kind not in ("everyone", "poisson", "fixed", "cyclic", "nodes"):
             raise UnknownKindError(
                 f"This fedvox cannot account for rounds of the kind {kind!r}. Upgrade fedvox."
             )

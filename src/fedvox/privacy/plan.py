@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class Plan(ABC):
     spend: Spend  # the plan's figures, as the ledger records them
     adjacency: ClassVar[str]  # the change to the users that the guarantee hides
+    noise_at: ClassVar[str] = "server"  # or "nodes", in which case the server need not be trusted
     has_pld: ClassVar[bool]  # whether dp-accounting has a privacy loss distribution for it
 
     @abstractmethod
@@ -34,7 +35,8 @@ class Plan(ABC):
     def accounted(self) -> Spend:
         """Rounds with a server's independent noise that are no more private than these."""
         spend = self.spend
-        return Spend(spend.sampling, spend.cohort, spend.population, spend.noise_multiplier, spend.rounds)
+        figures = spend.cohort, spend.population, spend.noise_multiplier, spend.rounds
+        return Spend(spend.sampling, *figures, everyone=spend.everyone)
 
     def without_sampling(self) -> Spend:
         """The same against someone who learns every cohort: at worst, a user is in all that they may join."""
@@ -81,6 +83,13 @@ class PoissonPlan(Plan):
         return event, dp.NeighboringRelation.ADD_OR_REMOVE_ONE
 
 
+class EveryonePlan(PoissonPlan):
+    """Every user is in every round, so the guarantee rests on no sampling, and its epsilon is exact."""
+
+    def participants(self, tickets: np.ndarray, ids: np.ndarray, round_number: int) -> np.ndarray:
+        return np.arange(len(tickets))
+
+
 class CyclicPlan(PoissonPlan):
     """Correlated noise in p bands, with the users in p groups that take turns (arXiv 2306.08153).
 
@@ -125,6 +134,8 @@ class NodeNoisePlan(PoissonPlan):
     A deployed run's sum arrives with this noise in it. A simulation adds as much at the server.
     """
 
+    noise_at = "nodes"
+
     def noise_deviations(self, clip: float) -> tuple[float, float]:
         on_deltas, on_votes = super().noise_deviations(clip)
         factor = math.sqrt(self.spend.nodes / (self.spend.nodes - self.spend.colluders))
@@ -149,6 +160,7 @@ class FixedSizePlan(Plan):
 
 
 PLANS: dict[str, type[Plan]] = {
+    "everyone": EveryonePlan,
     "poisson": PoissonPlan,
     "fixed": FixedSizePlan,
     "cyclic": CyclicPlan,

@@ -1,10 +1,11 @@
 """The `privacy` section of a recipe."""
 
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from fedvox.privacy.ledger import MAX_BANDS, MAX_NODES
+from fedvox.privacy.ledger import MAX_BANDS, MAX_NODES, Spend
 
 SMALLEST_CLIP, LARGEST_CLIP = 1e-12, 1e12
 
@@ -85,6 +86,19 @@ class PrivacySettings(BaseModel):
     def secret(self) -> bool:
         """Whether there is noise that nobody can rebuild from the recipe."""
         return self.noisy and self.noise_seed is None
+
+    def spend(self, cohort: int | Literal["all"], rounds: int) -> Spend:
+        """The ledger entry of these rounds, with no noise unless `sigma` states it. It needs the population."""
+        assert self.population  # Resolving a recipe sets it.
+        size, share = (
+            self.population if cohort == "all" else cohort,
+            self.quantile_share * bool(self.quantile),
+        )
+        spend = Spend(self.sampling, size, self.population, (self.sigma or 0) * size, rounds, share)
+        spend = replace(spend, everyone=cohort == "all" and self.sampling == "poisson")
+        if self.noise_at == "nodes":
+            return replace(spend, nodes=self.nodes, colluders=self.colluders)
+        return spend if self.bands == "auto" else replace(spend, bands=self.bands)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -18,24 +18,12 @@ def new_key(recipe: Recipe) -> Key:
     return Key.generate() if recipe.privacy.noisy else Key.from_seed(recipe.seed)
 
 
-def uncalibrated_spend(recipe: Recipe) -> Spend:
-    """A federated recipe's rounds, with no noise unless it states a sigma."""
-    privacy = recipe.privacy
-    assert privacy.population  # Resolving a recipe sets it.
-    cohort = recipe.cohort_size
-    noise, share = (privacy.sigma or 0) * cohort, privacy.quantile_share if privacy.quantile else 0.0
-    spend = Spend(privacy.sampling, cohort, privacy.population, noise, recipe.rounds, share)
-    if privacy.noise_at == "nodes":
-        return replace(spend, nodes=privacy.nodes, colluders=privacy.colluders)
-    return spend if privacy.bands == "auto" else replace(spend, bands=privacy.bands)
-
-
 def planned_spend(recipe: Recipe, inherited: tuple[Spend, ...]) -> Spend | None:
     """The rounds that a resolved recipe will spend; None if it is central."""
     privacy = recipe.privacy
     if recipe.mode == "central":
         return None
-    planned = uncalibrated_spend(recipe)
+    planned = privacy.spend(recipe.cohort, recipe.rounds)
     noise = planned.noise_multiplier
     if privacy.epsilon and privacy.delta:
         if privacy.bands == "auto":

@@ -71,7 +71,9 @@ class WhisperModel(Pretrained):
         super().__init__(settings, network, preprocessor, tokenizer)
         generation, language = network.generation_config, settings.language or "en"
         whisper_tokens.force_language(generation, tokenizer, language)
-        tokens = whisper_tokens.WhisperTokens(tokenizer, generation, language, network.config)
+        positions, frames = network.config.max_target_positions, network.config.max_source_positions
+        timed = generation.no_timestamps_token_id + 1 + frames < self.outputs
+        tokens = whisper_tokens.WhisperTokens(tokenizer, generation, language, positions, frames * timed)
         self.objective = SequenceToSequence(tokens, preprocessor.chunk_length)
 
     @classmethod

@@ -17,14 +17,16 @@ _BEAM_SETTINGS = ("length_penalty", "early_stopping")
 
 
 class WhisperTokens:
-    def __init__(self, tokenizer: Any, generation: Any, language: str, config: Any) -> None:
-        self._tokenizer, self.language, self.positions = tokenizer, language, config.max_target_positions
+    def __init__(
+        self, tokenizer: Any, generation: Any, language: str, positions: int, frames: int = 0
+    ) -> None:
+        """`positions` are the decoder's. `frames` are the encoder's, if the model has a timestamp for each."""
+        self._tokenizer, self.language, self.positions = tokenizer, language, positions
         self.end = tokenizer.convert_tokens_to_ids("<|endoftext|>")
         task = [f"<|{language}|>", "<|transcribe|>"] if generation.is_multilingual else []
         self.prompt = tokenizer.convert_tokens_to_ids(["<|startoftranscript|>", *task, "<|notimestamps|>"])
-        # They follow <|notimestamps|>, one for each frame of the encoder and one for the window's end.
-        stamps = range(self.prompt[-1] + 1, self.prompt[-1] + 2 + config.max_source_positions)
-        self.timestamps = stamps if stamps.stop <= config.vocab_size else range(0)
+        # They follow <|notimestamps|>, and the last is that of the window's end.
+        self.timestamps = range(self.prompt[-1] + 1, self.prompt[-1] + 2 + frames) if frames else range(0)
         self.suppressed = list(generation.suppress_tokens or [])
         self.suppressed_first = list(generation.begin_suppress_tokens or [])
         self._encode = lru_cache(maxsize=1 << 16)(self._tokenize)  # Targets are made a word at a time.
