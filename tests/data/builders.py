@@ -27,12 +27,14 @@ def sweep(seconds, rate=16000):
     return 0.5 * np.sin(2 * np.pi * (100 * time + 2 * time**2))
 
 
-def encode(path, container, codec, samples, rate=16000, piped=False, **options):
+def encode(path, container, codec, samples, rate=16000, piped=False, title=None, **options):
     """Write mono audio with FFmpeg. If `piped`, it cannot go back to fill in the header."""
     with (
         path.open("wb") as file,
         av.open(SimpleNamespace(write=file.write) if piped else file, "w", container, options) as output,
     ):
+        if title:
+            output.metadata["title"] = title
         stream = output.add_stream(codec, rate=rate, layout="mono")
         frame = av.AudioFrame.from_ndarray(np.float32([samples]), format="flt", layout="mono")
         frame.rate, frame.pts = rate, 0

@@ -120,6 +120,17 @@ def test_a_container_that_was_cut_short_is_noticed(tmp_path, container, options)
         seconds(path)
 
 
+@pytest.mark.parametrize(
+    ("container", "codec"),
+    [("mp3", "libmp3lame"), ("ipod", "aac"), ("wav", "pcm_s16le"), ("flac", "flac"), ("webm", "libopus")],
+)
+def test_a_tag_that_is_not_utf8_is_no_obstacle(tmp_path, container, codec):
+    path = encode(tmp_path / "a", container, codec, sweep(1), title="cafe noir")
+    expected = read_audio(path)
+    patch(path, path.read_bytes().index(b"cafe noir"), "café".encode("latin-1"))
+    np.testing.assert_array_equal(read_audio(path), expected)
+
+
 def test_telephone_audio_without_a_header_goes_by_its_name(tmp_path):
     assert seconds(encode(tmp_path / "a.g722", "g722", "g722", sweep(1))) == 1
     soundfile.write(tmp_path / "a.gsm", sweep(1, 8000), 8000, "GSM610", format="RAW")

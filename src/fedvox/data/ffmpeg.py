@@ -23,6 +23,8 @@ _SEEK_FROM = 20  # Seconds. Decoding up to here is quick, and exact where timest
 _RUN_UP = 1  # Seconds that a decoder needs to settle after a seek.
 _GAP = 0.05  # Seconds. A timestamp that is later by less is only rounded.
 _DAMAGED = 0.05  # The share of the packets that may fail to decode.
+# PyAV 18, the last for Python 3.11, refuses a tag that is not UTF-8 unless told. PyAV 19 lacks the argument.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
 class FFmpegDecoder:
@@ -92,7 +94,7 @@ class FFmpegDecoder:
         # The prefix keeps a name from being taken for a URL. The extension counts only where the content
         # says nothing, as in raw G.722.
         self._container: InputContainer = self._open.enter_context(
-            av.open(f"file:{self._path}", "r", container_options=self._options, metadata_errors="replace")
+            av.open(f"file:{self._path}", "r", container_options=self._options, **_ANY_TAGS)
         )
         tracks = self._container.streams.audio
         if not tracks:
