@@ -1,17 +1,20 @@
 """Reading recordings of any common format, rate and channel count as the samples that models take."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import soxr
 from numpy.typing import ArrayLike
 
-from fedvox.data.decoders import Decoder, open_decoder
-from fedvox.data.unusable import Undecodable
+from fedvox.data.decoder import Decoder, Undecodable, as_floats, open_decoder
+from fedvox.data.headers import Length, read_header
+from fedvox.data.unusable import Unusable
 from fedvox.errors import FedvoxError, log
 
 SAMPLE_RATE = 16000
@@ -22,12 +25,22 @@ _RATES, _MOST_CHANNELS = (1_000, 1_000_000), 64  # of an array
 _FOREVER = 10**9  # Seconds. A manifest may state any time, and this one still fits a count of samples.
 _CANCELLED = 0.2  # The share that is left of the energy which the mean of unrelated channels would have.
 _FULL_SCALES = (2**15, 2**23, 2**31)
+_TOLERANCE = 0.2  # Seconds. A listed length may be off by a codec's delay and a frame or two.
+_FRAME = 0.1  # Seconds. No codec's frame is much longer.
+_LOWEST_BYTE_RATE = 4000  # 32 kbit/s. Common Voice is encoded at higher rates.
+_PLACEHOLDER = 1000  # A header that states this many times what there is never knew the length.
 _FILES_NAMED = 20  # For each kind of warning.
 _warned: defaultdict[str, set[str]] = defaultdict(set)
 
 
 class NotFinite(FedvoxError):
     """A clip holds NaN or infinity."""
+
+
+class Recording(NamedTuple):
+    seconds: float
+    channels: int = 1
+    floats: bool = False  # Whether it stores floats, which need not be finite.
 
 
 def read_audio(
@@ -58,8 +71,8 @@ def read_mono(
 def stream_file(path: str | Path) -> Iterator[np.ndarray]:
     """What `read_audio` gives, for a file of any length, about a minute at a time."""
     with _opened(str(path)) as decoder:
-        blocks = decoder.blocks(_BLOCK_SECONDS * decoder.rate)
-        yield from _resampled((_mono(str(path), each, decoder.floats) for each in blocks), decoder.rate)
+        blocks = decoder.blocks(0, _FOREVER * decoder.rate, _BLOCK_SECONDS * decoder.rate)
+        yield from _resampled((_mono(str(path), block, decoder.floats) for block in blocks), decoder.rate)
 
 
 def stream_array(name: str, array: ArrayLike, rate: float) -> Iterator[np.ndarray]:
@@ -76,13 +89,38 @@ def stream_array(name: str, array: ArrayLike, rate: float) -> Iterator[np.ndarra
             f"{name} holds {samples.dtype} in the shape {np.shape(array)}. Give one recording's samples, "
             f"with at most {_MOST_CHANNELS} channels."
         )
-    middle, scale = 0.0, 1.0
-    if samples.dtype.kind in "iu" and samples.itemsize < 8:  # Python's own integers state no full scale.
-        scale = 2.0 ** (8 * samples.itemsize - 1)
-        middle = scale * (samples.dtype.kind == "u")
     count = round(_BLOCK_SECONDS * rate)
-    blocks = (samples[at : at + count].astype(np.float32) for at in range(0, len(samples), count))
-    return _resampled((_mono(name, (each - middle) / scale, True) for each in blocks), rate)
+    blocks = (as_floats(samples[at : at + count]) for at in range(0, len(samples), count))
+    return _resampled((_mono(name, block, True) for block in blocks), rate)
+
+
+def measure(path: str, listed: float | None = None, verify: bool = False) -> Recording:
+    """How long a recording is. `Unusable` says why it cannot be used.
+
+    A `listed` length saves opening the file, unless `verify` is set or the file is too small for it.
+    """
+    try:
+        size = os.stat(path).st_size  # noqa: PTH116 - a Path costs more than the call itself.
+    except (OSError, ValueError):
+        raise Unusable("missing audio") from None
+    if not size:
+        raise Unusable("empty audio")
+    if listed and not verify and size >= listed * _LOWEST_BYTE_RATE:
+        return Recording(listed)
+    try:
+        path.encode()  # A manifest could not hold any other name.
+        if (header := read_header(path)).length is Length.TRUNCATED:
+            raise Unusable("truncated audio")
+        with open_decoder(path, header, wav_packet=1024) as decoder:
+            seconds = decoder.count() / decoder.rate
+    except (OSError, Undecodable, UnicodeEncodeError):
+        raise Unusable("unreadable audio") from None
+    if not seconds:
+        raise Unusable("empty audio")
+    short = seconds + _FRAME < decoder.stated_seconds < _PLACEHOLDER * seconds
+    if (short and header.length is Length.PROMISED) or seconds < (listed or 0) - _TOLERANCE:
+        raise Unusable("truncated audio")
+    return Recording(seconds, decoder.channels, decoder.floats)
 
 
 @contextmanager
@@ -90,7 +128,7 @@ def _opened(path: str) -> Iterator[Decoder]:
     if not Path(path).is_file():
         raise FedvoxError(f"There is no audio file {path}. Check the path.")
     try:
-        with open_decoder(path) as (decoder, _):
+        with open_decoder(path) as decoder:
             yield decoder
     except Undecodable as error:
         raise FedvoxError(
@@ -123,12 +161,15 @@ def _clip(path: str, decoder: Decoder, offset: float, duration: float | None) ->
     count = round(min(_FOREVER if duration is None else duration, _FOREVER) * rate)
     stated = min(count / rate, decoder.stated_seconds - offset)
     if not decoder.exact or stated <= MAX_CLIP_SECONDS:
-        samples = decoder.read(start, min(count, limit + 1)) if start >= 0 else np.zeros(0)
+        blocks = list(decoder.blocks(start, start + min(count, limit + 1), limit)) if start >= 0 else []
+        nothing = np.zeros((0, decoder.channels), np.float32)
+        samples = blocks[0] if len(blocks) == 1 else np.concatenate([nothing, *blocks])
         if start and count and not len(samples):
-            raise FedvoxError(
-                f"{path} lasts {decoder.count() / rate:.2f} s, so no segment starts at {offset} s. "
-                "Correct the offset."
-            )
+            with open_decoder(path) as again:
+                raise FedvoxError(
+                    f"{path} lasts {again.count() / rate:.2f} s, so no segment starts at {offset} s. "
+                    "Correct the offset."
+                )
         if len(samples) <= limit:
             return samples
     # Counting the rest could take minutes, so the header has to do here.

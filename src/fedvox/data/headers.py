@@ -8,11 +8,13 @@ import os
 import re
 from collections.abc import Callable
 from enum import Enum, auto
+from typing import NamedTuple
 
 _UNKNOWN_WAV_SIZE = 0x3FFF0000  # Bytes. Programs that write to a pipe state about 1, 2 or 4 GiB.
 _CHUNKS = 100  # Real WAV and MP4 files have a handful before their samples.
 _PADDING = 1024  # Bytes after the samples that are too few to be lost speech.
 _OGG_PAGE = 2**16  # No page is longer.
+_OGG_CODECS = (b"OpusHead", b"\1vorbis")  # How their first packets begin.
 
 Read = Callable[[int, int], bytes]  # (how many bytes, from where)
 
@@ -25,29 +27,34 @@ class Length(Enum):
     TRUNCATED = auto()
 
 
-def stated_length(path: str) -> Length:
+class Header(NamedTuple):
+    length: Length
+    demuxer: str | None = None  # FFmpeg's name for the format, if the header describes the stream in full.
+
+
+def read_header(path: str) -> Header:
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path costs more than the call itself.
         size = os.fstat(file.fileno()).st_size
 
         def read(count: int, position: int) -> bytes:
             return os.pread(file.fileno(), count, max(0, position))
 
-        head = read(16, 0)
+        head = read(36, 0)
         if head[:4] == b"RIFF" and head[8:12] == b"WAVE":
-            return _wav(read, size)
+            return Header(_wav(read, size), "wav")
         if head[:4] == b"RF64" and not any(read(8, 28)):  # The size of its samples is in its first chunk.
-            return Length.TOO_SHORT
+            return Header(Length.TOO_SHORT, "wav")
         if head[:4] == b"fLaC":
-            return _flac(read, size)
+            return Header(_flac(read, size), "flac")
         if head[:4] == b"OggS":
-            return _ogg(read, size)
+            return Header(_ogg(read, size), "ogg" if head[28:].startswith(_OGG_CODECS) else None)
         if head[:4] == b"\x1a\x45\xdf\xa3":
-            return _matroska(read, size)
+            return Header(_matroska(read, size))
         if head[4:8] == b"ftyp":
-            return _mp4(read, size)
+            return Header(_mp4(read, size))
         if re.match(rb"ID3|\xff[\xe0-\xff]", head):
-            return _mp3(read, size)
-        return Length.EXACT
+            return Header(_mp3(read, size))
+        return Header(Length.EXACT)
 
 
 def _wav(read: Read, size: int) -> Length:
@@ -63,7 +70,7 @@ def _wav(read: Read, size: int) -> Length:
     else:
         return Length.EXACT
     if end > size:
-        return Length.EXACT if stated >= _UNKNOWN_WAV_SIZE else Length.TRUNCATED  # libsndfile reads it all.
+        return Length.EXACT if stated >= _UNKNOWN_WAV_SIZE else Length.TRUNCATED  # FFmpeg goes by the size.
     if size - end <= (_PADDING if stated else 0):
         return Length.EXACT
     if stated and not any(read(_PADDING, end) + read(_PADDING, size - _PADDING)):

@@ -3,15 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
-from fedvox.data.audio import MAX_CLIP_SECONDS, read_mono
+from fedvox.data.audio import MAX_CLIP_SECONDS, NotFinite, Recording, measure, read_mono
 from fedvox.data.channel_choice import ChannelChoice
-from fedvox.data.clips import Recording, measure, unusable_if_unreadable
 from fedvox.data.manifest import Utterance
 from fedvox.data.readers.listing import Entry
 from fedvox.data.segments import segments
 from fedvox.data.text import normalise, without_tags
 from fedvox.data.unusable import Unusable
+from fedvox.errors import FedvoxError
 from fedvox.progress import ProgressLines
 
 _OVERSHOOT = 0.5  # Seconds by which a segment may pass the end of its recording, as in Kaldi.
@@ -79,7 +80,7 @@ class Screen:
     def _untranscribed(self, entry: Entry) -> list[Utterance]:
         seconds, channel = self._clip(entry, math.inf)
         clip = seconds, entry.speaker, entry.offset, entry.true_speaker, None, channel
-        with unusable_if_unreadable():
+        with _unusable_if_unreadable():
             found = segments(Utterance(entry.audio, "", *clip, entry.kept, untranscribed=True))
         if not found:
             raise Unusable("silent audio")
@@ -105,7 +106,7 @@ class Screen:
         if seconds > longest:
             raise Unusable(f"longer than {longest} s")
         if (self._verify or recording.floats) and seconds <= MAX_CLIP_SECONDS:  # Cutting reads a longer one.
-            with unusable_if_unreadable():
+            with _unusable_if_unreadable():
                 read_mono(audio, offset, seconds, channel)  # as training would, with the same warnings
         self.recordings.add(audio)
         if not whole:
@@ -121,3 +122,14 @@ class Screen:
         if isinstance(measured := self._measured[audio], str):
             raise Unusable(measured)
         return measured
+
+
+@contextmanager
+def _unusable_if_unreadable() -> Iterator[None]:
+    """Turn an error in reading samples into the reason for skipping them."""
+    try:
+        yield
+    except NotFinite:
+        raise Unusable("samples that are not finite") from None
+    except FedvoxError:
+        raise Unusable("unreadable audio") from None

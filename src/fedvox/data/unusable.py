@@ -10,9 +10,5 @@ def counts_by_reason(reasons: Mapping[str, int]) -> str:
     return ", ".join(listed) or "none"
 
 
-class Undecodable(Exception):
-    """A decoder finds no sound in a file. The argument says why."""
-
-
 class Unusable(Exception):
     """An utterance has to be skipped. The argument is the reason under which it is counted."""

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import soundfile
 
-from fedvox.data.audio import read_audio, stream_file
-from fedvox.data.clips import measure
+from fedvox.data.audio import measure, read_audio, stream_file
+from fedvox.data.decoder import Decoder
 from fedvox.data.unusable import Unusable
 from fedvox.errors import FedvoxError
-from tests.data.builders import encode, sweep, write, write_clip
+from tests.data.builders import encode, sweep, tone, write, write_clip
 
 FORMATS = [
     ("wav", "pcm_s16le", {}),
@@ -103,8 +103,69 @@ def test_joined_files_are_read_to_the_end(tmp_path, suffix, rate):
     parts = [write_clip(tmp_path / f"a.{suffix}", 1), write_clip(tmp_path / f"b.{suffix}", 2, rate)]
     (path := tmp_path / "both").write_bytes(b"".join(part.read_bytes() for part in parts))
     samples = read_audio(path)
-    assert len(samples) / 16000 == pytest.approx(seconds(path)) == pytest.approx(3, abs=0.25)
+    assert len(samples) / 16000 == pytest.approx(seconds(path), abs=1e-4) == pytest.approx(3, abs=0.25)
     assert np.abs(np.fft.rfft(samples[-24000:-8000])).argmax() == 440
+
+
+@pytest.mark.parametrize(
+    ("kind", "subtype", "channels", "tolerance"),
+    [
+        *(
+            ("WAV", subtype, 2, 0)
+            for subtype in ("PCM_U8", "PCM_16", "PCM_32", "DOUBLE", "ULAW", "IMA_ADPCM")
+        ),
+        *((kind, "PCM_16", 1, 0) for kind in ("AIFF", "AU", "NIST", "RF64", "W64")),
+        ("WAV", "PCM_24", 12, 0),
+        ("FLAC", "PCM_24", 8, 0),
+        ("CAF", "ALAC_16", 2, 0),
+        *(("OGG", "VORBIS", channels, 1e-6) for channels in (1, 3, 7, 8)),
+        ("OGG", "OPUS", 2, 0.03),
+    ],
+)
+def test_files_and_their_segments_sound_as_they_do_to_libsndfile(
+    tmp_path, kind, subtype, channels, tolerance
+):
+    # Its clicks make Vorbis change the size of its blocks.
+    sound = sweep(3.01) * (np.arange(48160) % 1500 < 700 if subtype == "VORBIS" else 1)
+    sounds = np.stack([np.roll(sound, 50 * channel) for channel in range(channels)], axis=1)
+    soundfile.write(path := tmp_path / "a", sounds, 16000, subtype, format=kind)
+    expected = soundfile.read(path, dtype="float32", always_2d=True)[0]
+    assert seconds(path) == len(expected) / 16000
+    for channel in range(channels):
+        end = -20 if subtype == "OPUS" else None  # Resampling rounds off an abrupt end.
+        whole = read_audio(path, channel=channel)
+        np.testing.assert_allclose(whole[:end], expected[:end, channel], 0, tolerance)
+    for start in range(1, 46000, 997):
+        segment = read_audio(path, start / 16000, 0.1, channel=0)
+        np.testing.assert_allclose(segment[50:-50], expected[start + 50 : start + 1550, 0], 0, tolerance)
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "ogg", "mp3"])
+def test_a_segment_is_found_without_decoding_what_precedes_it(tmp_path, monkeypatch, suffix):
+    path, sizes, decoded = write_clip(tmp_path / f"a.{suffix}", 30), [], Decoder._decoded
+
+    def counted(*arguments):
+        for frame in decoded(*arguments):
+            sizes.append(frame.samples)
+            yield frame
+
+    monkeypatch.setattr(Decoder, "_decoded", counted)
+    np.testing.assert_allclose(read_audio(path, 28, 1), tone(1), atol=0.05)
+    assert 16000 <= sum(sizes) < 3 * 16000
+
+
+@pytest.mark.parametrize("kind", ["WAV", "AU"])
+def test_a_codec_that_would_come_out_as_noise_is_refused(tmp_path, kind):
+    soundfile.write(tmp_path / "a", sweep(1), 16000, "G721_32", format=kind)
+    with pytest.raises(FedvoxError, match=r"it is G\.721"):
+        read_audio(tmp_path / "a")
+
+
+@pytest.mark.parametrize("kind", ["AIFF", "NIST"])
+def test_a_header_that_states_more_samples_than_fit_is_not_believed(tmp_path, kind):
+    path = write_clip(tmp_path / "a", 2, format=kind)
+    os.truncate(path, path.stat().st_size - 32000)
+    assert seconds(path) == 1
 
 
 def test_an_mp3_sounds_as_it_does_to_libsndfile(tmp_path):
@@ -133,8 +194,11 @@ def test_a_tag_that_is_not_utf8_is_no_obstacle(tmp_path, container, codec):
 
 def test_telephone_audio_without_a_header_goes_by_its_name(tmp_path):
     assert seconds(encode(tmp_path / "a.g722", "g722", "g722", sweep(1))) == 1
-    soundfile.write(tmp_path / "a.gsm", sweep(1, 8000), 8000, "GSM610", format="RAW")
-    assert len(read_audio(tmp_path / "a.gsm", 0.25, 0.5)) == 8000
+    for name, subtype in {"a.gsm": "GSM610", "a.vox": "VOX_ADPCM", "a.au": "ULAW"}.items():
+        soundfile.write(tmp_path / name, sweep(1, 8000), 8000, subtype, format="RAW")
+        assert seconds(tmp_path / name) == 1
+        segment = read_audio(tmp_path / name, 0.25, 0.5)
+        np.testing.assert_allclose(segment[:-50], sweep(1)[4000:11950], atol=0.15)
 
 
 def test_the_sound_of_a_video_keeps_its_pauses(tmp_path):
