@@ -39,7 +39,11 @@ def test_a_download_is_ready_for_prepare_and_is_fetched_once(tmp_path, name, kin
 
 @pytest.mark.parametrize(
     ("suffix", "message"),
-    [("", "not af14739e.*nothing was unpacked"), (".absent", "404"), ("?cut", "Cannot download")],
+    [
+        ("", "Nothing was unpacked.*expected sha256:af14739e.*--sha256"),
+        (".absent", "404"),
+        ("?cut", "Cannot download"),
+    ],
 )
 def test_a_wrong_absent_or_broken_download_leaves_nothing(tmp_path, suffix, message):
     write_clip(tmp_path / "content/a.wav")

@@ -15,6 +15,7 @@ from fedvox.errors import FedvoxError, log
 from fedvox.files import disk_full, is_disk_full
 from fedvox.plugins import suggestion
 
+_UNPACKED = "unpacked"  # A folder beside the archive.
 _TENSORFLOW = "https://storage.googleapis.com/download.tensorflow.org/data"
 _LIBRISPEECH = {
     "dev-clean": "76f87d090650617fca0cac8f88b9416e0ebf80350acb97b343a85fa903728ab3",
@@ -78,16 +79,24 @@ def download(
     target.parent.mkdir(parents=True, exist_ok=True)
     # Hidden, so that `prepare` never sees half a corpus, and beside the target, so that a rename moves it.
     with tempfile.TemporaryDirectory(prefix=f".{name}.", dir=target.parent) as scratch:
-        archive, unpacked = Path(scratch, "archive"), Path(scratch, name)
-        found = _fetch(url, archive, progress)
-        if found != sha256.lower():
+        downloader = pooch.HTTPDownloader(progress and _Bar(progress), chunk_size=2**20, timeout=60)
+        pooch.get_logger().setLevel("WARNING")  # Its notes would break into the progress bar.
+        try:
+            pooch.retrieve(url, f"sha256:{sha256}", "archive", scratch, _unpack, downloader)
+        except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise FedvoxError(f"Cannot unpack {url}: {error}. Get the archive from its publisher.") from None
+        except OSError as error:
+            if is_disk_full(error):
+                raise disk_full(target) from None
             raise FedvoxError(
-                f"{url} has the SHA-256 {found}, not {sha256}, so nothing was unpacked. Try again. If the "
-                "corpus's publisher confirms the first checksum, pass it as --sha256."
-            )
-        log.info("Unpacking into %s", target)
-        _unpack(archive, unpacked, url)
-        unpacked.rename(target)
+                f"Cannot download {url}: {error}. Try again, or name a mirror with --url."
+            ) from None
+        except ValueError as error:
+            raise FedvoxError(
+                f"Nothing was unpacked from {url}. {error} Try again. If the corpus's publisher confirms "
+                "the checksum that was found, pass it as --sha256."
+            ) from None
+        Path(scratch, _UNPACKED).rename(target)
     return Downloaded(name, target)
 
 
@@ -109,41 +118,20 @@ class _Bar:
         pass
 
 
-def _fetch(url: str, archive: Path, progress: Callable[[int, int | None], None] | None) -> str:
-    """Save `url` and return its SHA-256."""
-    fetch = pooch.HTTPDownloader(progressbar=progress and _Bar(progress), chunk_size=2**20, timeout=60)
-    try:
-        fetch(url, str(archive), None)
-    except OSError as error:
-        if is_disk_full(error):
-            raise disk_full(archive) from None
-        raise FedvoxError(
-            f"Cannot download {url}: {error}. Try again, or name a mirror with --url."
-        ) from None
-    return pooch.file_hash(str(archive))
-
-
-def _unpack(archive: Path, folder: Path, url: str) -> None:
-    """Neither branch writes outside `folder`, whatever the archive's names and links say."""
-    folder.mkdir()
-    try:
-        if tarfile.is_tarfile(archive):
-            with tarfile.open(archive, "r|*") as tar:
-                for member in tar:
-                    _extract(tar, member, folder)
-        else:
-            with zipfile.ZipFile(archive) as zipped:
-                zipped.extractall(folder)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise FedvoxError(f"Cannot unpack {url}: {error}. Get the archive from its publisher.") from None
-
-
-def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
-    # Not tarfile's "data" filter, which Python has only from 3.11.4.
-    name = Path(member.name)
-    if name.is_absolute() or ".." in name.parts or not (member.isfile() or member.isdir()):
-        raise tarfile.TarError(f"{member.name} is not a plain file or folder inside the archive")
-    if content := tar.extractfile(member):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with (folder / name).open("wb") as file:
-            shutil.copyfileobj(content, file)
+def _unpack(archive: str, action: str, _: object) -> None:
+    """A processor for pooch. It writes only under `_UNPACKED`, whatever the archive's names and links say."""
+    log.info("Unpacking the archive")
+    (folder := Path(archive).with_name(_UNPACKED)).mkdir()
+    if not tarfile.is_tarfile(archive):
+        pooch.Unzip(extract_dir=_UNPACKED)(archive, action, None)
+        return
+    # On Python 3.11, pooch.Untar follows names and links that lead out of the folder.
+    with tarfile.open(archive, "r|*") as tar:
+        for member in tar:
+            name = Path(member.name)
+            if name.is_absolute() or ".." in name.parts or not (member.isfile() or member.isdir()):
+                raise tarfile.TarError(f"{member.name} is not a plain file or folder inside the archive")
+            if content := tar.extractfile(member):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                with (folder / name).open("wb") as file:
+                    shutil.copyfileobj(content, file)
