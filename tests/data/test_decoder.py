@@ -132,9 +132,9 @@ def test_files_and_their_segments_sound_as_they_do_to_libsndfile(
     expected = soundfile.read(path, dtype="float32", always_2d=True)[0]
     assert seconds(path) == len(expected) / 16000
     for channel in range(channels):
-        end = -20 if subtype == "OPUS" else None  # Resampling rounds off an abrupt end.
+        kept = slice(20, -20) if subtype == "OPUS" else slice(None)  # Resampling rounds off abrupt ends.
         whole = read_audio(path, channel=channel)
-        np.testing.assert_allclose(whole[:end], expected[:end, channel], 0, tolerance)
+        np.testing.assert_allclose(whole[kept], expected[kept, channel], 0, tolerance)
     for start in range(1, 46000, 997):
         segment = read_audio(path, start / 16000, 0.1, channel=0)
         np.testing.assert_allclose(segment[50:-50], expected[start + 50 : start + 1550, 0], 0, tolerance)
@@ -152,6 +152,19 @@ def test_a_segment_is_found_without_decoding_what_precedes_it(tmp_path, monkeypa
     monkeypatch.setattr(Decoder, "_decoded", counted)
     np.testing.assert_allclose(read_audio(path, 28, 1), tone(1), atol=0.05)
     assert 16000 <= sum(sizes) < 3 * 16000
+
+
+@pytest.mark.parametrize("subtype", ["OPUS", "VORBIS"])
+def test_an_ogg_stream_that_starts_late_is_timed_from_its_start(tmp_path, subtype):
+    soundfile.write(tmp_path / "a.ogg", sweep(8), 16000, subtype)
+    with av.open(tmp_path / "a.ogg") as source, av.open(path := tmp_path / "late.ogg", "w") as output:
+        stream = output.add_stream_from_template(source.streams.audio[0])
+        for packet in filter(lambda packet: packet.size, source.demux()):
+            packet.pts = packet.dts = packet.pts + int(100 / packet.time_base)
+            packet.stream = stream
+            output.mux(packet)
+    assert len(read_audio(path)) / 16000 == seconds(path) == pytest.approx(8, abs=0.05)
+    np.testing.assert_allclose(read_audio(path, 6, 1)[50:-50], sweep(7)[96050:-50], atol=0.05)
 
 
 @pytest.mark.parametrize("kind", ["WAV", "AU"])

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, dropwhile
+from itertools import chain, dropwhile, islice, pairwise
 from pathlib import PurePath
-from typing import Any
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -45,8 +45,9 @@ _HEADERLESS = {
 _LOCAL_ONLY = {"format_whitelist": ",".join(_FORMATS), "protocol_whitelist": "file"}
 # Where the header describes the stream, opening the file need not decode any of it.
 _HEADER_ONLY = {"probesize": "32", "codec_whitelist": "none"}
-# PyAV 18, the last for Python 3.11, refuses a tag that is not UTF-8 unless told. PyAV 19 lacks the argument.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+_PYAV_18 = av.__version__.startswith("18.")  # The last release for Python 3.11.
+# PyAV 18 refuses a tag that is not UTF-8 unless told. PyAV 19 lacks the argument.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if _PYAV_18 else {}
 
 _WAV_PACKET = 2**13  # Bytes. Larger packets are quicker to decode, but opening a file inspects the first.
 _RUN_UP = {"opus": 0.3, "vorbis": 0.3, "flac": 0}  # Seconds that a codec needs to settle after a seek.
@@ -99,10 +100,18 @@ class Decoder:
         name, pcm = self.container.format.name.split(",")[0], codec.name.startswith("pcm_")
         # In Ogg files that were joined, the timestamps start again.
         whole_ogg = header == Header(Length.EXACT, "ogg")
+        if whole_ogg and codec.name == "vorbis" and not _PYAV_18:
+            # PyAV 19 times the first page, of up to 255 packets, from 0 even in a stream that starts later.
+            packets = [packet for packet in islice(self.container.demux(stream), 257) if packet.size]
+            whole_ogg = all((a.pts or 0) + (a.duration or 0) == b.pts for a, b in pairwise(packets))
+            self.container.close()
+            self._open()
+            codec = self._codec
         self._timed = name in _TIMED or whole_ogg
         self._run_up = 0 if pcm else _RUN_UP.get(codec.name, _OTHER_RUN_UP)
-        if whole_ogg and codec.name == "opus":  # FFmpeg counts the pre-skip, which is never played.
-            self.stated_seconds -= int.from_bytes((codec.extradata or b"")[10:12], "little") / self.rate
+        if whole_ogg and codec.name == "opus":  # FFmpeg counts from 0, and includes the pre-skip.
+            pre_skip = int.from_bytes((codec.extradata or b"")[10:12], "little")
+            self.stated_seconds -= (max(0, stream.start_time or 0) + pre_skip) / self.rate
         stated_bytes = self.stated_seconds * (codec.bit_rate or 0) / 8
         whole_pcm = pcm and name in _PLAIN and round(stated_bytes) < (self.container.size or 0)
         # Whether `stated_seconds` is right, so that nothing has to be decoded to know the length.
@@ -144,7 +153,7 @@ class Decoder:
             if not (headerless := _HEADERLESS.get(PurePath(self._path).suffix.lower())):
                 raise
             self.container = av.open(url, "r", "u8")  # This demuxer passes the bytes on as they are.
-            codec = av.AudioCodecContext.create(headerless[0], "r")
+            codec = cast(av.AudioCodecContext, av.CodecContext.create(headerless[0], "r"))
             codec.sample_rate, codec.layout = headerless[1], "mono"
         tracks = [track for track in self.container.streams.audio if track.codec_context]
         if not tracks:
