@@ -57,7 +57,7 @@ def zipf_sentences(count):
         ([["a"]], 6, 0),
     ],
 )
-def test_kenlm_reads_the_textbooks_probabilities(tmp_path, sentences, order, estimated):
+def test_the_file_holds_the_textbooks_probabilities(tmp_path, sentences, order, estimated):
     (tmp_path / "text").write_text("\n".join(map(" ".join, sentences)))
     model = NGramModel(fedvox.lm(tmp_path / "text", out=tmp_path / "lm.arpa", order=order).path)
     textbook = Textbook(sentences, order)

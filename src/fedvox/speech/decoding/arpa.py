@@ -1,34 +1,29 @@
-"""ARPA files: writing an n-gram model, and reading any tool's through KenLM."""
+"""ARPA files: writing an n-gram model, and reading any tool's."""
 
 import gzip
 import math
-import os
 import re
-import sys
+from array import array
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from importlib import import_module
-from itertools import dropwhile, islice
+from itertools import islice, takewhile
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
 from fedvox.data.lines import read_lines
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import FedvoxError
 from fedvox.files import replacing
-from fedvox.plugins import require
 from fedvox.progress import ProgressLines
 from fedvox.speech.decoding.kneser_ney import END, START, UNKNOWN, NGrams
 from fedvox.speech.decoding.settings import ORDERS
 
 _LN_10 = math.log(10)
 _ROWS_AT_ONCE = 100_000
-_LARGE_BYTES = 200_000_000  # A larger file takes a noticeable time to load.
+_UNLISTED = -100  # The score that KenLM gives <unk> if the file has none.
 _HEADER_LINES = 1000
 _KENLM_BINARY = b"mmap lm "
-_FIELD = re.compile(r"[^ \t\n]+")  # Other kinds of white space may be part of a word.
+_COUNT = re.compile(r"\s*ngram\s+\d+\s*=\s*(\d{1,18})\s*")
 _CURE = "Give --lm a whole ARPA file, such as `fedvox lm TEXT --out FILE.arpa` writes."
 
 
@@ -55,100 +50,98 @@ def write_arpa(path: Path, vocabulary: Sequence[str], tables: Sequence[NGrams]) 
 
 
 class NGramModel:
-    """A word is its place in `words`. Probabilities are natural logarithms."""
+    """A word is its place in `words`. Probabilities are natural logarithms.
+
+    As in KenLM, an n-gram is kept only as a 64-bit hash of its words, so each takes 16 bytes.
+    """
 
     def __init__(self, path: Path) -> None:
-        require("flashlight", "lm", "A language model")
-        self.order, unigrams = _read_unigrams(path)
-        unigrams.setdefault(UNKNOWN, -math.inf)
-        self.words, self.unigrams = list(unigrams), list(unigrams.values())
+        if not path.is_file():
+            raise FedvoxError(f"There is no file {path}. {_CURE}")
+        with path.open("rb") as file:
+            if file.read(len(_KENLM_BINARY)) == _KENLM_BINARY:
+                raise FedvoxError(
+                    f"{path} is in KenLM's binary format. Give the ARPA file that it was built from."
+                )
+        progress, self._spellings = ProgressLines(), list[bytes]()
+        hashes, scores, backoffs = array("q"), array("f"), array("f")
+        lines = enumerate(read_lines(path), 1)
+        self.order = len(counts := _read_counts(path, lines))
+        for words, score, backoff in _read_ngrams(path, lines, counts):
+            if len(words) == 1:
+                self._spellings += words
+            hashes.append(hash(words))
+            scores.append(score)
+            backoffs.append(backoff)
+            if not len(hashes) % _ROWS_AT_ONCE:
+                progress.update(f"Reading {path}: {len(hashes):,} n-grams")
+        self.words = [spelling.decode() for spelling in self._spellings]
+        self.unigrams = [score * _LN_10 for score in scores[: len(self.words)]]
+        if START not in self.words or END not in self.words:
+            raise FedvoxError(
+                f"{path} lacks {START} or {END}. Build it again, with marks around each sentence."
+            )
+        if UNKNOWN not in self.words:
+            self.words.append(UNKNOWN)
+            self._spellings.append(UNKNOWN.encode())
+            self.unigrams.append(-math.inf)
         self.start, self.end, self.unknown = map(self.words.index, (START, END, UNKNOWN))
-        self._kenlm = _load(path, self.words)
+        rows = np.argsort(hashes)
+        self._hashes, self._scores, self._backoffs = (
+            np.asarray(column)[rows].data for column in (hashes, scores, backoffs)
+        )
 
     def log_probability(self, history: Sequence[int], word: int) -> float:
-        state = self._kenlm.start(True)  # with no history
-        for each in history:
-            state, _ = self._kenlm.score(state, each)
-        return self._kenlm.score(state, word)[1] * _LN_10
+        """That of the longest listed n-gram, plus the back-off weights of the longer histories."""
+        words, backoff = tuple(self._spellings[place] for place in (*history, word)[-self.order :]), 0.0
+        while words and (row := self._row(words)) is None:
+            if (context := self._row(words[:-1])) is not None:
+                backoff += self._backoffs[context]
+            words = words[1:]
+        return (backoff + (_UNLISTED if row is None else self._scores[row])) * _LN_10
+
+    def _row(self, words: tuple[bytes, ...]) -> int | None:
+        row = bisect_left(self._hashes, key := hash(words))
+        return row if row < len(self._hashes) and self._hashes[row] == key else None
 
 
-def _read_unigrams(path: Path) -> tuple[int, dict[str, float]]:
-    """The model's order and its words, neither of which flashlight's KenLM tells."""
-    if not path.is_file():
-        raise FedvoxError(f"There is no file {path}. {_CURE}")
-    with path.open("rb") as file:
-        if file.read(len(_KENLM_BINARY)) == _KENLM_BINARY:
-            raise FedvoxError(
-                f"{path} is in KenLM's binary format. Give the ARPA file that it was built from."
-            )
-    order, unigrams = 0, {}
-    with closing(read_lines(path)) as file:
-        lines = enumerate(file, 1)
-        for _, line in islice(lines, _HEADER_LINES):
-            order += bool(re.fullmatch(r"\s*ngram\s+\d+\s*=\s*\d+\s*", line))
-            if line.strip() == "\\1-grams:":
-                break
-        if not order:
-            raise FedvoxError(f"{path} is not an ARPA file: it has no counts of n-grams. {_CURE}")
-        if order not in ORDERS:
-            raise FedvoxError(f"{path} has order {order}. Use a model of order {ORDERS[0]} to {ORDERS[-1]}.")
-        for number, line in lines:
-            if line.lstrip().startswith("\\"):
-                break
-            if fields := _FIELD.findall(line):
-                try:
-                    unigrams[fields[1]] = float(fields[0]) * _LN_10
-                except (ValueError, IndexError):
-                    raise FedvoxError(f"{path}, line {number} is not a score and a word. {_CURE}") from None
-    if START not in unigrams or END not in unigrams:
-        raise FedvoxError(f"{path} lacks {START} or {END}. Build it again, with marks around each sentence.")
-    return order, unigrams
+def _read_counts(path: Path, lines: Iterator[tuple[int, str]]) -> list[int]:
+    """The number of n-grams of each order, as the header states it. `lines` is left at the first unigram."""
+    header = takewhile(lambda line: line.strip() != "\\1-grams:", (line for _, line in lines))
+    counts = [int(found[1]) for found in map(_COUNT.fullmatch, islice(header, _HEADER_LINES)) if found]
+    if not counts:
+        raise FedvoxError(f"{path} is not an ARPA file: it has no counts of n-grams. {_CURE}")
+    if len(counts) not in ORDERS:
+        raise FedvoxError(
+            f"{path} has order {len(counts)}. Use a model of order {ORDERS[0]} to {ORDERS[-1]}."
+        )
+    return counts
 
 
-def _load(path: Path, words: list[str]) -> Any:
-    dictionary = import_module("flashlight.lib.text.dictionary").Dictionary(words)
-    kenlm = import_module("flashlight.lib.text.decoder.kenlm").KenLM
-    if path.stat().st_size > _LARGE_BYTES:
-        log.info(f"Reading {path}")
-    with _without_stderr():  # KenLM would advise a binary file, and draw a progress bar.
+def _read_ngrams(
+    path: Path, lines: Iterator[tuple[int, str]], counts: list[int]
+) -> Iterator[tuple[tuple[bytes, ...], float, float]]:
+    """(words, probability, back-off weight), both as logarithms to base 10, from the unigrams up."""
+    order, found = 1, [0]
+    for number, line in lines:
+        # Bytes are split only at ASCII white space. Other kinds may be part of a word.
+        if not (fields := line.encode().split()):
+            continue
+        if fields[0] == b"\\end\\":
+            if found == counts:
+                return
+            break
+        if fields[0].startswith(b"\\"):
+            order += 1
+            found.append(0)
+            continue
         try:
-            return kenlm(os.fsencode(path), dictionary)
-        except (RuntimeError, UnicodeError):
-            pass
-        # KenLM reads a stricter form than other tools write.
-        with TemporaryDirectory() as folder:
-            with (strict := Path(folder, "strict.arpa")).open("w", encoding="utf-8") as file:
-                file.writelines(_strict_lines(path))
-            try:
-                return kenlm(str(strict), dictionary)
-            except (RuntimeError, UnicodeError) as error:
-                reason = re.sub(r"(?s)^.*threw \w+( because `.*?')?\.\s*| Byte: \d+", "", str(error))
-                raise FedvoxError(f"KenLM cannot read {path} ({reason.strip()}). {_CURE}") from None
-
-
-def _strict_lines(path: Path) -> Iterator[str]:
-    """Without a preamble, with tabs between fields, and with no probability that was rounded to above 1."""
-    order = 0
-    for line in dropwhile(lambda line: line.strip() != "\\data\\", read_lines(path)):
-        fields = _FIELD.findall(line)
-        if fields and fields[0].startswith("\\"):
-            order += fields[0].endswith("-grams:")
-            yield f"\n{fields[0]}\n"
-        elif fields and not order:
-            yield f"{fields[0]} {''.join(fields[1:])}\n"
-        elif fields:
-            score = "0" if fields[0].startswith("0.") else re.sub(r"^\d[\d.]*e-\d+$", "0", fields[0])
-            yield "\t".join([score, " ".join(fields[1 : order + 1]), *fields[order + 1 :]]) + "\n"
-
-
-@contextmanager
-def _without_stderr() -> Iterator[None]:
-    sys.stderr.flush()
-    kept, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    try:
-        os.dup2(nowhere, 2)
-        yield
-    finally:
-        os.dup2(kept, 2)
-        os.close(kept)
-        os.close(nowhere)
+            score, backoff = float(fields[0]), float(fields[-1]) if len(fields) > order + 1 else 0.0
+        except ValueError:
+            score = backoff = math.nan
+        if not (score < 1 and backoff < math.inf and order < len(fields) <= order + 2):
+            raise FedvoxError(f"{path}, line {number} is not a score and a {order}-gram. {_CURE}")
+        found[-1] += 1
+        # Some tools round a probability to just above 1.
+        yield tuple(fields[1 : order + 1]), 0.0 if score > 0 else score, backoff
+    raise FedvoxError(f"{path} is cut short, or does not hold the n-grams that its header counts. {_CURE}")
