@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from fedvox.deploy.connection import Nodes, Traffic, listed
 from fedvox.deploy.payload import pack
-from fedvox.deploy.protocol import FAULTS, Readiness, RoundRequest, Status, frozen_digest
+from fedvox.deploy.protocol import FAULTS, Readiness, RoundRequest, Status, computation_digest, frozen_digest
 from fedvox.deploy.terms import Terms
 from fedvox.errors import FedvoxError, log
 from fedvox.federated.aggregators import Aggregator, MaskedSums
@@ -42,6 +42,7 @@ class MaskedServerTrainer(FederatedTrainer):
             0.0,
             frozen_digest(start.model, start.state.fingerprints.get(TEACHER)),
             state.recipe.precision,
+            computation_digest(state.recipe, start.model),
             self._terms.digest,
             state.plan.run,
         )
@@ -70,7 +71,8 @@ class MaskedServerTrainer(FederatedTrainer):
     def _attempt(self, terms: RoundTerms, weights: FlatWeights) -> Iterator[np.ndarray]:
         ready = self._ready_nodes(terms.number)
         members = tuple(sorted(each.member for each in ready.values()))
-        order = replace(self._order, round=terms.number, clip=terms.clipper.clip or 0.0, members=members)
+        clip = terms.clipper.clip or 0.0
+        order = replace(self._order, round=terms.number, clip=clip, members=members, scales=self.scales)
         # A node that gives no answer in time may still have spent the attempt.
         for each in ready.values():
             self.state.node_ledgers[each.member.identity] = Ledger(own=each.ledger).record(self._spend).own

@@ -9,7 +9,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fedvox.errors import FedvoxError
-from fedvox.files import OWNER_ONLY, make_folder, read_json, remove_scratch
+from fedvox.files import OWNER_ONLY, make_folder, remove_scratch
+from fedvox.storage.migrations import read_statement
 
 FORMAT = 1  # of the JSON files in a run folder
 
@@ -24,11 +25,13 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.audit = self.path / "audit.json"
         self.model = self.path / "model"
+        self.baseline = self.path / "baseline"
         self.tensorboard = self.path / "tensorboard"
         self.private = self.path / "private"
         self.checkpoint = self.private / "checkpoint.safetensors"
         self.key = self.private / "key"
         self.speakers = self.private / "speakers.json"
+        self.baseline_speakers = self.private / "baseline-speakers.json"
         self.diagnostics = self.private / "diagnostics.json"
         self.private_report = self.private / "diagnostics.html"
         self.traffic = self.private / "traffic.jsonl"
@@ -40,7 +43,7 @@ class RunFolder:
         """The published privacy statement, if the run has begun."""
         if not self.privacy.exists():
             return None
-        statement = read_json(self.privacy, FORMAT)
+        statement = read_statement(self.privacy, FORMAT)
         if missing := [key for key in ("epsilon", "rounds", "finished") if key not in statement]:
             raise FedvoxError(f"{self.privacy} has lost its key {missing[0]!r}. Restore it from a copy.")
         return statement
@@ -79,7 +82,8 @@ def published_name(model: str) -> str:
     path = Path(model)
     if not path.is_absolute():
         return model
-    return path.parent.name if path == RunFolder(path.parent).model else path.name
+    run = RunFolder(path.parent)
+    return {run.model: run.path.name, run.baseline: f"{run.path.name}/{path.name}"}.get(path, path.name)
 
 
 def exclusive(folder: Path, if_taken: str) -> AbstractContextManager[object]:

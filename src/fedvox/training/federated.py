@@ -41,13 +41,14 @@ class FederatedTrainer(Trainer):
         self._weights, self._aggregator = self.connect(start, key)
 
     def noise_key(self, key: Key) -> Key:
-        return SumBoundKey(key.secret) if self.state.noise_bound_to_sums else key
+        return SumBoundKey(key.secret) if self.state.recipe.privacy.secret else key
 
     def connect(self, start: Start, key: Key) -> tuple[FlatWeights, Aggregator]:
         """The server's weights, and the way to the users."""
         assert self.task  # A server without recordings overrides this.
         recipe = self.state.recipe
         client, users = self.users(self.task, key)
+        client.scales = self.scales
         if recipe.client.scaffold:
             self._controls = ControlFiles(self.folder.controls, self.state.trainer.setdefault("controls", {}))
             self._scaffold = Scaffold(self._controls, client.weights.flat, recipe.client.lr, len(users))
