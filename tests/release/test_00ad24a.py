@@ -16,6 +16,7 @@ import pytest
 import torch
 
 import fedvox
+from fedvox.data.audio import read_mono
 from fedvox.data.manifest import Manifest
 from fedvox.deploy import masked_node
 from fedvox.deploy.home import Home
@@ -59,6 +60,12 @@ def test_an_unfinished_run_keeps_its_rounds_and_ends_with_the_budget_of_the_rele
     assert run.evaluation["against"]["wer"] == scored[0]["wer"]
     if name == "whisper":  # Its noise is seeded. Other processors round differently.
         torch.testing.assert_close(weights(folder), weights(stored / "whisper-finished"), rtol=0, atol=1e-4)
+
+
+def test_an_unfinished_run_also_finishes_with_the_present_decoder(stored, monkeypatch):
+    monkeypatch.setattr("fedvox.data.audio.read_mono", read_mono)
+    run, released = resume(stored / "transformer-unfinished"), statement(stored / "transformer-finished")
+    assert run.privacy["finished"] and run.privacy["ledger"] == released["ledger"]
 
 
 @pytest.mark.parametrize("name", MODELS)
