@@ -22,7 +22,7 @@ import whisper_race
 from whisper_runs import add_corpus_options
 from workloads import WORKLOADS
 
-from fedvox.speech.hardware import has_bfloat16
+from fedvox.models.core.hardware import has_bfloat16
 
 
 def main() -> None:

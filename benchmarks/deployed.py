@@ -25,22 +25,22 @@ import torch
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import fedvox
-from fedvox.data.manifest import Manifest
 from fedvox.deploy.flower.loopback import LocalFederation, free_ports
 from fedvox.deploy.settings import RunOptions
 from fedvox.deploy.setup.defaults import LOOPBACK
 from fedvox.deploy.setup.folder import Deployment
 from fedvox.deploy.tryout import partition_speakers
-from fedvox.privacy.clipped_sum import ClippedSum, RoundTerms
-from fedvox.privacy.clipping import Clipper
+from fedvox.manifest.index import Manifest
 from fedvox.privacy.ledger import Spend
-from fedvox.privacy.masks import Masker, identity_of
+from fedvox.privacy.mechanism.clipped_sum import ClippedSum, RoundTerms
+from fedvox.privacy.mechanism.clipping import Clipper
 from fedvox.privacy.plan import plan_of
+from fedvox.privacy.secure_sum.masks import Masker, identity_of
+from fedvox.privacy.secure_sum.shares import Encoding, noised_vector
 from fedvox.privacy.settings import PrivacySettings
-from fedvox.privacy.shares import Encoding, noised_vector
 from fedvox.recipe.loading import load_recipe, parse_overrides
-from fedvox.storage.run_folder import RunFolder
-from fedvox.training.inputs import open_inputs
+from fedvox.runs.folder import RunFolder
+from fedvox.training.setup.inputs import open_inputs
 
 
 class Relay(socketserver.ThreadingTCPServer):

@@ -21,24 +21,22 @@ from workloads import (
     Kept,
 )
 
-from fedvox.data.log_mel import FRAMES_PER_SECOND
-from fedvox.federated.aggregators import WorkerAllReduce
+from fedvox.audio.log_mel import FRAMES_PER_SECOND
+from fedvox.federated.all_reduce import WorkerAllReduce
 from fedvox.federated.client import Client, Update
 from fedvox.federated.round import run_round
 from fedvox.federated.settings import ClientSettings
 from fedvox.federated.workers import Workers
+from fedvox.models.core.hardware import computing_in, device_of
+from fedvox.models.core.model import SpeechModel
+from fedvox.models.core.objective import Batch
 from fedvox.optim.optimizers import Optimizer
 from fedvox.optim.settings import ServerSettings
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import MAX_ROUNDS, Ledger, Spend
-from fedvox.privacy.mechanism import Mechanism
-from fedvox.privacy.plan import plan_of
-from fedvox.privacy.sampling import Sampler
+from fedvox.privacy.mechanism.release import Mechanism
+from fedvox.privacy.plan import Sampler, plan_of
 from fedvox.privacy.settings import PrivacySettings
-from fedvox.speech.hardware import computing_in
-from fedvox.speech.model import SpeechModel
-from fedvox.speech.objectives.objective import Batch
-from fedvox.speech.tensors import device_of
 
 
 class MemoryTask:

@@ -28,11 +28,11 @@ import yaml
 
 import fedvox
 from fedvox.cli.main import main as command_line
-from fedvox.data.manifest import Manifest, write_manifest
-from fedvox.data.synthetic import manifest_path
+from fedvox.manifest.index import Manifest, write_manifest
+from fedvox.manifest.synthetic import manifest_path
 from fedvox.privacy.key import Key
-from fedvox.storage.checkpoint import load_checkpoint
-from fedvox.storage.run_folder import RunFolder
+from fedvox.runs.checkpoint import load_checkpoint
+from fedvox.runs.folder import RunFolder
 
 PRIVATE = {"privacy": {"epsilon": 8, "delta": 1e-3, "clip": 0.01, "accountant": "rdp"}}
 RUNS: dict[str, dict[str, Any]] = {
@@ -157,10 +157,10 @@ def check_killed(folder: RunFolder, reached: int, seen: str) -> tuple[int, str]:
     if statement is None:
         assert not folder.metrics.exists(), "metrics were published without a statement"
         return reached, seen
-    state, _ = load_checkpoint(folder)
+    spec, state, _ = load_checkpoint(folder)
     metrics = folder.metrics.read_text() if folder.metrics.exists() else ""
     assert state.round >= reached, "a checkpointed round was lost"
-    assert state.plan is None or state.ledger.rounds == state.round, "the ledger miscounts"
+    assert spec.plan is None or state.spent.ledger.rounds == state.round, "the ledger miscounts"
     published = [statement["rounds"], *(json.loads(line)["round"] for line in metrics.splitlines())]
     assert max(published) <= state.round, "a round was published before its checkpoint"
     assert metrics.startswith(seen), "a published row changed"

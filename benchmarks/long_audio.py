@@ -21,12 +21,11 @@ import soundfile
 from peaks import peak_mib
 
 import fedvox
-from fedvox.data.audio import SAMPLE_RATE
-from fedvox.data.manifest import Manifest
-from fedvox.speech.normalisers import choose_normaliser
-from fedvox.speech.scoring import Score, count_errors
-from fedvox.storage.find_model import find_model
-from fedvox.storage.recogniser import load_recogniser
+from fedvox.audio.reading import SAMPLE_RATE
+from fedvox.evaluation.normalisers import choose_normaliser
+from fedvox.evaluation.scoring import Score, count_errors
+from fedvox.manifest.index import Manifest
+from fedvox.models.folder import find_model
 
 
 def join(manifest: Manifest, minutes: float, path: Path) -> int:
@@ -59,8 +58,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         repeats = join(manifest, arguments.minutes, Path(scratch, "joined.wav"))
         transcript, peak = transcribed(arguments.model, Path(scratch, "joined.wav"), language)
-    objective = load_recogniser(folder, folder.language(language, ()), "float32", False).objective
-    normaliser = choose_normaliser(None, objective, manifest)
+    orthography = folder.recogniser(folder.language(language, ()), "float32").orthography
+    normaliser = choose_normaliser(None, orthography, manifest)
     reference = " ".join([*map(normaliser.reference, manifest)] * repeats)
     counts = count_errors(reference, normaliser.transcript(transcript["text"]))
     results = {

@@ -9,9 +9,9 @@ import torch
 from launch import CORES, arrangements
 from torch import Tensor
 
-from fedvox.speech.cpu_products import HAS_BOTH_LIBRARIES, onednn_linear
-from fedvox.speech.hardware import has_bfloat16
-from fedvox.training.machine import using_device
+from fedvox.models.core.cpu_products import HAS_BOTH_LIBRARIES, onednn_linear
+from fedvox.models.core.hardware import has_bfloat16
+from fedvox.training.setup.machine import using_device
 
 TRIALS = 3
 TRIAL_SECONDS = 0.05

@@ -20,8 +20,8 @@ from phases import timed_phases
 
 import fedvox
 from fedvox.recipe.loading import parse_overrides
-from fedvox.storage.checkpoint import load_checkpoint
-from fedvox.storage.run_folder import RunFolder
+from fedvox.runs.checkpoint import load_checkpoint
+from fedvox.runs.folder import RunFolder
 from fedvox.training import loop, trainer
 
 RECIPE = {  # The model's defaults are the paper's.
@@ -54,12 +54,12 @@ def train(folder: Path, overrides: dict[str, Any]) -> dict[str, Any]:
     seconds = time.perf_counter() - started
     peaks[0] = peak_mib(os.getpid())  # Writing the model came after the last round.
     run = RunFolder(folder / "run")
-    state, _ = load_checkpoint(run)
-    if rounds != [overrides["rounds"] - 1, overrides["rounds"]] or state.diagnostics[-1]["failed"]:
+    spec, state, _ = load_checkpoint(run)
+    if rounds != [overrides["rounds"] - 1, overrides["rounds"]] or state.scores.diagnostics[-1]["failed"]:
         raise RuntimeError(f"Expected one more round, with no failed update. The run went through {rounds}.")
-    users = -(-state.recipe.cohort // len(peaks))
+    users = -(-spec.recipe.cohort // len(peaks))
     return {
-        "parameters": state.parameters,
+        "parameters": spec.parameters,
         "peak_memory_mib": peaks,
         "clipping_seconds_per_user": phases["clipping"] / users,
         "noise_seconds": phases["noise"],

@@ -17,10 +17,10 @@ from teams import Setup, serve
 from torch import Tensor, nn
 from workloads import CLIP, GRADIENT_CLIP, LOCAL_RATE, SEED, SERVER_RATE, SIGMA, WORKLOADS, Kept
 
-from fedvox.federated.randomness import keyed_rng, seed_torch
+from fedvox.federated.weights import keyed_rng, seed_torch
 from fedvox.federated.workers import Workers
-from fedvox.speech.objectives.ctc import ctc_loss, run_model
-from fedvox.speech.objectives.objective import Batch
+from fedvox.models.core.ctc import ctc_loss, run_model
+from fedvox.models.core.objective import Batch
 
 
 class Lamb(torch.optim.Optimizer):

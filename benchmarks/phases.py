@@ -8,9 +8,9 @@ from typing import Any
 from unittest.mock import patch
 
 from fedvox.optim.optimizers import Optimizer
-from fedvox.privacy.clipped_sum import ClippedSum
-from fedvox.privacy.mechanism import Mechanism
-from fedvox.privacy.sampling import Sampler
+from fedvox.privacy.mechanism.clipped_sum import ClippedSum
+from fedvox.privacy.mechanism.release import Mechanism
+from fedvox.privacy.plan import Sampler
 
 PHASES = {
     "drawing": (Sampler, "cohort"),

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from workloads import SEED, Workload
 
-from fedvox.data.log_mel import BINS
-from fedvox.speech.objectives.ctc import ctc_loss, run_model
-from fedvox.speech.objectives.objective import Batch
+from fedvox.audio.log_mel import BINS
+from fedvox.models.core.ctc import ctc_loss, run_model
+from fedvox.models.core.objective import Batch
+from fedvox.models.transformer.front import FRAME_SECONDS, KERNEL, STRIDE
+from fedvox.models.transformer.model import Transformer
 from fedvox.speech.settings import ModelSettings
-from fedvox.speech.transformer.front import FRAME_SECONDS, KERNEL, STRIDE
-from fedvox.speech.transformer.model import Transformer
 
 TOLERANCE = 5e-3  # In float32 the gradients of clips of several seconds differ by a few parts in 10,000.
 

@@ -26,9 +26,9 @@ import numpy as np
 import soundfile
 from peaks import family_peaks_mib, peak_mib
 
-from fedvox.data.manifest import Manifest
-from fedvox.data.prepare import prepare
-from fedvox.data.split import split
+from fedvox.corpora.prepare import prepare
+from fedvox.manifest.index import Manifest
+from fedvox.manifest.split import split
 
 HEADER = "client_id path sentence_id sentence sentence_domain up_votes down_votes age gender accents variant"
 HEADER += " locale segment"

@@ -20,7 +20,7 @@ from peaks import peak_mib
 from torch import Tensor, distributed
 from workloads import WORKLOADS, Kept
 
-from fedvox.training.machine import using_device
+from fedvox.training.setup.machine import using_device
 
 
 @dataclass(frozen=True)

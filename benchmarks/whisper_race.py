@@ -19,15 +19,14 @@ import output
 from launch import CORES, arrangements
 from whisper_runs import Timed, manifest_of, overrides_for, timed, train_cold
 
-from fedvox.data.manifest import Manifest
-from fedvox.federated.randomness import keyed_rng
-from fedvox.privacy.plan import plan_of
-from fedvox.privacy.sampling import Sampler
-from fedvox.speech.features.cache import FeatureCache
-from fedvox.storage.checkpoint import load_checkpoint, read_key
-from fedvox.storage.run_folder import RunFolder
-from fedvox.training.inputs import open_inputs
-from fedvox.training.trainer import speech_task
+from fedvox.federated.weights import keyed_rng
+from fedvox.manifest.index import Manifest
+from fedvox.models.task import SpeechTask
+from fedvox.privacy.plan import Sampler, plan_of
+from fedvox.runs.checkpoint import load_checkpoint, read_key
+from fedvox.runs.folder import RunFolder
+from fedvox.speech.cache import FeatureCache
+from fedvox.training.setup.inputs import open_inputs
 
 PEERS = {"pfl": False, "pfl_cached": True}  # whether it keeps the encoder's output
 TIE = 1.05  # fedvox gives up this much speed for less memory. The peers keep their fastest arrangement.
@@ -74,11 +73,13 @@ def summary(run: Timed) -> dict[str, Any]:
 
 def job_of(folder: RunFolder, manifest: Manifest) -> dict[str, Any]:
     """What a finished run has trained: for each round, the rows of each user's batch."""
-    state = load_checkpoint(folder).state
-    assert state.plan
-    recipe, sampler = state.recipe, Sampler(manifest.speakers, read_key(folder, state))
+    spec = load_checkpoint(folder).spec
+    assert spec.plan
+    recipe, sampler = spec.recipe, Sampler(manifest.speakers, read_key(folder, spec))
     inputs = open_inputs(recipe)
-    task = speech_task(recipe, manifest, inputs.round_zero_model, FeatureCache(0))
+    task = SpeechTask(
+        manifest, inputs.round_zero_model, FeatureCache(0), recipe.augment, recipe.client.batch_seconds
+    )
 
     def batch(user: str, number: int) -> list[int]:
         rng = keyed_rng(recipe.seed, number, user, 0, "data")  # that of `Client.update`
@@ -91,11 +92,11 @@ def job_of(folder: RunFolder, manifest: Manifest) -> dict[str, Any]:
         "trainable": list(inputs.layers),
         "clips": [{"audio": str(each.audio), "text": each.text} for each in clips],
         "rounds": [
-            [batch(user, number) for user in sampler.cohort(plan_of(state.plan), number)]
+            [batch(user, number) for user in sampler.cohort(plan_of(spec.plan), number)]
             for number in range(recipe.rounds)
         ],
         "clip": recipe.privacy.clip,
-        "noise_multiplier": state.plan.noise_multiplier,
+        "noise_multiplier": spec.plan.noise_multiplier,
     }
 
 

@@ -17,7 +17,7 @@ from launch import CORES, Launched
 from peaks import family_peaks_mib
 
 import fedvox
-from fedvox.data.manifest import Manifest
+from fedvox.manifest.index import Manifest
 
 COHORT_SHARE = 50 / 59  # of the speakers
 # These changes to whisper-private give work that pfl can repeat step for step: a frozen encoder, one clip to

@@ -6,12 +6,12 @@ from math import ceil
 import numpy as np
 import torch
 
-from fedvox.data.log_mel import BINS, FRAMES_PER_SECOND
-from fedvox.speech.objectives.objective import Batch
-from fedvox.speech.objectives.symbols import Symbols
+from fedvox.audio.log_mel import BINS, FRAMES_PER_SECOND
+from fedvox.models.core.objective import Batch
+from fedvox.models.core.symbols import Symbols
+from fedvox.models.transformer.front import KERNEL, STRIDE
+from fedvox.models.transformer.model import Transformer
 from fedvox.speech.settings import ModelSettings
-from fedvox.speech.transformer.front import KERNEL, STRIDE
-from fedvox.speech.transformer.model import Transformer
 
 SEED = 0
 BATCH_SECONDS = 120

@@ -18,10 +18,10 @@ import soundfile
 import soxr
 from scipy import signal
 
-from fedvox.data.audio import SAMPLE_RATE
-from fedvox.data.manifest import Utterance, write_manifest
-from fedvox.data.synthetic import FOLDER
-from fedvox.data.text import normalise
+from fedvox.audio.reading import SAMPLE_RATE
+from fedvox.manifest.index import Utterance, write_manifest
+from fedvox.manifest.synthetic import FOLDER
+from fedvox.text import normalise
 
 WORDS = ["yes", "no", "up", "down", "left", "right", "stop", "go", "bed", "cat", "happy"]
 PHRASES = ["go left", "go right", "go up", "go down", "turn left", "turn right", "happy cat", "go to bed"]

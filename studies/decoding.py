@@ -28,14 +28,13 @@ from kept_outputs import kept_output
 from sentences import prepare
 
 import fedvox
-from fedvox.data.manifest import Manifest, Utterance
-from fedvox.speech.decoding.settings import Guidance
-from fedvox.speech.decoding.sources import read_sentences
-from fedvox.speech.model import SpeechModel
-from fedvox.speech.objectives.ctc import Ctc, path_text
-from fedvox.speech.scoring import Score, count_errors
-from fedvox.storage.find_model import find_model
-from fedvox.storage.recogniser import load_recogniser
+from fedvox.decoding.settings import Guidance
+from fedvox.decoding.sources import read_sentences
+from fedvox.evaluation.scoring import Score, count_errors
+from fedvox.manifest.index import Manifest, Utterance
+from fedvox.models.core.ctc import CtcTranscriber, path_text
+from fedvox.models.core.model import SpeechModel
+from fedvox.models.folder import find_model
 
 MODELS = {"wav2vec2": "facebook/wav2vec2-base-960h", "whisper": "openai/whisper-tiny"}
 CORPORA = ("speechocean", "common-voice")
@@ -85,16 +84,16 @@ def choose_terms(clips: list[Clip], by_frequency: list[str]) -> set[str]:
 @cache
 def recogniser(name: str) -> tuple[SpeechModel, Any]:
     """The model, and its greedy search."""
-    model = load_recogniser(find_model(MODELS[name]), "en", "float32", as_trained=True).eval()
-    return model, model.objective.search
+    model = find_model(MODELS[name]).recogniser("en", "float32", as_trained=True).eval()
+    return model, model.transcriber.search
 
 
 @torch.no_grad()
 def transcript(model: SpeechModel, output: np.ndarray, seconds: float) -> str:
-    objective = model.objective
-    if isinstance(objective, Ctc):
-        return path_text(objective.search(torch.from_numpy(output)), objective.symbols, "en")
-    return objective.plain_text(objective.transcribe(model, [output], [seconds], "en")[0], "en")
+    transcriber = model.transcriber
+    if isinstance(transcriber, CtcTranscriber):
+        return path_text(transcriber.search(torch.from_numpy(output)), transcriber.symbols, "en")
+    return model.orthography.plain_text(transcriber.transcribe(model, [output], [seconds], "en")[0], "en")
 
 
 def scores(pairs: list[tuple[str, str]], terms: set[str], known: set[str]) -> dict[str, float]:
@@ -130,9 +129,9 @@ def measure(row: str, out: Path, clips: list[Clip], by_frequency: list[str]) -> 
     (out / "terms.txt").write_text("\n".join(sorted(terms)))
     files = {"lm": out / "lm.arpa", "boost": out / "terms.txt"}
     settings = {key: json.loads(value) for key, value in (change.split("=") for change in changes)}
-    started, model.objective.search = time.process_time(), greedy
+    started, model.transcriber.search = time.process_time(), greedy
     if search != "greedy":
-        model.objective.guide(Guidance(**{key: files[key] for key in search.split("+")}, **settings), "en")
+        model.transcriber.guide(Guidance(**{key: files[key] for key in search.split("+")}, **settings), "en")
     loading, found = time.process_time() - started, []
     for clip in clips:
         output, computing = kept_output(model, clip.utterance, out / clip.corpus / name / f"{clip.name}.npz")

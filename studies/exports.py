@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 
 import fedvox
-from fedvox.data.manifest import Manifest
-from fedvox.speech.features.cache import FeatureCache
-from fedvox.speech.normalisers import choose_normaliser
-from fedvox.speech.objectives import Ctc
-from fedvox.speech.recognition import recognise_rows
-from fedvox.speech.scoring import Score, count_errors
-from fedvox.storage.find_model import find_model
+from fedvox.evaluation.normalisers import choose_normaliser
+from fedvox.evaluation.scoring import Score, count_errors
+from fedvox.manifest.index import Manifest
+from fedvox.models.core.ctc import CtcTranscriber
+from fedvox.models.folder import find_model
+from fedvox.models.recognition import recognise_rows
+from fedvox.speech.cache import FeatureCache
 
 
 def measure(name: str | Path, manifest: Manifest, result: Path) -> dict[str, Any]:
@@ -35,13 +35,13 @@ def measure(name: str | Path, manifest: Manifest, result: Path) -> dict[str, Any
         found = recognise_rows(model, manifest, np.arange(len(manifest)), FeatureCache(0, model.extractor))
         texts = [text for _, text in sorted(found)]
         seconds = time.process_time() - start
-        normaliser = choose_normaliser(None, model.objective, manifest)
+        normaliser = choose_normaliser(None, model.orthography, manifest)
         counts = [
             count_errors(normaliser.reference(manifest[row]), normaliser.transcript(text))
             for row, text in enumerate(texts)
         ]
         measured = {
-            "format": "onnx" if isinstance(model.objective, Ctc) else "ctranslate2",
+            "format": "onnx" if isinstance(model.transcriber, CtcTranscriber) else "ctranslate2",
             "parameters": sum(each.numel() for each in model.parameters()),
             "wer": Score.of(np.array(counts)).wer,
             "cpu_seconds": seconds,

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedvox.data.manifest import Utterance
 from fedvox.files import replacing
-from fedvox.speech.model import SpeechModel
-from fedvox.speech.objectives.ctc import Ctc, run_model
+from fedvox.manifest.index import Utterance
+from fedvox.models.core.ctc import CtcTranscriber, run_model
+from fedvox.models.core.model import SpeechModel
 
 
 @torch.no_grad()
@@ -18,7 +18,7 @@ def kept_output(model: SpeechModel, clip: Utterance, path: Path) -> tuple[np.nda
     if not path.exists():
         started = time.process_time()
         output = model.extractor.plain(model.extractor.extract_uncached(clip.samples()))
-        if isinstance(model.objective, Ctc):
+        if isinstance(model.transcriber, CtcTranscriber):
             output = run_model(model, output, [len(output)], np.random.default_rng(0))[0].cpu().numpy()
         seconds = time.process_time() - started
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -17,8 +17,8 @@ from result_table import fill_table
 from torch import Tensor
 
 import fedvox
-from fedvox.data.manifest import Manifest
-from fedvox.optim.parts import slot, trust_ratio
+from fedvox.manifest.index import Manifest
+from fedvox.optim.rules import slot, trust_ratio
 from fedvox.optim.settings import ServerSettings
 
 Changes = dict[str, Any]

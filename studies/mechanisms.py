@@ -12,7 +12,7 @@ from typing import Any
 from result_table import fill_table
 
 import fedvox
-from fedvox.data.manifest import Manifest
+from fedvox.manifest.index import Manifest
 
 AT_NODES = {"privacy.noise_at": "nodes", "privacy.nodes": 3, "privacy.colluders": 1}
 # By name: the corpus, the recipe, and the changes to it. Two bands need a cohort of half of the users at

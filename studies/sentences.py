@@ -13,8 +13,8 @@ from typing import Any
 from result_table import fill_table
 
 import fedvox
-from fedvox.data.manifest import Manifest
-from fedvox.speech.scoring import Score
+from fedvox.evaluation.scoring import Score
+from fedvox.manifest.index import Manifest
 
 TINY, BASE = "openai/whisper-tiny", "openai/whisper-base"
 # One round at a vanishing rate leaves the seed model as it is, and lets it share the runs' cached features.

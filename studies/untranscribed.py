@@ -17,9 +17,9 @@ from result_table import fill_table
 from sentences import prepare_speechocean
 
 import fedvox
-from fedvox.data.manifest import Manifest, write_manifest
-from fedvox.storage.results import Run
-from fedvox.storage.run_folder import RunFolder
+from fedvox.manifest.index import Manifest, write_manifest
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.results import Run
 
 TAUGHT, SELF_TAUGHT = "whisper-untranscribed", "whisper-self-taught"
 TEACHERS = {"small-teacher": "openai/whisper-small"}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from fedvox.data.synthetic import FOLDER
+from fedvox.manifest.synthetic import FOLDER
 
 CLIPS = 3  # of each speaker
 

@@ -13,9 +13,9 @@ def _own_cache(tmp_path_factory):
     os.environ["FEDVOX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
-@pytest.fixture(scope="session", params=["CTC", "sequence-to-sequence"])
+@pytest.fixture(scope="session", params=["ctc", "whisper"])
 def pretrained_seed(request, tmp_path_factory):
-    """The folder of a tiny Hugging Face model of each objective."""
+    """The folder of a tiny Hugging Face model of each pretrained family."""
     from tests.pretrained import SEEDS
 
     return SEEDS[request.param](tmp_path_factory.mktemp("seed") / "model")

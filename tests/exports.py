@@ -5,8 +5,8 @@ import sys
 
 import soundfile
 
-from fedvox.data.manifest import Manifest
-from fedvox.data.synthetic import manifest_path
+from fedvox.manifest.index import Manifest
+from fedvox.manifest.synthetic import manifest_path
 
 # A module that is None in sys.modules cannot be imported.
 _WITHOUT_TORCH = """

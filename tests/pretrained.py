@@ -8,6 +8,11 @@ import transformers
 from safetensors.torch import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
+from fedvox.models.families import FAMILIES
+from fedvox.models.folder import save_model
+from fedvox.models.transformer.family import build_model
+from fedvox.speech.settings import ModelSettings
+
 # As in many community models, the blank stands neither first nor last.
 TOKENS = [*string.ascii_uppercase[:20], "<pad>", *string.ascii_uppercase[20:], "'", "|", "<unk>"]
 BLANK = TOKENS.index("<pad>")
@@ -174,8 +179,16 @@ def tiny_whisper(folder, multilingual=True, bins=80, seed=0, real_limits=False):
     return folder
 
 
-# A maker of a tiny seed for each objective.
-SEEDS = {"CTC": tiny_model, "sequence-to-sequence": tiny_whisper}
+def tiny_transformer(folder):
+    torch.manual_seed(0)
+    settings = ModelSettings(width=32, blocks=3, heads=2, mlp=64, dropout=0, layer_drop=0, position_shift=0)
+    statement = {"format": 1, "epsilon": None}
+    save_model(folder, build_model(settings), FAMILIES["transformer"], statement, "")
+    return folder
+
+
+# A maker of a tiny seed for each model family.
+SEEDS = {"transformer": tiny_transformer, "ctc": tiny_model, "whisper": tiny_whisper}
 # Overrides that make a tiny recipe take the seed's shape.
 SEED_SHAPE = dict.fromkeys(["model.width", "model.blocks", "model.heads", "model.mlp", "model.layer_drop"])
 

@@ -7,10 +7,9 @@ import torch
 from safetensors import SafetensorError
 
 import fedvox
-from fedvox import FedvoxError, files
+from fedvox import FedvoxError, files, tensor_files
 from fedvox.federated.workers import Workers
-from fedvox.processes.group import joined
-from fedvox.storage import tensor_files
+from fedvox.training.processes.group import joined
 
 
 def test_on_macos_a_write_is_synced_through_to_the_drive(tmp_path, monkeypatch):

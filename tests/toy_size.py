@@ -4,11 +4,11 @@ import shutil
 
 import soundfile
 
-from fedvox.data.audio import read_audio
-from fedvox.data.manifest import Manifest
-from fedvox.data.synthetic import manifest_path
+from fedvox.audio.reading import read_audio
+from fedvox.labelling.rules import Label
+from fedvox.manifest.index import Manifest
+from fedvox.manifest.synthetic import manifest_path
 from fedvox.recipe import loading
-from fedvox.speech.labels import Label
 from tests.pretrained import tiny_model, tiny_teacher, tiny_whisper
 
 SMALL = {"rounds": 1, "cohort": 2, "workers": 1, "privacy.accountant": "rdp", "client.batch_seconds": 3}
@@ -26,7 +26,7 @@ def shrink_recipes(monkeypatch):
 
     monkeypatch.setattr(loading, "build", small)
     # A random Whisper only loops, so as its own teacher it would keep no label.
-    monkeypatch.setattr("fedvox.speech.self_training.judged", lambda *_: Label("Yes.", 1))
+    monkeypatch.setattr("fedvox.labelling.self_training.judged", lambda *_: Label("Yes.", 1))
 
 
 def stand_in_models(folder):

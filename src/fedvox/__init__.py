@@ -25,13 +25,13 @@ if TYPE_CHECKING:
         transcribe,
         tryout,
     )
-    from fedvox.data.download import download
-    from fedvox.data.prepare import prepare
-    from fedvox.data.split import split
+    from fedvox.corpora.download import download
+    from fedvox.corpora.prepare import prepare
     from fedvox.experiments.demo import demo
+    from fedvox.manifest.split import split
+    from fedvox.models.core.model import SpeechModel
     from fedvox.recipe.loading import recipes
     from fedvox.reports.planning import plan
-    from fedvox.speech.model import SpeechModel
 else:
     # A subpackage takes its name here when it is first imported, and `deploy` is to name the function.
     import_module("fedvox.deploy")
@@ -40,13 +40,13 @@ else:
 # The others are in `fedvox.api`, which imports torch.
 _HOMES = {
     "demo": "experiments.demo",
-    "download": "data.download",
+    "download": "corpora.download",
     "plan": "reports.planning",
-    "prepare": "data.prepare",
+    "prepare": "corpora.prepare",
     "recipes": "recipe.loading",
     "report": "reports.pages",
-    "split": "data.split",
-    "SpeechModel": "speech.model",
+    "split": "manifest.split",
+    "SpeechModel": "models.core.model",
 }
 
 __all__ = [

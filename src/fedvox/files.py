@@ -5,9 +5,11 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from fedvox.errors import FedvoxError
 
@@ -106,3 +108,11 @@ def _sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def exclusive(folder: Path, if_taken: str) -> AbstractContextManager[object]:
+    """Take the folder's lock now, and hold it until the `with` block ends."""
+    try:
+        return FileLock(folder / "lock", timeout=0, mode=OWNER_ONLY).acquire()
+    except Timeout:
+        raise FedvoxError(f"{if_taken}. Stop it, or wait for it.") from None

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from fedvox.cli.main import app
 from tests.command import fedvox, fedvox_error, fedvox_json
-from tests.data.builders import write, write_clip
-from tests.data.server import serving
+from tests.corpora.server import serving
+from tests.corpus_builders import write, write_clip
 
 
 def test_download_prepare_and_split(tmp_path):

@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 import fedvox
 from fedvox.cli.main import app
-from fedvox.data.manifest import Manifest
-from fedvox.speech.decoding.settings import Guidance
+from fedvox.decoding.settings import Guidance
+from fedvox.manifest.index import Manifest
 from tests.builders import small_manifest
 
 

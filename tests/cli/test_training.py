@@ -9,16 +9,16 @@ import soxr
 from typer.testing import CliRunner
 
 import fedvox
+from fedvox.audio.reading import read_audio
 from fedvox.cli.main import app
-from fedvox.data.audio import read_audio
-from fedvox.data.manifest import Manifest, write_manifest
-from fedvox.data.synthetic import manifest_path
+from fedvox.manifest.index import Manifest, write_manifest
+from fedvox.manifest.synthetic import manifest_path
 from fedvox.training.loop import Progress
 from tests.builders import read_rows, small_manifest, tiny_recipe, write_rows
 from tests.command import fedvox as command
 from tests.command import fedvox_error, fedvox_json
 from tests.reports.pages import Page
-from tests.runs import train_until
+from tests.running import train_until
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,10 @@ from typer.testing import CliRunner
 
 import fedvox
 from fedvox.cli.main import app
-from fedvox.speech.model import SpeechModel
+from fedvox.models.core.model import SpeechModel
+from fedvox.models.folder import save_model
+from fedvox.models.transformer.family import ARCHITECTURES, TRANSFORMER
 from fedvox.speech.settings import ModelSettings
-from fedvox.storage.model_folder import ModelFolder
 
 
 class Loudness(SpeechModel):
@@ -37,10 +38,9 @@ def bursts(starts, seconds):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(fedvox.storage.model_folder.ARCHITECTURES, "loudness", Loudness)
-    ModelFolder(tmp_path / "model").save(
-        Loudness(ModelSettings(alphabet=" a", architecture="loudness")), {}, ""
-    )
+    monkeypatch.setitem(ARCHITECTURES, "loudness", Loudness)
+    model = Loudness(ModelSettings(alphabet=" a", architecture="loudness"))
+    save_model(tmp_path / "model", model, TRANSFORMER, {}, "")
     soundfile.write("two.wav", bursts([1, 2], 3), 16000)
 
 

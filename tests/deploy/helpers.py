@@ -4,21 +4,21 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import fedvox
-from fedvox.data.manifest import Manifest
-from fedvox.deploy.connection import Reply
-from fedvox.deploy.home import Home
-from fedvox.deploy.node import Node, NodeError, report_as
+from fedvox.deploy.node.local import Node, NodeError, report_as
+from fedvox.deploy.node.resident import resident_node
+from fedvox.deploy.node.state import NodeState
 from fedvox.deploy.protocol import Status
-from fedvox.deploy.resident import resident_node
-from fedvox.deploy.server import Deployed
+from fedvox.deploy.server.connection import Reply
+from fedvox.deploy.server.kind import Deployed
 from fedvox.deploy.settings import RunOptions, deployable
 from fedvox.deploy.tryout import partition_speakers, pin_together
+from fedvox.manifest.index import Manifest
 from fedvox.recipe.loading import load_recipe
 from fedvox.reports.pages import write_run_reports
-from fedvox.storage.results import Run
-from fedvox.storage.run_folder import RunFolder
-from fedvox.training.inputs import open_inputs
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.results import Run
 from fedvox.training.run import run
+from fedvox.training.setup.inputs import open_inputs
 
 DEADLINE = 60
 
@@ -26,10 +26,10 @@ DEADLINE = 60
 class Calls:
     """Nodes that start anew for each message, so that a test can change their files between rounds.
 
-    `tamper(reply, order)` may change a round's reply, or return None to lose it.
+    `tamper(reply, request)` may change a round's reply, or return None to lose it.
     """
 
-    def __init__(self, recipe, overrides=None, nodes=3, tamper=lambda reply, order: reply):
+    def __init__(self, recipe, overrides=None, nodes=3, tamper=lambda reply, request: reply):
         resolved = open_inputs(load_recipe(recipe, overrides)).recipe
         self.recipe, self.tamper, self.sent, self.replies = deployable(resolved), tamper, [], []
         manifests = partition_speakers(Manifest(resolved.data.train), nodes, recipe.parent)
@@ -39,23 +39,23 @@ class Calls:
     def online(self, fewest, patient=False):
         return list(range(len(self.configs)))
 
-    def answer(self, node, order, weights):
+    def answer(self, node, request, weights):
         config = {key: Path(path) for key, path in self.configs[node].items()}
         labels = config["manifest"].with_name("node-labels")
         try:
             with report_as(Status.MODEL), closing(Node(self.recipe, labels=labels, **config)) as started:
-                return started.answer(order, weights)
+                return started.answer(request, weights)
         except NodeError as error:
             return error.status, b""
 
-    def ask(self, nodes, order, weights):
-        self.sent.append((order, weights))
+    def ask(self, nodes, request, weights):
+        self.sent.append((request, weights))
         self.asked.append((nodes, weights is not None))
         for node in nodes:
-            reply = Reply(node, *self.answer(node, order, weights))
+            reply = Reply(node, *self.answer(node, request, weights))
             if weights:
                 self.replies.append(reply)
-                reply = self.tamper(reply, order)
+                reply = self.tamper(reply, request)
             if reply:
                 yield reply
 
@@ -74,7 +74,10 @@ class ResidentCalls(Calls):
         changes = (overrides or {}) | {"privacy.population": self.recipe.privacy.population}
         fedvox.deploy(recipe, changes, out=folder, nodes=nodes, fewest_nodes=self.fewest if masked else None)
         self.recipe, self.folder = load_recipe(folder / "app/recipe.yaml"), folder / "node"
-        self.homes, self.running = [Home(recipe.parent / f"home-{number}") for number in range(nodes)], {}
+        self.homes, self.running = (
+            [NodeState(recipe.parent / f"home-{number}") for number in range(nodes)],
+            {},
+        )
         if masked:
             pin_together(self.homes, self.folder / "terms.json")
 
@@ -98,5 +101,5 @@ class ResidentCalls(Calls):
     def online(self, fewest, patient=False):
         return sorted(self.running)
 
-    def answer(self, node, order, weights):
-        return self.running[node][1](order, weights)
+    def answer(self, node, request, weights):
+        return self.running[node][1](request, weights)

@@ -13,17 +13,17 @@ import pytest
 
 import fedvox
 from fedvox import FedvoxError
-from fedvox.data.manifest import Manifest
 from fedvox.deploy.flower import fleet
 from fedvox.deploy.flower.loopback import LocalFederation, free_ports
-from fedvox.deploy.home import Home
+from fedvox.deploy.node.state import NodeState
 from fedvox.deploy.settings import RunOptions
 from fedvox.deploy.setup.certificates import write_node_key
 from fedvox.deploy.setup.folder import Deployment
 from fedvox.deploy.tryout import partition_speakers, pin_together
+from fedvox.manifest.index import Manifest
 from fedvox.recipe.loading import load_recipe
-from fedvox.storage.results import Run
-from fedvox.storage.run_folder import RunFolder
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.results import Run
 from tests.builders import read_rows, tiny_recipe, write_rows
 from tests.command import fedvox_json
 from tests.deploy.test_rounds import SEEDED, same
@@ -108,7 +108,7 @@ def test_masked_nodes_behind_the_gateway_outlive_the_server_and_a_killed_node(re
     app, ran = deployment.app / "app.py", tmp_path / "ran the bundle"
     app.write_text(app.read_text() + f"import sys\nprint(sys.argv[0], file=open({str(ran)!r}, 'a'))\n")
     manifests = partition_speakers(Manifest(tmp_path / "train.jsonl"), 3, tmp_path)
-    pin_together([Home(deployment.path / name) for name in manifests], deployment.node / "terms.json")
+    pin_together([NodeState(deployment.path / name) for name in manifests], deployment.node / "terms.json")
     trust = ssl.create_default_context(cafile=deployment.node / "ca.crt")
 
     def status(port, path):

@@ -14,17 +14,17 @@ from scipy.stats import chisquare
 
 import fedvox
 from fedvox import FedvoxError
-from fedvox.deploy import masked_node
+from fedvox.deploy.node import masked as masked_node
 from fedvox.deploy.payload import pack
+from fedvox.deploy.policy import PrivacyPolicy
 from fedvox.deploy.protocol import Readiness, Status
-from fedvox.deploy.terms import Terms
-from fedvox.privacy import shares
-from fedvox.privacy.masks import Masker, signed_member
+from fedvox.privacy.secure_sum import shares
+from fedvox.privacy.secure_sum.masks import Masker, signed_member
 from tests.builders import read_rows, tiny_recipe, write_rows
 from tests.deploy.helpers import DEADLINE, ResidentCalls
 from tests.deploy.test_rounds import tensors_of
 from tests.pretrained import SEED_SHAPE
-from tests.runs import Stop, weights
+from tests.running import Stop, weights
 
 # With plain SGD the weights show each release. Everyone is drawn, so only the noise is random.
 PLAIN = {"server.optimizer": "sgd", "server.momentum": 0, "server.lr": 1, "cohort": 12, "data.dev": None}
@@ -64,23 +64,23 @@ class DishonestServer:
     def __init__(self, calls, run):
         self.calls, ask = calls, calls.ask
 
-        def until_the_second(nodes, order, sent):
-            if order.round == 1:
-                self.order, self.weights = order, sent
+        def until_the_second(nodes, request, sent):
+            if request.round == 1:
+                self.request, self.weights = request, sent
                 raise Stop
-            return ask(nodes, order, sent)
+            return ask(nodes, request, sent)
 
         calls.ask = until_the_second
         with pytest.raises(Stop):
             calls.train(run)
         del calls.ask
-        self.terms, self.pin = Terms.read(calls.folder / "terms.json"), calls.homes[0].pin().digest
+        self.terms, self.pin = PrivacyPolicy.read(calls.folder / "terms.json"), calls.homes[0].pin().digest
 
     def member(self, node):
-        return Readiness.model_validate_json(self.calls.answer(node, self.order, None)[1]).member
+        return Readiness.model_validate_json(self.calls.answer(node, self.request, None)[1]).member
 
     def send(self, node, weights=None, **changes):
-        return self.calls.answer(node, replace(self.order, **changes), weights or self.weights)
+        return self.calls.answer(node, replace(self.request, **changes), weights or self.weights)
 
     def total(self, nodes, **changes):
         replies = [self.send(node, **changes) for node in nodes]
@@ -168,12 +168,12 @@ def test_the_statement_and_the_report_say_who_is_trusted_and_what_the_ledgers_sp
 
 
 def test_a_lost_node_voids_the_attempt_which_is_counted_and_the_run_goes_on(recipe, tmp_path):
-    def kill_a_node(reply, order):
-        return calls.stop(2) if (reply.node, order.round) == (2, 1) else reply
+    def kill_a_node(reply, request):
+        return calls.stop(2) if (reply.node, request.round) == (2, 1) else reply
 
     with ResidentCalls(recipe, tamper=kill_a_node) as calls:
         run = calls.train(tmp_path / "run")
-    assert [len(order.members) for order, sent in calls.sent if sent] == [3, 3, 2]
+    assert [len(request.members) for request, sent in calls.sent if sent] == [3, 3, 2]
     assert attempts(calls) == [3, 3, 2] and run.privacy["voided_attempts"] == 1
     assert "took no step: 1 of 3." in run.privacy["summary"]
     assert run.epsilon == fedvox.train(recipe, out=tmp_path / "simulated").epsilon
@@ -186,7 +186,7 @@ def test_a_node_whose_manifest_is_edited_leaves_the_run_and_voids_nothing(recipe
     with ResidentCalls(recipe) as calls:
         manifest = calls.configs[2]["manifest"]
 
-        def edit(reply, order):
+        def edit(reply, request):
             if reply.node == 2:
                 write_rows(manifest, read_rows(manifest)[1:])
             return reply
@@ -197,7 +197,7 @@ def test_a_node_whose_manifest_is_edited_leaves_the_run_and_voids_nothing(recipe
 
 
 def test_replies_that_do_not_add_up_are_voided_and_three_such_attempts_stop_the_run(recipe, tmp_path):
-    def garble(reply, order):
+    def garble(reply, request):
         return replace(reply, payload=reply.payload[::-1]) if reply.node == 0 else reply
 
     with (
@@ -305,7 +305,7 @@ def test_the_published_epsilon_counts_the_nodes_earlier_runs_once(recipe, tmp_pa
 
 
 def test_nodes_that_are_told_different_things_give_garbage(server):
-    replies = [server.send(0), server.send(1), server.send(2, clip=2 * server.order.clip)]
+    replies = [server.send(0), server.send(1), server.send(2, clip=2 * server.request.clip)]
     total = sum(np.frombuffer(payload, "<u4") for _, payload in replies)
     assert chisquare(np.bincount(total.view(np.uint8), minlength=256)).pvalue > 1e-6
 
@@ -325,7 +325,7 @@ def test_a_colluder_who_takes_its_own_noise_out_still_leaves_the_accounted_noise
     assert honest.std() == pytest.approx(Z * 1.5**0.5, rel=0.025)
     terms = server.terms.model_dump()
     with pytest.raises(FedvoxError, match="colluders"):
-        Terms.parse(terms | {"recipe": terms["recipe"] | {"privacy.colluders": 0}}, "terms.json")
+        PrivacyPolicy.parse(terms | {"recipe": terms["recipe"] | {"privacy.colluders": 0}}, "terms.json")
 
 
 def test_a_tiny_clipping_bound_does_not_uncover_the_votes(recipe, tmp_path, monkeypatch):
@@ -357,10 +357,10 @@ def test_no_reply_time_size_or_status_depends_on_the_data(recipe, tmp_path, cloc
         for node in range(2):
             status, payload = server.send(node)
             seen.add((status, len(payload), clock.now - started))
-            monkeypatch.setattr("fedvox.speech.task.SpeechTask.batch", lost)
+            monkeypatch.setattr("fedvox.models.task.SpeechTask.batch_of", lost)
             started = clock.now
         assert len(seen) == 1 and seen.pop()[2] == DEADLINE
-        monkeypatch.setattr("fedvox.speech.task.SpeechTask.batch", lambda *_: clock.sleep(DEADLINE))
+        monkeypatch.setattr("fedvox.models.task.SpeechTask.batch_of", lambda *_: clock.sleep(DEADLINE))
         server.send(2)
         assert [fedvox.node.spent(home=home.path).overruns for home in calls.homes] == [0, 0, 1]
 
@@ -368,7 +368,7 @@ def test_no_reply_time_size_or_status_depends_on_the_data(recipe, tmp_path, cloc
 def test_neither_subnormal_weights_nor_work_that_reads_no_data_make_a_reply_late(server, clock, monkeypatch):
     products = []
     monkeypatch.setattr(Masker, "mask", lambda *_: clock.sleep(2 * DEADLINE))
-    monkeypatch.setattr(Terms, "epsilon_of", lambda *_: clock.sleep(2 * DEADLINE) or 0)
+    monkeypatch.setattr(PrivacyPolicy, "epsilon_of", lambda *_: clock.sleep(2 * DEADLINE) or 0)
     monkeypatch.setattr(
         "fedvox.federated.client.Client._descend", lambda *_: products.append(torch.tensor(1e-37) / 100)
     )

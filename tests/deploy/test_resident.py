@@ -20,8 +20,8 @@ from typer.testing import CliRunner
 import fedvox
 from fedvox import FedvoxError
 from fedvox.cli.main import app
-from fedvox.deploy import node
 from fedvox.deploy.flower import fleet
+from fedvox.deploy.node import local as node
 from fedvox.deploy.setup.certificates import write_certificates, write_node_key
 from tests.builders import tiny_recipe
 from tests.deploy.helpers import ResidentCalls

@@ -14,16 +14,16 @@ from safetensors.torch import load
 import fedvox
 from fedvox import FedvoxError
 from fedvox.deploy import payload
-from fedvox.deploy.flower.messages import answering, order_content, read_reply
+from fedvox.deploy.flower.messages import answering, read_reply, request_content
 from fedvox.deploy.protocol import PROTOCOL, VOTES, RoundRequest, Status
 from fedvox.federated.client import Client
-from fedvox.storage.checkpoint import load_checkpoint
-from fedvox.storage.run_folder import RunFolder
-from fedvox.training.seed_model import round_zero_model
+from fedvox.runs.checkpoint import load_checkpoint
+from fedvox.runs.folder import RunFolder
+from fedvox.training.setup.seed_model import round_zero_model
 from tests.builders import NOISELESS, read_rows, tiny_recipe, write_rows
 from tests.deploy.helpers import Calls
 from tests.pretrained import SEED_SHAPE, tiny_model
-from tests.runs import Stop, weights
+from tests.running import Stop, weights
 
 # With SGD the model shows every change to a round's sum, and rounding does not grow.
 SEEDED = {"privacy.noise_seed": 3, "rounds": 2, "cohort": 8, "server.optimizer": "sgd", "server.lr": 1}
@@ -97,11 +97,11 @@ def test_with_secret_keys_replies_look_alike_and_nodes_draw_without_the_runs_key
         calls.replies
     )  # Flower skips repeats.
 
-    order, sent = calls.sent[-1]
+    request, sent = calls.sent[-1]
     cohorts = set()
-    for _ in range(12):  # The same order again draws another cohort, so the order cannot determine it.
+    for _ in range(12):  # The same request again draws another cohort, so the request cannot determine it.
         trained.clear()
-        list(calls.ask([0, 1, 2], order, sent))
+        list(calls.ask([0, 1, 2], request, sent))
         cohorts.add(tuple(trained))
     assert len(cohorts) > 1
 
@@ -141,14 +141,18 @@ BAD_REPLIES = {
 
 @pytest.mark.parametrize("fault", BAD_REPLIES)
 def test_a_bad_reply_counts_as_zero_and_the_round_is_noised_and_counted(recipe, tmp_path, fault):
-    calls = Calls(recipe, tamper=lambda reply, order: BAD_REPLIES[fault](reply) if reply.node == 1 else reply)
+    calls = Calls(
+        recipe, tamper=lambda reply, request: BAD_REPLIES[fault](reply) if reply.node == 1 else reply
+    )
     run, expected = calls.train(tmp_path / "run"), without(recipe, speakers_of(calls, 1), tmp_path)
     assert same(run, expected) and run.epsilon == expected.epsilon
     assert [row["counted"] for row in read_rows(RunFolder(run.path).traffic)] == [2, 2]
 
 
 def test_a_node_that_missed_a_round_counts_again_in_the_next(recipe, tmp_path):
-    calls = Calls(recipe, tamper=lambda reply, order: None if (reply.node, order.round) == (0, 0) else reply)
+    calls = Calls(
+        recipe, tamper=lambda reply, request: None if (reply.node, request.round) == (0, 0) else reply
+    )
     assert [row["counted"] for row in read_rows(RunFolder(calls.train(tmp_path / "run").path).traffic)] == [
         2,
         3,
@@ -161,17 +165,17 @@ def test_an_overlong_sum_moves_the_model_no_further_than_a_nodes_speakers_could(
     runs = [
         Calls(recipe, {"rounds": 1}, 1, tamper).train(tmp_path / name, node_speakers=5)
         for name, tamper in [
-            ("huge", lambda reply, order: huge(reply)),
-            ("none", lambda reply, order: zero(reply)),
+            ("huge", lambda reply, request: huge(reply)),
+            ("none", lambda reply, request: zero(reply)),
         ]
     ]
     assert (weights(runs[0].path) - weights(runs[1].path)).norm() == pytest.approx(5 * 0.01 / 8, rel=1e-3)
 
 
 def test_a_round_is_in_the_checkpoints_ledger_before_its_model_is_sent(recipe, tmp_path):
-    def stop_in_the_third(reply, order):
-        assert load_checkpoint(RunFolder(tmp_path / "run"))[0].ledger.rounds == order.round
-        if order.round == 2:
+    def stop_in_the_third(reply, request):
+        assert load_checkpoint(RunFolder(tmp_path / "run")).state.spent.ledger.rounds == request.round
+        if request.round == 2:
             raise Stop
         return reply
 
@@ -180,12 +184,12 @@ def test_a_round_is_in_the_checkpoints_ledger_before_its_model_is_sent(recipe, t
         Calls(recipe, changes, tamper=stop_in_the_third).train(tmp_path / "run")
     again = Calls(recipe, changes)
     assert same(again.train(tmp_path / "run"), fedvox.train(recipe, changes, out=tmp_path / "simulated"))
-    assert [order.round for order, sent in again.sent if sent] == [2]
+    assert [request.round for request, sent in again.sent if sent] == [2]
 
 
 def test_a_round_in_which_most_nodes_fail_is_not_released_and_the_run_resumes(recipe, tmp_path):
-    def lose_two_nodes(reply, order):
-        return None if order.round == 1 and reply.node else reply
+    def lose_two_nodes(reply, request):
+        return None if request.round == 1 and reply.node else reply
 
     with pytest.raises(FedvoxError, match=r"Round 2 was not released.* 2 of 3 nodes failed: node 1 gave no"):
         Calls(recipe, tamper=lose_two_nodes).train(tmp_path / "run")
@@ -195,7 +199,7 @@ def test_a_round_in_which_most_nodes_fail_is_not_released_and_the_run_resumes(re
 
 @pytest.mark.parametrize(("nodes", "cohort"), [(3, 8), (12, 1)], ids=["large nodes", "a speaker a node"])
 def test_nodes_whose_audio_is_lost_part_way_stop_the_run(recipe, tmp_path, nodes, cohort):
-    def lose_the_audio(reply, order):
+    def lose_the_audio(reply, request):
         rows = read_rows(path := calls.configs[reply.node]["manifest"])
         write_rows(path, [row | {"audio_filepath": "gone.wav"} for row in rows])
         return reply
@@ -249,14 +253,14 @@ def status_of(content):
 
 
 def test_another_protocol_is_found_before_anything_else_is_read():
-    assert status_of(order_content(REQUEST, None)) == Status.READY
+    assert status_of(request_content(REQUEST, None)) == Status.READY
     for settings in ({"version": PROTOCOL + 1, "a new field": 1}, {"status": 0}):
         other = RecordDict({"settings": ConfigRecord(settings)})
         assert status_of(other) == read_reply(other)[0] == Status.VERSION
 
 
 def test_a_node_refuses_a_request_with_a_field_that_it_does_not_know():
-    content = order_content(REQUEST, None)
+    content = request_content(REQUEST, None)
     settings = content.config_records["settings"]
     settings["order"] = json.dumps(json.loads(settings["order"]) | {"a new field": 1}).encode()
     assert status_of(content) == Status.ATTEMPT
@@ -271,7 +275,7 @@ def test_a_node_whose_code_builds_other_trainable_layers_is_found_before_round_1
         return model, digest
 
     with (
-        mock.patch("fedvox.deploy.node.round_zero_model", with_another_layer),
+        mock.patch("fedvox.deploy.node.local.round_zero_model", with_another_layer),
         pytest.raises(FedvoxError, match=r"Round 1 was not begun: node 0 has .* other trainable layers"),
     ):
         calls.train(tmp_path / "run")
@@ -283,7 +287,7 @@ def test_a_supernode_declines_and_the_server_names_the_command_to_run(recipe, tm
     TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
     context = Context(run_id=1, node_id=2, node_config={}, state=RecordDict(), run_config={})
     calls.answer = lambda node, *request: read_reply(
-        app(Message(order_content(*request), 2, "query"), context).content
+        app(Message(request_content(*request), 2, "query"), context).content
     )
     with (
         mock.patch("fedvox.deploy.flower.apps._log_to_console"),

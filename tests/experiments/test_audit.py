@@ -10,14 +10,15 @@ from typer.testing import CliRunner
 import fedvox
 from fedvox import FedvoxError
 from fedvox.cli.main import app
-from fedvox.privacy import gaussian, mechanism
-from fedvox.privacy.clipping import Clipper
-from fedvox.storage.checkpoint import load_checkpoint
-from fedvox.storage.run_folder import RunFolder
+from fedvox.privacy import gaussian
+from fedvox.privacy.mechanism import release as mechanism
+from fedvox.privacy.mechanism.clipping import Clipper
+from fedvox.runs.checkpoint import load_checkpoint
+from fedvox.runs.folder import RunFolder
 from tests.builders import CENTRAL, small_manifest, tiny_recipe
 from tests.command import fedvox as command
 from tests.command import fedvox_json
-from tests.runs import Stop, public, stop_at
+from tests.running import Stop, public, stop_at
 
 # The seed makes each verdict certain. With a secret key a sound run is refuted at most one time in twenty.
 CLAIM = {"privacy.sigma": None, "privacy.epsilon": 1, "privacy.delta": 1e-6, "privacy.noise_seed": 1}
@@ -91,7 +92,7 @@ def test_noise_reused_in_every_round_shows_in_the_releases(tmp_path, monkeypatch
 def test_the_auditor_sees_the_noised_releases_and_nothing_before_them(recipe, tmp_path, monkeypatch):
     monkeypatch.setattr(gaussian, "add_noise", lambda values, *rest: values.fill_(16))
     fedvox.audit(recipe, out=tmp_path / "audit", canaries=20)
-    assert load_checkpoint(RunFolder(tmp_path / "audit"))[1]["released"].unique().tolist() == [2]
+    assert load_checkpoint(RunFolder(tmp_path / "audit")).tensors["released"].unique().tolist() == [2]
 
 
 def test_an_audit_resumes_to_the_same_verdict(recipe, tmp_path):
@@ -107,7 +108,7 @@ def test_an_audit_resumes_to_the_same_verdict(recipe, tmp_path):
     with pytest.raises(Stop):
         audit(broken, stop_at(1))
     assert audit(broken) == audit(whole) == audit(whole)
-    assert torch.equal(*(load_checkpoint(RunFolder(out))[1]["released"] for out in (whole, broken)))
+    assert torch.equal(*(load_checkpoint(RunFolder(out)).tensors["released"] for out in (whole, broken)))
 
 
 def test_the_command_gives_the_same_verdict_on_two_workers(recipe, tmp_path):
@@ -115,7 +116,7 @@ def test_the_command_gives_the_same_verdict_on_two_workers(recipe, tmp_path):
     assert fedvox_json("audit", recipe, "workers=2", "--canaries=100", "--out", tmp_path / "two") == vars(
         alone
     )
-    released = (load_checkpoint(RunFolder(tmp_path / name))[1]["released"] for name in ("one", "two"))
+    released = (load_checkpoint(RunFolder(tmp_path / name)).tensors["released"] for name in ("one", "two"))
     torch.testing.assert_close(*released, rtol=0, atol=1e-7)
 
 

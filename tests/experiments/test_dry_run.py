@@ -4,7 +4,7 @@ from typer.testing import CliRunner
 import fedvox
 from fedvox.cli.main import app
 from fedvox.experiments import dry_run
-from fedvox.speech.features.extractor import Extractor
+from fedvox.speech.extractor import Extractor
 from tests.builders import tiny_recipe
 from tests.command import fedvox_json
 

@@ -8,9 +8,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fedvox.federated.aggregators import AGGREGATORS, MaskedSums, NodeSums
 from fedvox.privacy.key import Key
-from fedvox.privacy.masks import Masker, identity_of
-from fedvox.privacy.sampling import Sampler
-from fedvox.privacy.shares import Encoding
+from fedvox.privacy.plan import Sampler
+from fedvox.privacy.secure_sum.masks import Masker, identity_of
+from fedvox.privacy.secure_sum.shares import Encoding
 from tests.federated.toy import Simulation, unlike_users
 
 

@@ -8,12 +8,11 @@ from torch.nn.utils import clip_grad_norm_, parameters_to_vector
 
 from fedvox.federated.client import Client, _prefetched
 from fedvox.federated.settings import ClientSettings
-from fedvox.speech.hardware import computing_in
-from fedvox.speech.objectives.ctc import ctc_loss, run_model
-from fedvox.speech.objectives.objective import Batch
+from fedvox.models.core.ctc import ctc_loss, run_model
+from fedvox.models.core.hardware import computing_in, device_of
+from fedvox.models.core.objective import Batch
+from fedvox.models.transformer.model import Transformer
 from fedvox.speech.settings import ModelSettings
-from fedvox.speech.tensors import device_of
-from fedvox.speech.transformer.model import Transformer
 from tests.federated.toy import LeastSquares, linear, unlike_users
 
 

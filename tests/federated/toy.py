@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedvox.federated.aggregators import WorkerAllReduce
+from fedvox.federated.all_reduce import WorkerAllReduce
 from fedvox.federated.client import Client
 from fedvox.federated.round import run_round
 from fedvox.federated.settings import ClientSettings
@@ -14,9 +14,8 @@ from fedvox.optim.optimizers import Optimizer
 from fedvox.optim.settings import ServerSettings
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Ledger, Spend
-from fedvox.privacy.mechanism import Mechanism
-from fedvox.privacy.plan import plan_of
-from fedvox.privacy.sampling import Sampler
+from fedvox.privacy.mechanism.release import Mechanism
+from fedvox.privacy.plan import Sampler, plan_of
 from fedvox.privacy.settings import PrivacySettings
 
 

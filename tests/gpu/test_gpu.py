@@ -4,12 +4,12 @@ import pytest
 import torch
 
 import fedvox
-from fedvox.federated.randomness import keyed_rng
+from fedvox.federated.weights import keyed_rng
 from fedvox.privacy.gaussian import add_noise
 from fedvox.privacy.key import Key
 from tests.builders import CENTRAL, read_rows, tiny_recipe, write_rows
 from tests.federated.test_client import speech_delta
-from tests.runs import started, train_until, weights
+from tests.running import started, train_until, weights
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 needs_two = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
@@ -40,7 +40,7 @@ def test_a_step_uses_fused_attention_and_not_cudnns():
     assert "cudnn" not in kinds
 
 
-@pytest.mark.parametrize("seed_model", [None, "CTC", "sequence-to-sequence"])
+@pytest.mark.parametrize("seed_model", [None, "ctc", "whisper"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.02), ("bfloat16", 0.3)])
 def test_a_resumed_run_moves_the_model_as_the_cpu_does(tmp_path, seed_model, precision, tolerance):
     settings = ALIKE | {"evaluate_every": 1, "privacy.sigma": 1e-5}  # so that the deltas outweigh the noise

@@ -2,7 +2,7 @@ import torch
 
 import fedvox
 from tests.builders import tiny_recipe
-from tests.runs import weights
+from tests.running import weights
 
 
 def test_the_saved_model_is_the_average_of_the_rounds_weights_and_training_does_not_see_it(tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from fedvox.optim.schedules import learning_rate
+from fedvox.optim.optimizers import learning_rate
 from fedvox.optim.settings import ServerSettings
 
 

@@ -7,14 +7,14 @@ import pytest
 
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Spend
-from fedvox.privacy.plan import PLANS, plan_of
-from fedvox.privacy.sampling import Sampler
+from fedvox.privacy.plan import PLANS, Sampler, plan_of
 
 KEY = Key.from_seed(0)
 
 
 SPEND = Spend("poisson", 10, 50, 1.3, 6)
 SPENDS = {
+    "everyone": replace(SPEND, cohort=50, everyone=True),
     "poisson": SPEND,
     "fixed": replace(SPEND, sampling="fixed"),
     "cyclic": replace(SPEND, bands=2, coefficients=(1, 0.75)),
@@ -43,8 +43,8 @@ def test_cohorts_and_noise_are_those_of_the_accounting_event(kind):
     real = np.array([np.isin(users, sampler.cohort(plan, number)) for number in range(2000 * span)])
     assert (real.reshape(2000, span, -1).any(0).sum(0) == 1).all()
     joined = real.reshape(2000, span, -1).any(1)
-    assert rate == 0.2 * span and np.abs(joined.mean(0) - rate).max() < 0.04
-    assert real.sum(1).mean() == pytest.approx(10, abs=0.2)
+    assert rate == plan.spend.cohort / 50 * span and np.abs(joined.mean(0) - rate).max() < 0.04
+    assert real.sum(1).mean() == pytest.approx(plan.spend.cohort, abs=0.2)
     assert joined.sum(1).var() == pytest.approx(variance, rel=0.1)
     assert (joined[1:] & joined[:-1]).mean() == pytest.approx(rate**2, abs=0.005)
 

@@ -7,8 +7,8 @@ import torch
 
 import fedvox
 from fedvox.experiments.grid import cells_of, parse_grid
+from fedvox.models.transformer.family import build_model
 from fedvox.recipe.loading import load_recipe, parse_overrides
-from fedvox.storage.model_folder import build_model
 from tests.builders import read_rows, write_rows
 
 NAMES = [name for name in fedvox.recipes() if name.startswith("paper/")]

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from fedvox.data.audio import read_audio
-from fedvox.data.synthetic import FOLDER
+from fedvox.audio.reading import read_audio
+from fedvox.manifest.synthetic import FOLDER
 
 STORED = Path(__file__).with_name("stored")
 
@@ -23,7 +23,7 @@ def read_as_released(path, offset, duration, channel):
 @pytest.fixture
 def stored(request, tmp_path, monkeypatch):
     """A copy of the files that the release wrote, as the working directory."""
-    monkeypatch.setattr("fedvox.data.audio.read_mono", read_as_released)
+    monkeypatch.setattr("fedvox.audio.reading.read_mono", read_as_released)
     folder = shutil.copytree(STORED / request.module.RELEASE, tmp_path / "stored")
     for part in ("users", "dev"):  # The recordings are in the package, and so are not stored again.
         shutil.copy(FOLDER / f"audio/{part}-0.opus", folder)

@@ -19,10 +19,10 @@ import transformers
 import yaml
 
 import fedvox
-from fedvox.data.synthetic import FOLDER
+from fedvox.manifest.synthetic import FOLDER
 from tests.deploy.helpers import ResidentCalls
 from tests.pretrained import tiny_whisper
-from tests.runs import Stop, stop_at
+from tests.running import Stop, stop_at
 
 STORED = Path(__file__).absolute().with_name("stored") / "00ad24a"
 WORK = Path("/tmp/fedvox-stored")  # Runs record absolute paths, so they are made in a neutral place.

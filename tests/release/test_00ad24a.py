@@ -16,15 +16,15 @@ import pytest
 import torch
 
 import fedvox
-from fedvox.data.audio import read_mono
-from fedvox.data.manifest import Manifest
-from fedvox.deploy import masked_node
-from fedvox.deploy.home import Home
-from fedvox.deploy.resident import resident_node
+from fedvox.audio.reading import read_mono
+from fedvox.deploy.node import masked as masked_node
+from fedvox.deploy.node.resident import resident_node
+from fedvox.deploy.node.state import NodeState
+from fedvox.manifest.index import Manifest
 from fedvox.recipe.loading import load_recipe
 from tests.builders import read_rows
 from tests.deploy.helpers import Calls
-from tests.runs import contents, weights
+from tests.running import contents, weights
 
 RELEASE = "00ad24a"
 MODELS = ["transformer", "whisper"]
@@ -63,7 +63,7 @@ def test_an_unfinished_run_keeps_its_rounds_and_ends_with_the_budget_of_the_rele
 
 
 def test_an_unfinished_run_also_finishes_with_the_present_decoder(stored, monkeypatch):
-    monkeypatch.setattr("fedvox.data.audio.read_mono", read_mono)
+    monkeypatch.setattr("fedvox.audio.reading.read_mono", read_mono)
     run, released = resume(stored / "transformer-unfinished"), statement(stored / "transformer-finished")
     assert run.privacy["finished"] and run.privacy["ledger"] == released["ledger"]
 
@@ -99,7 +99,7 @@ def test_a_nodes_home_has_the_fingerprint_and_the_ledger_that_it_had(stored, exp
 
 def test_a_deployment_finishes_its_run_on_the_pinned_terms_and_then_its_nodes_are_spent(stored, monkeypatch):
     monkeypatch.setattr(masked_node, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: None))
-    deployment, homes = stored / "deployment", [Home(stored / f"home-{number}") for number in range(2)]
+    deployment, homes = stored / "deployment", [NodeState(stored / f"home-{number}") for number in range(2)]
     config = tomllib.loads((deployment / "app/pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
     calls = Calls(stored / "transformer.yaml", nodes=config["nodes"])
     calls.recipe = load_recipe(runpy.run_path(str(deployment / "app/app.py"))["RECIPE"])

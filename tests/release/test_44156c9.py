@@ -11,17 +11,17 @@ import transformers
 import yaml
 
 import fedvox
-from fedvox.deploy.home import Home
-from fedvox.deploy.resident import resident_node
+from fedvox.deploy.node.resident import resident_node
+from fedvox.deploy.node.state import NodeState
 from fedvox.federated.client import Client
+from fedvox.models.core import hardware
 from fedvox.recipe.loading import load_recipe
-from fedvox.speech import hardware
-from fedvox.storage.checkpoint import section
-from fedvox.storage.run_folder import RunFolder
-from fedvox.storage.tensor_files import read_tensors, write_tensors
+from fedvox.runs.checkpoint import section
+from fedvox.runs.folder import RunFolder
+from fedvox.tensor_files import read_tensors, write_tensors
 from tests.builders import read_rows
 from tests.deploy.helpers import Calls
-from tests.runs import contents, weights
+from tests.running import contents, weights
 
 RELEASE = "44156c9"
 MODELS = ["transformer", "pretrained"]
@@ -146,7 +146,7 @@ def test_deploying_again_over_a_deployment_changes_only_its_paths(stored):
 
 
 def test_deploying_the_stored_recipe_again_gives_its_nodes_what_they_need_to_start(stored):
-    folder, home = stored / "deployment/node", Home(stored / "home")
+    folder, home = stored / "deployment/node", NodeState(stored / "home")
     with (
         pytest.raises(fedvox.FedvoxError, match="Run `fedvox deploy` again"),
         resident_node(folder, "train.jsonl", home),

@@ -4,7 +4,7 @@ import fedvox
 from tests.builders import read_rows, small_manifest, tiny_recipe, write_rows
 from tests.pretrained import tiny_model
 from tests.reports.pages import Page, change, variant
-from tests.runs import public
+from tests.running import public
 
 HOSTILE = '<img/src="x">{{ 7 }}'
 

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from fedvox.data.manifest import Manifest, Utterance
-from fedvox.speech.features.cache import FeatureCache
-from fedvox.speech.objectives.objective import Batch
+from fedvox.manifest.index import Manifest, Utterance
+from fedvox.models.core.objective import Batch
+from fedvox.models.folder import find_model
+from fedvox.models.task import SpeechTask
+from fedvox.speech.cache import FeatureCache
 from fedvox.speech.packing import Packed, Window
 from fedvox.speech.settings import AugmentSettings
-from fedvox.speech.task import SpeechTask
-from fedvox.storage.find_model import find_model
-from fedvox.training.seed_model import starting_model
+from fedvox.training.setup.seed_model import starting_model
 from tests.builders import small_manifest
 from tests.pretrained import tiny_whisper
 

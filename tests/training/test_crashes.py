@@ -12,10 +12,10 @@ import pytest
 import fedvox
 from benchmarks import kills
 from fedvox import FedvoxError
-from fedvox.storage.checkpoint import load_checkpoint
-from fedvox.storage.run_folder import RunFolder
+from fedvox.runs.checkpoint import load_checkpoint
+from fedvox.runs.folder import RunFolder
 from tests.builders import CENTRAL, tiny_recipe
-from tests.runs import await_line, contents, public, started, train_until
+from tests.running import await_line, contents, public, started, train_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
 
@@ -23,12 +23,12 @@ ENDLESS = {"rounds": 5000, "workers": 2}  # far more than any test waits for
 
 
 def assert_resumes(recipe, out):
-    reached = load_checkpoint(RunFolder(out))[0].round
+    reached = load_checkpoint(RunFolder(out)).state.round
     assert reached >= 2
     train_until(reached + 2, recipe, {"workers": 1}, out=out)
-    state, _ = load_checkpoint(RunFolder(out))
-    assert [row["round"] for row in state.metrics] == list(range(0, reached + 3, 2))
-    assert state.ledger.rounds == (state.round if state.plan else 0)
+    spec, state, _ = load_checkpoint(RunFolder(out))
+    assert [row["round"] for row in state.scores.metrics] == list(range(0, reached + 3, 2))
+    assert state.spent.ledger.rounds == (state.round if spec.plan else 0)
 
 
 @pytest.mark.parametrize("name", ["private, 1 worker", "central, 1 worker"])

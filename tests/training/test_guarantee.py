@@ -12,7 +12,7 @@ from fedvox.federated.client import Client
 from tests.builders import NOISELESS, small_manifest, tiny_recipe
 from tests.deploy.helpers import Calls
 from tests.pretrained import SEED_SHAPE
-from tests.runs import Stop, public, train_until, weights
+from tests.running import Stop, public, train_until, weights
 
 # One round of plain SGD shows its release in the weights.
 PLAIN = {"server.optimizer": "sgd", "server.momentum": 0, "server.lr": 1, "rounds": 1, "data.dev": None}

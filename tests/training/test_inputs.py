@@ -9,9 +9,9 @@ import soundfile
 
 import fedvox
 from fedvox import FedvoxError
-from fedvox.data.split import split
+from fedvox.manifest.split import split
 from tests.builders import CENTRAL, NOISELESS, read_rows, small_manifest, tiny_recipe, write_rows
-from tests.runs import weights
+from tests.running import weights
 
 RUSSIAN = {"lang": "ru", "text": "да нет"}
 

@@ -8,7 +8,7 @@ import torch
 import fedvox
 from fedvox.privacy import gaussian
 from tests.builders import read_rows, small_manifest, tiny_recipe, write_rows
-from tests.runs import contents, public, weights
+from tests.running import contents, public, weights
 
 
 @pytest.fixture

@@ -7,15 +7,15 @@ from safetensors.torch import load_file
 
 import fedvox
 from fedvox import FedvoxError
-from fedvox.data.audio import read_audio
-from fedvox.data.manifest import Manifest, write_manifest
-from fedvox.speech.huggingface.frozen_encoder import FrozenEncoder
-from fedvox.storage.checkpoint import load_checkpoint
-from fedvox.storage.run_folder import RunFolder
+from fedvox.audio.reading import read_audio
+from fedvox.manifest.index import Manifest, write_manifest
+from fedvox.models.huggingface.stages import FrozenEncoder
+from fedvox.runs.checkpoint import load_checkpoint
+from fedvox.runs.folder import RunFolder
 from tests.builders import tiny_recipe
 from tests.command import fedvox_json
 from tests.pretrained import SEED_SHAPE, tiny_model
-from tests.runs import train_until, weights
+from tests.running import train_until, weights
 
 BASE = "facebook/wav2vec2-base-960h"
 REPEATABLE = {"privacy.noise_seed": 1, "rounds": 2, "evaluate_every": 1}
@@ -42,7 +42,7 @@ def test_only_lora_is_trained_and_stored_and_the_export_loads_in_a_pipeline(reci
     run = fedvox.train(recipe, out=tmp_path / "run")
     assert run.privacy["parameters"] == 2 * 8 * (4 * 32 + 2 * 40)
     assert all(
-        "lora_" in name for name in load_checkpoint(RunFolder(run.path))[1] if name.startswith("model/")
+        "lora_" in name for name in load_checkpoint(RunFolder(run.path)).tensors if name.startswith("model/")
     )
     names = changed(seed, run.path)
     assert len(names) == 12 and all(".layers.1." in name or ".layers.2." in name for name in names)

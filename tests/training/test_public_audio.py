@@ -8,12 +8,12 @@ from scipy.stats import norm
 
 import fedvox
 from fedvox import FedvoxError
-from fedvox.storage.checkpoint import load_checkpoint
-from fedvox.storage.run_folder import RunFolder
+from fedvox.runs.checkpoint import load_checkpoint
+from fedvox.runs.folder import RunFolder
 from tests.builders import CENTRAL, NOISELESS, read_rows, small_manifest, tiny_recipe, write_rows
 from tests.deploy.helpers import Calls
 from tests.pretrained import SEED_SHAPE, SEEDS
-from tests.runs import contents, train_until, weights
+from tests.running import contents, train_until, weights
 
 AUTO = {"server.lr": "auto", "cohort": "all", "rounds": 2, "evaluate_every": 1, "privacy.noise_seed": 1}
 AUTO |= {"client.steps": 1, "client.lr": 1, "client.batch_seconds": 9, "privacy.sigma": 0.05}
@@ -25,11 +25,11 @@ def recipe_with_public(folder, **changes):
     return tiny_recipe(folder, **AUTO | {"data.public": public} | changes)
 
 
-@pytest.fixture(scope="module", params=["transformer", *SEEDS])
+@pytest.fixture(scope="module", params=SEEDS)
 def trained(request, tmp_path_factory):
     """A recipe and its finished run. The pretrained models have LoRA."""
     folder, changes = tmp_path_factory.mktemp("public"), {}
-    if request.param in SEEDS:
+    if request.param != "transformer":
         seed = SEEDS[request.param](folder / "seed")
         changes = SEED_SHAPE | {"init": seed, "model.train": "lora:1,encoder:50%"}
     recipe = recipe_with_public(folder, **changes)
@@ -37,7 +37,7 @@ def trained(request, tmp_path_factory):
 
 
 def calibration(run):
-    return load_checkpoint(RunFolder(run.path)).state.calibration
+    return load_checkpoint(RunFolder(run.path)).spec.calibration
 
 
 def test_the_baseline_is_a_model_like_any_other_and_the_run_is_compared_with_it(trained):

@@ -8,12 +8,12 @@ import torch
 
 import fedvox
 from fedvox import FedvoxError
-from fedvox.data.manifest import Manifest
-from fedvox.storage.checkpoint import load_checkpoint
-from fedvox.storage.run_folder import RunFolder
+from fedvox.manifest.index import Manifest
+from fedvox.runs.checkpoint import load_checkpoint
+from fedvox.runs.folder import RunFolder
 from fedvox.training import trainer
 from tests.builders import CENTRAL, SCAFFOLD, read_rows, small_manifest, tiny_recipe, write_rows
-from tests.runs import Stop, contents, public, train_until, weights
+from tests.running import Stop, contents, public, train_until, weights
 
 KINDS = pytest.mark.parametrize("kind", [{}, CENTRAL, SCAFFOLD], ids=["private", "central", "scaffold"])
 
@@ -58,7 +58,7 @@ def test_a_central_run_resumes_across_passes_over_its_data(tmp_path):
     for round_number in range(1, 6):
         train_until(round_number, recipe, out=tmp_path / "broken")
     fedvox.train(recipe, out=tmp_path / "broken")
-    assert load_checkpoint(RunFolder(tmp_path / "broken"))[0].trainer["next_batch"][0] >= 2
+    assert load_checkpoint(RunFolder(tmp_path / "broken")).state.trainer["next_batch"][0] >= 2
     assert torch.equal(weights(tmp_path / "broken"), weights(tmp_path / "whole"))
 
 

@@ -9,12 +9,12 @@ import torch
 import fedvox
 from fedvox import FedvoxError
 from fedvox.recipe.loading import load_recipe
-from fedvox.storage.checkpoint import load_checkpoint
-from fedvox.storage.run_folder import RunFolder
-from fedvox.training.inputs import open_inputs
+from fedvox.runs.checkpoint import load_checkpoint
+from fedvox.runs.folder import RunFolder
+from fedvox.training.setup.inputs import open_inputs
 from tests.builders import CENTRAL, SCAFFOLD, read_rows, tiny_recipe, write_rows
 from tests.pretrained import SEED_SHAPE, tiny_whisper
-from tests.runs import public, weights
+from tests.running import public, weights
 
 SEEDED = {"privacy.noise_seed": 1}
 

@@ -15,11 +15,11 @@ from torch import distributed
 
 import fedvox
 from fedvox import FedvoxError
-from fedvox.federated.randomness import keyed_rng
+from fedvox.federated.weights import keyed_rng
 from fedvox.federated.workers import Workers
-from fedvox.processes.group import fresh_store
+from fedvox.training.processes.group import fresh_store
 from tests.builders import CENTRAL, SCAFFOLD, read_rows, small_manifest, tiny_recipe, write_rows
-from tests.runs import await_line, started, train_until, weights
+from tests.running import await_line, started, train_until, weights
 
 # Plain SGD, because LAMB would blow a rounding error in a gradient near zero up to a whole step.
 SGD = {"server.optimizer": "sgd", "server.momentum": 0, "server.lr": 1}

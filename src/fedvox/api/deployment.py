@@ -12,8 +12,8 @@ from fedvox.errors import FedvoxError
 from fedvox.privacy.ledger import MAX_NODES
 from fedvox.recipe.loading import flatten, load_recipe
 from fedvox.recipe.schema import NODES, Recipe
-from fedvox.storage.results import Run
-from fedvox.storage.run_folder import RunFolder
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.results import Run
 
 
 def deploy(

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from fedvox.storage import exporting
-from fedvox.storage.find_model import find_model
+from fedvox.models.folder import find_model
+from fedvox.runs import exporting
 
 
 def export(

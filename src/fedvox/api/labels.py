@@ -4,16 +4,13 @@ import filecmp
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedvox.data.labelled import write_labelled
-from fedvox.data.manifest import Manifest
-from fedvox.data.synthetic import manifest_path
-from fedvox.data.unusable import counts_by_reason
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import FedvoxError, counts_by_reason, log
 from fedvox.files import make_folder, replacing
+from fedvox.labelling.manifests import Labels, reasons_to_drop, write_labelled
+from fedvox.labelling.teachers import ModelTeacher
+from fedvox.manifest.index import Manifest
+from fedvox.manifest.synthetic import manifest_path
 from fedvox.speech.settings import MIN_CONFIDENCE
-from fedvox.storage.find_model import on_hub
-from fedvox.storage.teacher import Teacher
-from fedvox.training.labelling import Labels, label_rows, reasons_to_drop
 
 
 @dataclass(frozen=True)
@@ -47,11 +44,11 @@ def label(
         raise FedvoxError(f"Cannot write a manifest to {out}. Name a file that ends in .jsonl as --out.")
     if out.exists() and (out.samefile(source.path) or not journal.exists()):
         raise _would_overwrite(out)
-    teacher = Teacher(model, language, source.languages)
-    if on_hub(model) and teacher.folder.statement():
+    teacher = ModelTeacher(model, language, source.languages, min_confidence, precision)
+    if teacher.folder.on_hub and teacher.folder.is_trained:
         log.warning(f"fedvox has trained {model}. Name it as data.teacher, so that a run counts its spend.")
     make_folder(out.parent)
-    labels = label_rows(source, teacher, journal, precision)
+    labels = teacher.labels(source, journal)
     reasons, transcribed = reasons_to_drop(labels, min_confidence), len(source) - len(labels)
     if not (reasons[""] or transcribed):
         _list_dropped(skipped, labels, min_confidence)

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedvox.data.language import LANGUAGE_CODE
-from fedvox.data.lines import read_lines
+from fedvox.decoding.arpa import write_arpa
+from fedvox.decoding.kneser_ney import END, estimate, number_words
+from fedvox.decoding.settings import ORDER, ORDERS
+from fedvox.decoding.sources import read_sentences
 from fedvox.errors import FedvoxError
-from fedvox.speech.decoding.arpa import write_arpa
-from fedvox.speech.decoding.kneser_ney import END, estimate, number_words
-from fedvox.speech.decoding.settings import ORDER, ORDERS
-from fedvox.speech.decoding.sources import read_sentences
+from fedvox.text.language import LANGUAGE_CODE
+from fedvox.text.lines import read_lines
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedvox.deploy.home import Home, Pin, read_roster
-from fedvox.deploy.resident import resident_node
+from fedvox.deploy.node.resident import resident_node
+from fedvox.deploy.node.state import AcceptedPolicy, NodeState, read_roster
+from fedvox.deploy.policy import PrivacyPolicy
 from fedvox.deploy.setup.defaults import HOME
-from fedvox.deploy.terms import Terms
 from fedvox.errors import FedvoxError, log
 from fedvox.plugins import require
 
@@ -49,13 +49,13 @@ def start(
         raise FedvoxError(f"{server!r} is not HOST:PORT. `fedvox deploy` prints the address.")
     folder = Path(folder).expanduser()
     connection = FleetConnection(server, folder / "ca.crt", Path(key).expanduser())
-    with resident_node(folder, Path(manifest), Home(home)) as answer:
+    with resident_node(folder, Path(manifest), NodeState(home)) as answer:
         connection.serve(answering(answer))
 
 
 def identity(*, home: str | Path = HOME) -> str:
     """This node's public identity, for the roster. The first call makes it, and an empty ledger."""
-    return Home(home).make_identity()
+    return NodeState(home).make_identity()
 
 
 def pin(
@@ -67,34 +67,34 @@ def pin(
     """
     if epsilon is not None and not 0 < epsilon < math.inf:
         raise FedvoxError(f"epsilon must be a finite number above 0, not {epsilon}.")
-    agreed = Terms.read(Path(terms).expanduser())
-    new = Pin(agreed, read_roster(Path(roster).expanduser()), epsilon or agreed.epsilon)
+    agreed = PrivacyPolicy.read(Path(terms).expanduser())
+    new = AcceptedPolicy(agreed, read_roster(Path(roster).expanduser()), epsilon or agreed.epsilon)
     old = None
     with suppress(FedvoxError):  # There may be none, and a damaged one is cured by pinning again.
-        old = Home(home).pin()
-    Home(home).write_pin(new)
-    if old and (new.epsilon > old.epsilon or new.terms.delta > old.terms.delta):
+        old = NodeState(home).pin()
+    NodeState(home).write_pin(new)
+    if old and (new.epsilon > old.epsilon or new.policy.delta > old.policy.delta):
         log.warning(
-            f"This raises the node's limit from epsilon {old.epsilon:g} at delta {old.terms.delta:g} to "
-            f"{new.epsilon:g} at {new.terms.delta:g}. If that was not meant, pin again before starting it."
+            f"This raises the node's limit from epsilon {old.epsilon:g} at delta {old.policy.delta:g} to "
+            f"{new.epsilon:g} at {new.policy.delta:g}. If that was not meant, pin again before starting it."
         )
     return _shown(new)
 
 
 def terms(*, home: str | Path = HOME) -> Pinned:
     """What this node has pinned."""
-    return _shown(Home(home).pin())
+    return _shown(NodeState(home).pin())
 
 
 def spent(*, home: str | Path = HOME) -> Spent:
     """What this node's ledger holds. Unlike a server's privacy.json, it needs no trust in the server."""
-    pinned, ledger = Home(home).pin(), Home(home).ledger()
+    pinned, ledger = NodeState(home).pin(), NodeState(home).ledger()
     spends, attempts = list(ledger.spends), dict.fromkeys(ledger.last_attempts, 0)
     for spend in spends:
         attempts[spend.run] += spend.rounds
-    epsilons = (pinned.terms.epsilon_of(spends), pinned.terms.epsilon_of(spends, with_sampling=False))
-    return Spent(*epsilons, pinned.terms.delta, pinned.epsilon, attempts, ledger.overruns)
+    epsilons = (pinned.policy.epsilon_of(spends), pinned.policy.epsilon_of(spends, with_sampling=False))
+    return Spent(*epsilons, pinned.policy.delta, pinned.epsilon, attempts, ledger.overruns)
 
 
-def _shown(pinned: Pin) -> Pinned:
-    return Pinned(pinned.digest.hex(), pinned.epsilon, list(pinned.roster), pinned.terms.model_dump())
+def _shown(pinned: AcceptedPolicy) -> Pinned:
+    return Pinned(pinned.digest.hex(), pinned.epsilon, list(pinned.roster), pinned.policy.model_dump())

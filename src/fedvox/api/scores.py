@@ -6,24 +6,22 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from fedvox.data.grouping import group_rows, speakers_by_row
-from fedvox.data.manifest import Manifest
-from fedvox.data.synthetic import manifest_path
+from fedvox.decoding.settings import Guidance
 from fedvox.errors import log
+from fedvox.evaluation.evidence import Evaluation, Evidence
+from fedvox.evaluation.manifests import score_manifest
+from fedvox.evaluation.normalisers import choose_normaliser
+from fedvox.evaluation.scoring import Scored
+from fedvox.evaluation.utterance_scores import checked_destination, write_utterance_scores
 from fedvox.federated.workers import Workers
-from fedvox.speech.decoding.settings import Guidance
-from fedvox.speech.evidence import Evaluation, Evidence
-from fedvox.speech.features.cache import FeatureCache
-from fedvox.speech.hardware import choose_device
-from fedvox.speech.model import SpeechModel
-from fedvox.speech.normalisers import choose_normaliser
-from fedvox.speech.scoring import Scored
+from fedvox.manifest.grouping import group_rows, speakers_by_row
+from fedvox.manifest.index import Manifest
+from fedvox.manifest.synthetic import manifest_path
+from fedvox.models.core.hardware import choose_device
+from fedvox.models.core.model import SpeechModel
+from fedvox.models.folder import ModelFolder, find_model
+from fedvox.speech.cache import FeatureCache
 from fedvox.speech.settings import CacheSettings
-from fedvox.storage.find_model import find_model
-from fedvox.storage.model_folder import ModelFolder
-from fedvox.storage.recogniser import load_recogniser
-from fedvox.storage.utterance_scores import checked_destination, write_utterance_scores
-from fedvox.training.evaluation import score_manifest
 
 
 def evaluate(
@@ -65,7 +63,7 @@ def evaluate(
 
     def scorer(folder: ModelFolder) -> Callable[[str | None], Scored]:
         spoken = folder.language(language, utterances.languages)
-        loaded = load_recogniser(folder, spoken, precision, cache, guidance)
+        loaded = folder.recogniser(spoken, precision, guidance, as_trained=cache)
         return partial(_score, loaded, folder.name, utterances, cache)
 
     first, second = scorer(folder), scorer(other_folder) if other_folder else None
@@ -90,7 +88,7 @@ eval = evaluate  # The command's name. `evaluate` can be imported without hiding
 
 
 def _score(model: SpeechModel, name: str, manifest: Manifest, cache: bool, normaliser: str | None) -> Scored:
-    chosen = choose_normaliser(normaliser, model.objective, manifest)
+    chosen = choose_normaliser(normaliser, model.orthography, manifest)
     with closing(FeatureCache(CacheSettings().gigabytes if cache else 0, model.extractor)) as features:
         return score_manifest(model, manifest, features, Workers(device=choose_device()), chosen, name)
 

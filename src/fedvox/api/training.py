@@ -12,8 +12,8 @@ from fedvox.experiments.reported_run import train_and_report
 from fedvox.experiments.sweep import REPORT, Sweep, run_sweep
 from fedvox.recipe.loading import load_recipe
 from fedvox.reports.pages import TUNING, report
-from fedvox.storage.results import Run
-from fedvox.storage.run_folder import RunFolder
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.results import Run
 from fedvox.training.loop import Progress
 
 

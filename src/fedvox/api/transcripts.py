@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedvox.data.audio import SAMPLE_RATE, stream_array, stream_file
+from fedvox.audio.reading import SAMPLE_RATE, stream_array, stream_file
+from fedvox.decoding.settings import Guidance
+from fedvox.decoding.transcript import Transcript, check_format
 from fedvox.errors import FedvoxError
 from fedvox.files import make_folder, write_text
+from fedvox.models.core.model import SpeechModel
+from fedvox.models.folder import find_model
+from fedvox.models.recognition import recognise_words
 from fedvox.progress import ProgressLines
-from fedvox.speech.decoding.settings import Guidance
-from fedvox.speech.model import SpeechModel
-from fedvox.speech.recognition import recognise_words
-from fedvox.speech.transcript import Transcript, check_format
-from fedvox.storage.find_model import find_model
-from fedvox.storage.recogniser import load_recogniser
 
 Samples = np.ndarray | torch.Tensor
 Recording = str | Path | Samples | tuple[Samples, float]
@@ -82,7 +81,7 @@ def transcribe_each(
     recordings = _listed(audio)
     paths = {at: Path(each) for at, each in enumerate(recordings) if isinstance(each, str | os.PathLike)}
     folder = find_model(model)
-    loaded = load_recogniser(folder, folder.language(language, ()), precision, False, guidance)
+    loaded = folder.recogniser(folder.language(language, ()), precision, guidance)
     if out is not None:
         make_folder(out := Path(out).expanduser())
     stems, progress = _stems(paths, len(recordings)), ProgressLines()

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fedvox
-from fedvox.cli.output import Json, show
-from fedvox.cli.progress import training_progress
+from fedvox.cli.output import Json, show, training_progress
 from fedvox.cli.training import Overrides, RecipeName, overrides_of
-from fedvox.privacy.accounting import rounded_up
+from fedvox.privacy.accounting.epsilon import rounded_up
 
 if TYPE_CHECKING:
     from fedvox.experiments.audit import Audit

@@ -12,8 +12,8 @@ from fedvox.errors import FedvoxError
 from fedvox.progress import ProgressLines
 
 if TYPE_CHECKING:
-    from fedvox.data.prepare import Prepared
-    from fedvox.data.split import Split
+    from fedvox.corpora.prepare import Prepared
+    from fedvox.manifest.split import Split
 
 app = typer.Typer()
 
@@ -36,7 +36,7 @@ def download(
     """Download a public corpus, check it and unpack it."""
     from rich.progress import DownloadColumn, Progress
 
-    from fedvox.data.download import download
+    from fedvox.corpora.download import download
 
     with Progress(*Progress.get_default_columns(), DownloadColumn(), console=stderr) as bar:
         task, lines = bar.add_task("Downloading", total=None, visible=False), ProgressLines()
@@ -82,7 +82,7 @@ def prepare(
     as_json: Json = False,
 ) -> None:
     """Write a manifest for each split of a corpus."""
-    from fedvox.data.prepare import prepare
+    from fedvox.corpora.prepare import prepare
 
     prepared = prepare(
         source,
@@ -109,7 +109,7 @@ def split(
     as_json: Json = False,
 ) -> None:
     """Divide a manifest by speaker, or reshuffle it to IID."""
-    from fedvox.data.split import split
+    from fedvox.manifest.split import split
 
     _show_manifests(split(manifest, out, parts=_percentages(part or []), iid=iid, seed=seed), as_json)
 

@@ -8,20 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fedvox.cli import (
-    audit,
-    data,
-    deploy,
-    exports,
-    labels,
-    language_models,
-    node,
-    privacy,
-    scores,
-    studies,
-    training,
-    transcripts,
-)
+from fedvox.cli import audit, data, deploy, models, node, privacy, scores, studies, training, transcripts
 from fedvox.cli.output import stderr
 from fedvox.errors import FedvoxError, log
 from fedvox.files import FREE_SPACE, is_disk_full
@@ -33,12 +20,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(data.app)
-app.add_typer(labels.app)
 app.add_typer(training.app)
 app.add_typer(scores.app)
 app.add_typer(transcripts.app)
-app.add_typer(language_models.app)
-app.add_typer(exports.app)
+app.add_typer(models.app)
 app.add_typer(studies.app)
 app.add_typer(audit.app)
 app.add_typer(deploy.app)

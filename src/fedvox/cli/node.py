@@ -9,7 +9,7 @@ import typer
 import fedvox
 from fedvox.cli.output import Json, show
 from fedvox.deploy.setup.defaults import HOME
-from fedvox.privacy.accounting import rounded_up
+from fedvox.privacy.accounting.epsilon import rounded_up
 
 if TYPE_CHECKING:
     from fedvox.api.node import Pinned

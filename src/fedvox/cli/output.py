@@ -2,11 +2,15 @@
 
 import json
 import os
-from collections.abc import Mapping
-from typing import Annotated, Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich import progress as bars
 from rich.console import Console
+
+from fedvox.progress import ProgressLines
 
 # Paths and transcripts are users' text, so neither console interprets markup in them.
 stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -19,3 +23,26 @@ def show(result: Mapping[str, Any], text: str, as_json: bool) -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK") != "0":
         return  # Under torchrun, one worker speaks for all.
     print(json.dumps(result, ensure_ascii=False, allow_nan=False) if as_json else text)
+
+
+if TYPE_CHECKING:
+    from fedvox.training.loop import Progress
+
+
+@contextmanager
+def training_progress() -> Iterator[Callable[["Progress"], None]]:
+    columns = bars.BarColumn(bar_width=20), bars.TextColumn("{task.description}")
+    with bars.Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as display:
+        bar, lines = display.add_task("getting ready", total=None), ProgressLines()
+
+        def show(progress: "Progress") -> None:
+            nonlocal lines
+            line = str(progress)
+            display.update(bar, description=line, completed=progress.round, total=progress.rounds)
+            if progress.round == progress.scored:
+                stderr.print(line)
+                lines = ProgressLines()
+            elif not stderr.is_terminal:
+                lines.update(progress.between_scores())
+
+        yield show

@@ -9,8 +9,8 @@ import typer
 
 from fedvox.cli.output import Json, show
 from fedvox.errors import FedvoxError
-from fedvox.privacy import planning
-from fedvox.privacy.accounting import Accountant, rounded_up
+from fedvox.privacy.accounting import planning
+from fedvox.privacy.accounting.epsilon import Accountant, rounded_up
 from fedvox.privacy.ledger import Sampling
 
 app = typer.Typer(help="Work out epsilon, the noise or the population before training.", no_args_is_help=True)

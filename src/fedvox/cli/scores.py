@@ -9,7 +9,7 @@ import typer
 from rich.cells import cell_len
 
 import fedvox
-from fedvox.cli.model_options import (
+from fedvox.cli.options import (
     Beam,
     Boost,
     BoostWeight,
@@ -24,7 +24,7 @@ from fedvox.cli.model_options import (
 from fedvox.cli.output import Json, show
 
 if TYPE_CHECKING:
-    from fedvox.speech.evidence import Evaluation, GroupScore
+    from fedvox.evaluation.evidence import Evaluation, GroupScore
 
 app = typer.Typer()
 
@@ -92,8 +92,8 @@ def evaluate(
 
 
 def _describe(score: "Evaluation", other: str | None) -> list[str]:
-    from fedvox.speech.evidence import FEWEST_SPEAKERS
-    from fedvox.storage.verdict import comparison
+    from fedvox.evaluation.evidence import FEWEST_SPEAKERS
+    from fedvox.evaluation.verdict import comparison
 
     lines = [
         f"WER {score.wer:.2f}  CER {score.cer:.2f}  on {score.utterances:,} utterances "
@@ -114,7 +114,7 @@ def _describe(score: "Evaluation", other: str | None) -> list[str]:
 
 
 def _group_table(key: str, groups: Mapping[str, "GroupScore"]) -> list[str]:
-    from fedvox.speech.evidence import outcome
+    from fedvox.evaluation.evidence import outcome
 
     compared = ["against", "difference", "95% interval"] * any(each.against for each in groups.values())
     rows = [[key, "speakers", "utterances", "WER", "95% interval", *compared, ""]]

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import fedvox
-from fedvox.cli.output import Json, show
-from fedvox.cli.progress import training_progress
+from fedvox.cli.output import Json, show, training_progress
 from fedvox.errors import FedvoxError
 from fedvox.plugins import suggestion
-from fedvox.privacy.accounting import rounded_up
+from fedvox.privacy.accounting.epsilon import rounded_up
 
 if TYPE_CHECKING:
     from fedvox.experiments.dry_run import Estimate
-    from fedvox.storage.results import Run
+    from fedvox.runs.results import Run
 
 app = typer.Typer()
 

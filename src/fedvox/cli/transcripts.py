@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fedvox.cli.model_options import (
+from fedvox.cli.options import (
     Beam,
     Boost,
     BoostWeight,
@@ -44,7 +44,7 @@ def transcribe(
 ) -> None:
     """Transcribe recordings, as text or as subtitles. A file that fails does not stop the others."""
     from fedvox.api.transcripts import transcribe_each
-    from fedvox.speech.decoding.settings import Guidance
+    from fedvox.decoding.settings import Guidance
 
     format = format.lower()
     as_json = as_json or (format == "json" and out is None)

@@ -11,12 +11,12 @@ from pydantic import BaseModel, ConfigDict, Field, with_config
 from torch import Tensor
 
 from fedvox.deploy.settings import node_settings
+from fedvox.models.core.model import SpeechModel
 from fedvox.privacy.ledger import MAX_ROUNDS
-from fedvox.privacy.masks import Member
+from fedvox.privacy.secure_sum.masks import Member
 from fedvox.recipe.schema import Recipe
-from fedvox.speech.model import SpeechModel
-from fedvox.storage.lineage import StoredSpend
-from fedvox.storage.tensor_files import digest
+from fedvox.runs.lineage import StoredSpend
+from fedvox.tensor_files import digest
 
 # Raise it when a message changes, or when a node answers the same request with another sum beyond rounding.
 PROTOCOL = 1

@@ -4,21 +4,21 @@ import math
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fedvox.data.manifest import Manifest, write_manifest
 from fedvox.deploy.flower.loopback import LocalFederation, free_ports
-from fedvox.deploy.home import Home, Pin
+from fedvox.deploy.node.state import AcceptedPolicy, NodeState
+from fedvox.deploy.policy import PrivacyPolicy
 from fedvox.deploy.settings import RunOptions, deployable
 from fedvox.deploy.setup.folder import Deployment
-from fedvox.deploy.terms import Terms
 from fedvox.errors import FedvoxError, log
 from fedvox.experiments.dry_run import seconds_of_all_speakers
 from fedvox.files import make_folder, write_json
+from fedvox.manifest.index import Manifest, write_manifest
 from fedvox.recipe.loading import load_recipe
 from fedvox.recipe.schema import Recipe
-from fedvox.storage.checkpoint import Purpose
-from fedvox.storage.run_folder import RunFolder
-from fedvox.training.inputs import open_inputs
-from fedvox.training.start import is_synthetic, new_run
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.specification import Purpose
+from fedvox.training.setup.inputs import open_inputs
+from fedvox.training.setup.specification import is_synthetic, new_run
 
 MOST_NODES = 32  # Each is a process with PyTorch.
 
@@ -48,7 +48,7 @@ def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float, deadline:
         deployment = Deployment(Path(scratch), port=port, link_port=link_port)
         deployment.write(inputs.recipe, run.path.absolute(), options)
         manifests = partition_speakers(train, nodes, deployment.path)
-        homes = {name: Home(run.private.absolute() / name) for name in manifests}
+        homes = {name: NodeState(run.private.absolute() / name) for name in manifests}
         if masked:
             make_folder(run.path)  # A folder that `locked` has made would go again, for it holds no run yet.
             with run.locked():
@@ -71,11 +71,11 @@ def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float, deadline:
                 raise FedvoxError(f"The run ended early. Its log ends with:\n{federation.tail('run')}")
 
 
-def pin_together(homes: list[Home], terms_file: Path) -> None:
+def pin_together(homes: list[NodeState], terms_file: Path) -> None:
     """What the operators of a real deployment do among themselves."""
-    terms, roster = Terms.read(terms_file), tuple(sorted(home.make_identity() for home in homes))
+    terms, roster = PrivacyPolicy.read(terms_file), tuple(sorted(home.make_identity() for home in homes))
     for home in homes:
-        home.write_pin(Pin(terms, roster, terms.epsilon))
+        home.write_pin(AcceptedPolicy(terms, roster, terms.epsilon))
 
 
 def partition_speakers(train: Manifest, nodes: int, folder: Path) -> dict[str, Path]:

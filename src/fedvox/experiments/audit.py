@@ -16,26 +16,26 @@ from torch import Tensor
 
 from fedvox.errors import FedvoxError
 from fedvox.federated.client import Client, Update
-from fedvox.federated.randomness import keyed_rng
+from fedvox.federated.weights import keyed_rng
 from fedvox.files import read_json, write_json
-from fedvox.privacy.audit import epsilon_lower_bound
+from fedvox.models.core.model import SpeechModel
+from fedvox.models.task import SpeechTask
+from fedvox.privacy.accounting.audit import epsilon_lower_bound
 from fedvox.privacy.key import Key, SumBoundKey
-from fedvox.privacy.noise_check import NoiseCheck, check_mechanism
+from fedvox.privacy.mechanism.noise_check import NoiseCheck, check_mechanism
 from fedvox.recipe.schema import Recipe
 from fedvox.reports.pages import write_run_reports
-from fedvox.speech.model import SpeechModel
-from fedvox.speech.task import SpeechTask
-from fedvox.storage.checkpoint import Purpose, audit_purpose, load_checkpoint, read_key
-from fedvox.storage.migrations import read_audit
-from fedvox.storage.run_folder import FORMAT, RunFolder
-from fedvox.storage.statement import epsilon_spent
-from fedvox.training.budget import no_guarantee_reason
+from fedvox.runs.checkpoint import load_checkpoint, read_key
+from fedvox.runs.folder import FORMAT, RunFolder
+from fedvox.runs.migrations import read_audit
+from fedvox.runs.specification import Purpose
+from fedvox.runs.statement import epsilon_spent
 from fedvox.training.federated import FederatedTrainer
-from fedvox.training.inputs import Inputs
 from fedvox.training.kind import RunKind
 from fedvox.training.loop import Progress
 from fedvox.training.run import run
-from fedvox.training.start import Start
+from fedvox.training.setup.inputs import Inputs, no_guarantee_reason
+from fedvox.training.trainer import Start
 
 CANARIES, CONFIDENCE = 1000, 0.95
 LENGTH = 1000  # of a canary's delta, in units of C: unclipped, it stands out from any noise in use
@@ -105,16 +105,16 @@ def audit(
 
 
 def _judge(folder: RunFolder, canaries: int, confidence: float) -> Audit:
-    state, tensors = load_checkpoint(folder)
-    epsilon, delta = epsilon_spent(state), state.recipe.privacy.delta
-    assert epsilon is not None and delta and state.plan  # A run without a guarantee is not audited.
-    guessed = _guess(tensors["released"], state.recipe.seed, canaries)
-    key = read_key(folder, state)  # The coins are looked at only once the guesses are made.
+    spec, state, tensors = load_checkpoint(folder)
+    epsilon, delta = epsilon_spent(spec, state.spent), spec.recipe.privacy.delta
+    assert epsilon is not None and delta and spec.plan  # A run without a guarantee is not audited.
+    guessed = _guess(tensors["released"], spec.recipe.seed, canaries)
+    key = read_key(folder, spec)  # The coins are looked at only once the guesses are made.
     correct = sum(_included(key, number) for number in guessed)
     layers = read_json(folder.diagnostics, FORMAT)["layers"]
     # A key of its own: the check's result is published, and must tell nothing of the run's noise.
     own_key = SumBoundKey(key.derive("mechanism check", 0))
-    check = check_mechanism(state.recipe.privacy, state.plan, layers, own_key)
+    check = check_mechanism(spec.recipe.privacy, spec.plan, layers, own_key)
     return Audit.of(epsilon, delta, canaries, correct, confidence, check)
 
 
@@ -158,7 +158,13 @@ class WithCanaries(RunKind):
     canaries: int
 
     def purpose(self) -> Purpose:
-        return audit_purpose(self.canaries)
+        return Purpose(
+            command="audit",
+            description="an audit",
+            settings={"canaries": self.canaries},
+            extensible=False,  # Going on until the guesses look good would break the bound's confidence.
+            warning="AUDIT: this run was trained with canaries, and its model is not for use. ",
+        )
 
     def check(self, inputs: Inputs) -> None:
         super().check(inputs)
@@ -186,14 +192,14 @@ class _CanaryTrainer(FederatedTrainer):
         self._canaries = canaries
         super().__init__(start)
         # The sum of every round's noised mean: all that the auditor sees.
-        released = start.tensors["released"] if start.state.round else torch.zeros(start.state.parameters)
+        released = start.tensors["released"] if start.state.round else torch.zeros(start.spec.parameters)
         self._released = released.to(self.workers.device)
 
     def users(self, task: SpeechTask, key: Key) -> tuple[Client, list[str]]:
         canaries = [f"{_PREFIX}{number}" for number in range(self._canaries) if _included(key, number)]
-        return _CanaryClient(self.model, task, self.state.recipe), [*task.manifest.speakers, *canaries]
+        return _CanaryClient(self.model, task, self.spec.recipe), [*task.manifest.speakers, *canaries]
 
-    def run_round(self, diagnose: bool) -> dict[str, Any]:
+    def run_round(self, number: int, diagnose: bool) -> dict[str, Any]:
         result = self.federated_round(diagnose)
         self._released += result.mean
         return result.diagnostics

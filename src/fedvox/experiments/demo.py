@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from fedvox.data.manifest import Manifest
-from fedvox.data.synthetic import manifest_path
 from fedvox.errors import log
+from fedvox.evaluation.scoring import Score, count_errors
 from fedvox.experiments.reported_run import train_and_report
+from fedvox.manifest.index import Manifest
+from fedvox.manifest.synthetic import manifest_path
+from fedvox.models.folder import find_model
+from fedvox.models.recognition import recognise_rows
 from fedvox.recipe.loading import load_recipe
-from fedvox.speech.features.cache import FeatureCache
-from fedvox.speech.recognition import recognise_rows
-from fedvox.speech.scoring import Score, count_errors
-from fedvox.storage.find_model import find_model
+from fedvox.speech.cache import FeatureCache
 from fedvox.training.loop import Progress
 
 EXAMPLES = 8

@@ -15,32 +15,33 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedvox.data.manifest import Manifest
 from fedvox.errors import FedvoxError
-from fedvox.experiments.made_up_labels import with_made_up_labels
 from fedvox.federated.client import Client
 from fedvox.federated.failures import evenly_spaced
 from fedvox.federated.settings import ClientSettings
+from fedvox.manifest.index import Manifest
+from fedvox.models.core.hardware import choose_device
+from fedvox.models.core.model import SpeechModel
+from fedvox.models.core.objective import Batch
+from fedvox.models.probe import Probe
+from fedvox.models.recognition import in_one_piece, recognise_rows
+from fedvox.models.task import SpeechTask, batch_by_duration, example_durations
 from fedvox.optim.calibrated import CALIBRATION_GRADIENTS
 from fedvox.optim.optimizers import Optimizer
 from fedvox.privacy.gaussian import add_noise
 from fedvox.privacy.key import Key
+from fedvox.privacy.ledger import Ledger
 from fedvox.recipe.schema import Recipe
 from fedvox.reports.tensorboard import require_tensorboard
-from fedvox.speech.features.cache import FeatureCache, listed_samples
-from fedvox.speech.hardware import choose_device
-from fedvox.speech.model import SpeechModel
-from fedvox.speech.objectives.objective import Batch
-from fedvox.speech.probe import Probe
-from fedvox.speech.recognition import in_one_piece, recognise_rows
-from fedvox.speech.task import SpeechTask, batch_by_duration, example_durations
-from fedvox.storage.checkpoint import Purpose
-from fedvox.storage.statement import epsilon_spent
-from fedvox.training.check import check_training
-from fedvox.training.inputs import Inputs, open_inputs
-from fedvox.training.machine import precision_of, using_device, worker_count
-from fedvox.training.start import new_run
-from fedvox.training.trainer import cache_bytes, cached_durations, open_cache, speech_task
+from fedvox.runs.checkpoint import Spending
+from fedvox.runs.specification import Purpose
+from fedvox.runs.statement import epsilon_spent
+from fedvox.speech.cache import FeatureCache, listed_samples
+from fedvox.training.setup.check import check_training
+from fedvox.training.setup.inputs import Inputs, open_inputs
+from fedvox.training.setup.machine import precision_of, using_device, worker_count
+from fedvox.training.setup.specification import new_run
+from fedvox.training.setup.task import cached_durations, open_task
 
 SAMPLES = 40  # batches to time,
 SAMPLE_SECONDS = 5  # or fewer if they take this long
@@ -73,18 +74,19 @@ def estimate(recipe: Recipe) -> Estimate:
         raise FedvoxError("A dry run times a simulation. Name a manifest as data.train.")
     if recipe.tensorboard:
         require_tensorboard()
-    state = new_run(inputs, Purpose()).state
-    recipe, planned = state.recipe, state.plan
-    state.ledger = state.ledger.record(planned) if planned else state.ledger
-    epsilon = epsilon_spent(state)
-    workers, device = worker_count(recipe, state.parameters, inputs.frozen), choose_device(recipe.device)
+    spec, teacher = new_run(inputs, Purpose()).spec, inputs.teacher
+    recipe, planned = spec.recipe, spec.plan
+    epsilon = epsilon_spent(
+        spec, Spending(ledger=Ledger(spec.lineage.inherited, (planned,) if planned else ()))
+    )
+    workers, device = worker_count(recipe, spec.parameters, inputs.frozen), choose_device(recipe.device)
     threads = torch.get_num_threads()
-    train, labelling_seconds = with_made_up_labels(inputs)
+    train, labelling_seconds = teacher.with_trial_labels(train)
     with using_device(device, max(1, threads // workers)), ExitStack() as stack:
         model = inputs.round_zero_model.to(device)
         model.prepare_to_run(recipe.precision)
-        cache = stack.enter_context(closing(open_cache(recipe, model, train, dev)))
-        task = speech_task(recipe, train, model, cache)
+        task = open_task(recipe, teacher, model, train, dev)
+        cache = stack.enter_context(closing(task.cache))
         uncached = _uncached_share(task)
         check_training(model, task, recipe)
         for utterance in dev or ():  # Training scores them all before its first round.
@@ -99,7 +101,8 @@ def estimate(recipe: Recipe) -> Estimate:
     cohort = recipe.cohort_size
     members = cohort * len(train.speakers) / planned.population if planned else cohort
     shared_seconds = recipe.rounds * members * member_seconds + evaluations * dev_seconds
-    audio = _padded_seconds(model, cached_durations(recipe, model, train, dev))
+    cached = cached_durations(recipe, teacher, model, train, dev)
+    audio = _padded_seconds(model, cached)
     at_once = workers if device.type == "cuda" else min(workers, threads)
     return Estimate(
         seconds=shared_seconds / min(at_once, cohort) + recipe.rounds * server_seconds + public_seconds,
@@ -109,24 +112,25 @@ def estimate(recipe: Recipe) -> Estimate:
         epsilon=epsilon,
         delta=None if epsilon is None else recipe.privacy.delta,
         noise_multiplier=planned.noise_multiplier if planned else 0.0,
-        parameters=state.parameters,
+        parameters=spec.parameters,
         utterances=len(train),
         speakers=len(train.speakers),
         precision=model.compute_precision,
-        cache_bytes=cache_bytes(recipe, model, train, dev),
+        cache_bytes=model.extractor.cache_bytes(cached),
         labelling_seconds=labelling_seconds,
     )
 
 
 def seconds_of_all_speakers(inputs: Inputs) -> float:
     """The time that one core takes to train each speaker once, with their features cached."""
-    recipe, (train, _) = inputs.recipe, with_made_up_labels(inputs)
+    assert inputs.train  # Only a deployed run has none.
+    recipe, (train, _) = inputs.recipe, inputs.teacher.with_trial_labels(inputs.train)
     device = choose_device(recipe.device)
     with using_device(device, 1):
         model = inputs.round_zero_model.to(device)
-        model.prepare_to_run(precision_of(recipe))
-        with closing(open_cache(recipe, model, train)) as cache:
-            task = speech_task(recipe, train, model, cache)
+        model.prepare_to_run(precision_of(recipe, inputs.family))
+        task = open_task(recipe, inputs.teacher, model, train)
+        with closing(task.cache):
             uncached = _uncached_share(task)
             check_training(model, task, recipe)
             return len(train.speakers) * _member_seconds(
@@ -252,7 +256,9 @@ def _dev_seconds(model: SpeechModel, dev: Manifest, cache: FeatureCache, extract
 
 
 def _padded_seconds(model: SpeechModel, durations: np.ndarray) -> float:
-    return float(model.extractor.padded_seconds(durations[durations <= model.objective.whole_seconds]).sum())
+    return float(
+        model.extractor.padded_seconds(durations[durations <= model.transcriber.whole_seconds]).sum()
+    )
 
 
 def _timed(work: Callable[[], object]) -> float:

@@ -6,8 +6,8 @@ from pathlib import Path
 from fedvox.recipe.schema import Recipe
 from fedvox.reports.pages import write_run_reports
 from fedvox.reports.tensorboard import require_tensorboard, write_events
-from fedvox.storage.results import Run
-from fedvox.storage.run_folder import RunFolder
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.results import Run
 from fedvox.training.loop import Progress
 from fedvox.training.run import run
 

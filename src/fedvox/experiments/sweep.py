@@ -12,20 +12,25 @@ from typing import Any
 from fedvox.errors import FedvoxError, log
 from fedvox.experiments.grid import Cell
 from fedvox.experiments.reported_run import train_and_report
-from fedvox.files import write_text
+from fedvox.files import exclusive, write_text
+from fedvox.models.core.hardware import choose_device
+from fedvox.models.folder import find_seed_model
 from fedvox.optim.optimizers import Optimizer
 from fedvox.plugins import resolve
-from fedvox.privacy.clipping import RULES
-from fedvox.processes.pool import call_all
+from fedvox.privacy.mechanism.clipping import RULES
 from fedvox.recipe.loading import as_text
 from fedvox.recipe.schema import Recipe
-from fedvox.speech.hardware import choose_device
-from fedvox.speech.settings import PRETRAINED
-from fedvox.storage.find_model import find_seed_model
-from fedvox.storage.results import Run
-from fedvox.storage.run_folder import RunFolder, exclusive
-from fedvox.training.machine import worker_bytes, worker_count
-from fedvox.training.seed_model import inherit_settings, layer_sizes, starting_model, weightless_model
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.results import Run
+from fedvox.training.processes.child import call_all
+from fedvox.training.setup.machine import worker_bytes, worker_count
+from fedvox.training.setup.seed_model import (
+    family_of_run,
+    inherit_settings,
+    parameter_counts,
+    starting_model,
+    weightless_model,
+)
 
 TABLE, REPORT, FAILURES = "results.csv", "report.html", "private/failures.txt"
 _OF_PRIVACY = ("epsilon", "delta", "sigma", "noise_multiplier", "secure")
@@ -140,10 +145,8 @@ def _parameters(recipe: Recipe) -> tuple[int, int]:
     with suppress(FedvoxError):  # The cell itself reports a missing seed.
         seed_model = None if recipe.init is None else find_seed_model(recipe.init)
         settings = inherit_settings(recipe.model, seed_model) if seed_model else recipe.model
-        pretrained = settings.architecture == PRETRAINED
-        model = starting_model(settings, seed_model) if pretrained else weightless_model(settings)
-        layers, frozen = layer_sizes(model)
-        return sum(layers.values()), frozen
+        weightless = weightless_model(settings, family_of_run(seed_model))
+        return parameter_counts(starting_model(settings, seed_model) if weightless is None else weightless)
     return 0, 0
 
 

@@ -1,20 +1,36 @@
 """The client update: local SGD from the server's weights."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedvox.federated.randomness import keyed_rng, seed_torch
 from fedvox.federated.settings import ClientSettings
-from fedvox.federated.task import Task
-from fedvox.federated.weights import Buffers, FlatWeights
+from fedvox.federated.weights import Buffers, FlatWeights, keyed_rng, seed_torch
+
+
+class Task(Protocol):
+    """All that federated training knows of the data and the loss."""
+
+    def size(self, user: str) -> float:
+        """The user's data, in full batches. It only serves to balance the workers."""
+
+    def passes(
+        self, user: str, round_number: int, steps: int | None, rng: np.random.Generator
+    ) -> Iterator[Iterable[Any]]:
+        """Endless passes over the user's batches, and over nobody else's. At most `steps` batches are used.
+
+        The model has the server's weights during this call, and no longer while the batches are drawn.
+        """
+
+    def backward(self, model: nn.Module, batch: Any, rng: np.random.Generator) -> Tensor:
+        """Add the gradient of the batch's loss to the parameters' own, and return the loss, detached."""
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from fedvox.federated.aggregators.aggregator import Aggregator
+from fedvox.federated.aggregators import Aggregator
 from fedvox.federated.weights import FlatWeights
 from fedvox.optim.optimizers import ServerOptimizer
-from fedvox.privacy.mechanism import Mechanism
+from fedvox.privacy.mechanism.release import Mechanism
 
 
 @dataclass(frozen=True)

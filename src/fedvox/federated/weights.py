@@ -1,5 +1,8 @@
 """A model's trainable parameters as one flat float32 vector, and its buffers."""
 
+import hashlib
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -39,3 +42,16 @@ class Buffers:
         # By name, because a model may replace a buffer rather than change it.
         for module, name, initial in self._copies:
             setattr(module, name, initial.clone())
+
+
+def keyed_rng(*key: str | int) -> np.random.Generator:
+    """A generator that depends on `key` alone, such as (seed, round, speaker id)."""
+    return np.random.default_rng(int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=16).digest()))
+
+
+def seed_torch(rng: np.random.Generator, device: torch.device) -> None:
+    """Seed what a model on `device` may draw from. `torch.manual_seed` would visit every backend."""
+    seed = int(rng.integers(2**63))
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)

@@ -9,15 +9,8 @@ import torch
 from torch import Tensor
 
 from fedvox.errors import FedvoxError
-from fedvox.optim.adagrad import adagrad
-from fedvox.optim.adam import adam
-from fedvox.optim.adamw import adamw
-from fedvox.optim.lamb import lamb
-from fedvox.optim.lars import lars
-from fedvox.optim.schedules import learning_rate
+from fedvox.optim.rules import adagrad, adam, adamw, lamb, lars, sgd, yogi
 from fedvox.optim.settings import ServerSettings
-from fedvox.optim.sgd import sgd
-from fedvox.optim.yogi import yogi
 from fedvox.plugins import resolve
 
 LayerUpdate = Callable[[Tensor, Tensor, dict[str, Tensor], int, float, ServerSettings], Tensor | None]
@@ -91,3 +84,20 @@ class Optimizer:
         for key, tensor in tensors.items():
             index, name = key.split(".", 1)
             self._states[int(index)][name] = tensor
+
+
+def learning_rate(settings: ServerSettings, step: int) -> float:
+    """The rate at `step`, counted from 0.
+
+    Warm-up multiplies by (step + 1) / warmup, so the first round already moves the weights.
+    `step` decay multiplies by decay_rate at decay_start and again after each decay_period.
+    `exponential` decay multiplies by decay_rate ^ ((step - decay_start) / decay_period), without stairs.
+    """
+    assert settings.lr != "auto"  # A calibrated rate has no schedule.
+    rate = settings.lr * min(1.0, (step + 1) / max(1, settings.warmup))
+    elapsed = step - settings.decay_start
+    if settings.schedule == "constant" or elapsed < 0:
+        return rate
+    if settings.schedule == "step":
+        return rate * (settings.decay_rate or 0.5) ** (1 + elapsed // settings.decay_period)
+    return rate * (settings.decay_rate or 0.6) ** (elapsed / settings.decay_period)

@@ -4,12 +4,15 @@ The three are methods of one frozen object, so that they cannot disagree. dp-acc
 to import, so they are imported where they are used.
 """
 
+import hashlib
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Spend
@@ -170,3 +173,17 @@ PLANS: dict[str, type[Plan]] = {
 
 def plan_of(spend: Spend) -> Plan:
     return PLANS[spend.kind](spend)
+
+
+class Sampler:
+    def __init__(self, users: Sequence[str], key: Key) -> None:
+        self.users, self._key = users, key
+        self._hashes = b"".join(hashlib.blake2b(user.encode(), digest_size=16).digest() for user in users)
+
+    def cohort(self, plan: Plan, round_number: int) -> list[str]:
+        """The round's users, sorted."""
+        # ECB is wanted here: it maps each 16-byte hash to a ticket independently of the others.
+        cipher = Cipher(algorithms.AES(self._key.derive("cohort", round_number)), modes.ECB())
+        tickets = np.frombuffer(cipher.encryptor().update(self._hashes), "<u8")[::2]
+        drawn = plan.participants(tickets, np.frombuffer(self._hashes, "<u8")[::2], round_number)
+        return sorted(self.users[number] for number in drawn.tolist())

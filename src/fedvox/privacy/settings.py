@@ -88,7 +88,7 @@ class PrivacySettings(BaseModel):
         return self.noisy and self.noise_seed is None
 
     def spend(self, cohort: int | Literal["all"], rounds: int) -> Spend:
-        """The ledger entry of these rounds, with no noise unless `sigma` states it. It needs the population."""
+        """The ledger entry of these rounds, with no noise unless `sigma` states it. It needs `population`."""
         assert self.population  # Resolving a recipe sets it.
         size, share = (
             self.population if cohort == "all" else cohort,

@@ -45,15 +45,6 @@ class DataSettings(BaseModel):
         default=MIN_CONFIDENCE, ge=0, le=1, description="A label that the teacher is less sure of is dropped."
     )
 
-    @property
-    def self_training(self) -> bool:
-        return self.teacher == SELF
-
-    @property
-    def other_teacher(self) -> str | None:
-        """The teacher, unless that is the student."""
-        return None if self.self_training else self.teacher
-
 
 class BaselineSettings(BaseModel):
     """The training on `data.public` that comes before round 1."""
@@ -145,7 +136,7 @@ class Recipe(BaseModel):
                 "a central run has no users, so privacy.epsilon, privacy.sigma, privacy.clip, "
                 "client.prox and client.scaffold do not apply. Clear them, or start from a federated recipe"
             )
-        if self.mode == "central" and self.data.self_training:
+        if self.mode == "central" and self.data.teacher == SELF:
             raise ValueError(
                 "with data.teacher=self each user labels their own clips, and a central run has no users. "
                 "Name the seed model as data.teacher, or start from a federated recipe"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fedvox.speech.evidence import Against, GroupScore, outcome
+from fedvox.evaluation.evidence import Against, GroupScore, outcome
 
 
 @dataclass(frozen=True)

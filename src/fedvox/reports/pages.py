@@ -8,8 +8,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedvox.errors import FedvoxError
+from fedvox.evaluation.evidence import FEWEST_SPEAKERS
+from fedvox.evaluation.scoring import EDITS, align
 from fedvox.files import read_json, write_text
-from fedvox.privacy.accounting import rounded_up
+from fedvox.privacy.accounting.epsilon import rounded_up
 from fedvox.recipe.schema import PATHS
 from fedvox.reports import comparison
 from fedvox.reports.breakdown import Breakdown
@@ -18,10 +20,7 @@ from fedvox.reports.groups import format_value, group_runs
 from fedvox.reports.layers import heat_maps
 from fedvox.reports.published import PublishedRun, open_all
 from fedvox.reports.scores import histogram
-from fedvox.speech.alignment import align
-from fedvox.speech.evidence import FEWEST_SPEAKERS
-from fedvox.speech.scoring import EDITS
-from fedvox.storage.run_folder import FORMAT, RunFolder
+from fedvox.runs.folder import FORMAT, RunFolder
 
 TUNING = (
     "Tuning spends privacy that the runs' epsilon does not count: each epsilon covers one run alone, not the "

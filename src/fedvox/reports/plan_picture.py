@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
 
 from fedvox import files
-from fedvox.privacy.accounting import rounded_up
+from fedvox.privacy.accounting.epsilon import rounded_up
 from fedvox.reports.plan_table import Plan
 
 

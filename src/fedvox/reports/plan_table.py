@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fedvox.privacy.accounting import Accountant, rounded_up
+from fedvox.privacy.accounting.epsilon import Accountant, rounded_up
 from fedvox.privacy.ledger import Sampling
 
 

@@ -8,12 +8,12 @@ from typing import Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from fedvox.errors import FedvoxError
-from fedvox.privacy import planning
-from fedvox.privacy.accounting import Accountant, accountant_used, check_target, epsilon_of
+from fedvox.privacy.accounting import planning
+from fedvox.privacy.accounting.epsilon import Accountant, accountant_used, check_target, epsilon_of
+from fedvox.privacy.accounting.planning import MOST_USERS
 from fedvox.privacy.ledger import Ledger, Sampling, check_count
-from fedvox.privacy.planning import MOST_USERS
 from fedvox.reports.plan_table import Plan, Row, Trained
-from fedvox.storage.migrations import read_statement
+from fedvox.runs.migrations import read_statement
 
 _MOST_COHORTS = 20
 _PICTURES = (".png", ".svg", ".pdf")

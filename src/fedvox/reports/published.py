@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedvox.data import synthetic
 from fedvox.errors import FedvoxError
+from fedvox.evaluation.evidence import Against, Outcome, outcome
+from fedvox.evaluation.scoring import EDITS
+from fedvox.manifest import synthetic
 from fedvox.recipe.loading import flatten, load_recipe
 from fedvox.recipe.schema import WITHOUT_EFFECT, Recipe
 from fedvox.reports.scores import SpeakerErrors
-from fedvox.speech.evidence import Against, Outcome, outcome
-from fedvox.speech.scoring import EDITS
-from fedvox.storage.results import Run
-from fedvox.storage.run_folder import RunFolder, published_name
+from fedvox.runs.folder import RunFolder, published_name
+from fedvox.runs.results import Run
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fedvox.speech.intervals import Interval, wer_interval
-from fedvox.speech.scoring import EDITS
+from fedvox.evaluation.intervals import Interval, wer_interval
+from fedvox.evaluation.scoring import EDITS
 
 
 @dataclass(frozen=True)

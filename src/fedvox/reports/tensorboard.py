@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fedvox.errors import FedvoxError
-from fedvox.storage.results import Run
-from fedvox.storage.run_folder import RunFolder
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.results import Run
 
 TAGS = {"wer": "dev/wer", "cer": "dev/cer", "epsilon": "privacy/epsilon", "loss": "train/loss"}
 # TensorBoard's own writer would put the time and the host in the name, and the time in each event.

@@ -1,1 +1,1 @@
-"""Features, models, their objectives, decoding and scoring."""
+"""From a manifest's rows to a model's input: settings, packing, augmentation, features and their cache."""

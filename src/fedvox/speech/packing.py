@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fedvox.data.manifest import Utterance
+from fedvox.manifest.index import Utterance
 
 _SPARE_SECONDS = 0.2  # of a window, because decoders and manifests disagree a little on a clip's length
 _OPEN_WINDOWS = 8  # A clip joins the first of the latest windows that has room.

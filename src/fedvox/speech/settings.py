@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from fedvox.data.text import PAPER_ALPHABET, normalise
+from fedvox.text import PAPER_ALPHABET, normalise
 
 Precision = Literal["auto", "float32", "bfloat16"]
 

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fedvox.federated.randomness import keyed_rng, seed_torch
-from fedvox.privacy.clipped_sum import layer_norms
+from fedvox.federated.weights import keyed_rng, seed_torch
+from fedvox.models.task import SpeechTask
+from fedvox.privacy.mechanism.clipped_sum import layer_norms
 from fedvox.speech.packing import Example
-from fedvox.speech.task import SpeechTask
-from fedvox.training.start import Start
-from fedvox.training.trainer import Trainer
+from fedvox.training.trainer import Start, Trainer
 
 
 class _WithSpare(nn.Module):
@@ -37,16 +36,15 @@ class CentralTrainer(Trainer):
 
     def __init__(self, start: Start) -> None:
         super().__init__(start)
-        state, workers = start.state, start.workers
-        self._batches = self._stream(*state.trainer.get("next_batch", (0, 0)))
+        self._batches = self._stream(*self.position.get("next_batch", (0, 0)))
         self._parallel: DistributedDataParallel | None = None
-        if workers.count > 1:
+        if self.workers.count > 1:
             # Layer drop leaves other parameters without a gradient in each worker and step.
             self._parallel = DistributedDataParallel(_WithSpare(self.model), find_unused_parameters=True)
 
-    def run_round(self, diagnose: bool) -> dict[str, Any]:
-        recipe = self.state.recipe
-        loss = self._backward(list(islice(self._batches, recipe.cohort_size)))
+    def run_round(self, number: int, diagnose: bool) -> dict[str, Any]:
+        recipe = self.spec.recipe
+        loss = self._backward(list(islice(self._batches, recipe.cohort_size)), number)
         gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in self.parameters]
         if self.scales:
             torch._foreach_mul_(gradients, self.scales)
@@ -54,16 +52,16 @@ class CentralTrainer(Trainer):
         length = float(np.linalg.norm(norms))
         if recipe.client.gradient_clip and length > recipe.client.gradient_clip:
             torch._foreach_mul_(gradients, recipe.client.gradient_clip / length)
-        trust = self.optimizer.step(self.parameters, gradients, self.state.round)
+        trust = self.optimizer.step(self.parameters, gradients, number)
         if not diagnose:
             return {}
         self.workers.sum(loss)
         layers = {"gradient_norm": norms, "trust_ratio": trust.cpu().numpy()}
         return {"loss": loss.item() / self.workers.count, "layers": layers}
 
-    def _backward(self, batches: list[list[Example]]) -> Tensor:
+    def _backward(self, batches: list[list[Example]], round_number: int) -> Tensor:
         """Leave the mean gradient in the parameters. Returns this worker's part of the mean loss, scaled."""
-        workers, state = self.workers, self.state
+        workers = self.workers
         model: nn.Module = self._parallel or self.model
         model.train().zero_grad()
         mine = list(range(workers.rank, len(batches), workers.count))
@@ -71,11 +69,11 @@ class CentralTrainer(Trainer):
         weight = workers.count / len(batches) if mine else 0
         total = torch.zeros((), device=workers.device)
         for number in mine or [0]:
-            rng = keyed_rng(state.recipe.seed, state.round, number)
+            rng = keyed_rng(self.spec.recipe.seed, round_number, number)
             seed_torch(rng, workers.device)
             with self._parallel.no_sync() if self._parallel and number in mine[:-1] else nullcontext():
                 loss = weight * self.task.loss(
-                    model, self.task.batch_of(batches[number], state.round, rng), rng
+                    model, self.task.batch_of(batches[number], round_number, rng), rng
                 )
                 loss.backward()
             total += loss.detach()
@@ -86,9 +84,9 @@ class CentralTrainer(Trainer):
         task = self.task
         trainable = task.trainable(np.arange(len(task.manifest)))
         for epoch in count(first_epoch):
-            examples = task.shuffled(trainable, keyed_rng(self.state.recipe.seed, "epoch", epoch))
+            examples = task.shuffled(trainable, keyed_rng(self.spec.recipe.seed, "epoch", epoch))
             for number, batch in islice(
                 enumerate(task.batched(examples)), skip if epoch == first_epoch else 0, None
             ):
-                self.state.trainer["next_batch"] = (epoch, number + 1)
+                self.position["next_batch"] = (epoch, number + 1)
                 yield batch

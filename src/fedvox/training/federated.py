@@ -4,20 +4,19 @@ from typing import Any
 
 from torch import Tensor
 
-from fedvox.federated.aggregators import Aggregator, WorkerAllReduce
+from fedvox.federated.aggregators import Aggregator
+from fedvox.federated.all_reduce import WorkerAllReduce
 from fedvox.federated.client import Client
 from fedvox.federated.round import RoundResult, run_round
 from fedvox.federated.scaffold import Scaffold
 from fedvox.federated.weights import FlatWeights
+from fedvox.models.task import SpeechTask
 from fedvox.privacy.key import Key, SumBoundKey
-from fedvox.privacy.mechanism import Mechanism
-from fedvox.privacy.plan import plan_of
-from fedvox.privacy.sampling import Sampler
-from fedvox.speech.task import SpeechTask
-from fedvox.storage.checkpoint import read_key
-from fedvox.storage.scaffold_controls import ControlFiles
-from fedvox.training.start import Start
-from fedvox.training.trainer import Trainer
+from fedvox.privacy.mechanism.release import Mechanism
+from fedvox.privacy.plan import Sampler, plan_of
+from fedvox.runs.checkpoint import Spending, read_key
+from fedvox.runs.scaffold_controls import ControlFiles
+from fedvox.training.trainer import Start, Trainer
 
 
 class FederatedTrainer(Trainer):
@@ -25,15 +24,15 @@ class FederatedTrainer(Trainer):
 
     def __init__(self, start: Start) -> None:
         super().__init__(start)
-        state, key = start.state, read_key(start.folder, start.state)
-        assert state.plan  # Only a central run has none.
+        spec, spent, key = start.spec, start.state.spent, read_key(start.folder, start.spec)
+        assert spec.plan  # Only a central run has none.
         self.mechanism = Mechanism(
-            state.recipe.privacy,
-            plan_of(state.plan),
+            spec.recipe.privacy,
+            plan_of(spec.plan),
             self.layers,
             self.noise_key(key),
-            state.ledger,
-            state.clip,
+            spent.ledger,
+            spent.clip,
         )
         self.mechanism.past_noise = start.tensors.get("past_noise", self.mechanism.past_noise)
         self._controls: ControlFiles | None = None
@@ -41,16 +40,16 @@ class FederatedTrainer(Trainer):
         self._weights, self._aggregator = self.connect(start, key)
 
     def noise_key(self, key: Key) -> Key:
-        return SumBoundKey(key.secret) if self.state.recipe.privacy.secret else key
+        return SumBoundKey(key.secret) if self.spec.recipe.privacy.secret else key
 
     def connect(self, start: Start, key: Key) -> tuple[FlatWeights, Aggregator]:
         """The server's weights, and the way to the users."""
         assert self.task  # A server without recordings overrides this.
-        recipe = self.state.recipe
+        recipe = self.spec.recipe
         client, users = self.users(self.task, key)
         client.scales = self.scales
         if recipe.client.scaffold:
-            self._controls = ControlFiles(self.folder.controls, self.state.trainer.setdefault("controls", {}))
+            self._controls = ControlFiles(self.folder.controls, self.position.setdefault("controls", {}))
             self._scaffold = Scaffold(self._controls, client.weights.flat, recipe.client.lr, len(users))
             self._scaffold.mean.copy_(start.tensors.get("scaffold", self._scaffold.mean))
         return client.weights, WorkerAllReduce(
@@ -59,23 +58,25 @@ class FederatedTrainer(Trainer):
 
     def users(self, task: SpeechTask, key: Key) -> tuple[Client, list[str]]:
         """The client that trains the users, and their ids."""
-        recipe = self.state.recipe
+        recipe = self.spec.recipe
         return Client(self.model, task, recipe.client, recipe.seed), task.manifest.speakers
 
-    def run_round(self, diagnose: bool) -> dict[str, Any]:
+    def run_round(self, number: int, diagnose: bool) -> dict[str, Any]:
         return self.federated_round(diagnose).diagnostics
 
     def federated_round(self, diagnose: bool) -> RoundResult:
         result = run_round(self._weights, self._aggregator, self.mechanism, self.optimizer, diagnose)
         if self.task:
             self.task.manifest.check_unedited()  # before the round can be checkpointed
-        self.state.ledger, self.state.clip = self.mechanism.ledger, self.mechanism.clip
         return result
+
+    def spent(self) -> Spending:
+        return Spending(ledger=self.mechanism.ledger, clip=self.mechanism.clip)
 
     def tensors(self) -> dict[str, Tensor]:
         past = {"past_noise": self.mechanism.past_noise} if len(self.mechanism.past_noise) else {}
         return super().tensors() | past | ({"scaffold": self._scaffold.mean} if self._scaffold else {})
 
-    def checkpointed(self) -> None:
+    def checkpointed(self, rounds: int) -> None:
         if self._controls:
-            self._controls.prune(self.state.round)
+            self._controls.prune(rounds)

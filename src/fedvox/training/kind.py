@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from fedvox.errors import FedvoxError
 from fedvox.recipe.schema import NODES
-from fedvox.storage.checkpoint import Purpose
+from fedvox.runs.specification import Purpose
 from fedvox.training.central import CentralTrainer
 from fedvox.training.federated import FederatedTrainer
-from fedvox.training.inputs import Inputs
-from fedvox.training.start import Start
-from fedvox.training.trainer import Trainer
+from fedvox.training.setup.inputs import Inputs
+from fedvox.training.trainer import Start, Trainer
 
 
 @dataclass(frozen=True)
@@ -31,4 +30,4 @@ class RunKind:
             )
 
     def trainer(self, start: Start) -> Trainer:
-        return CentralTrainer(start) if start.state.recipe.mode == "central" else FederatedTrainer(start)
+        return CentralTrainer(start) if start.spec.recipe.mode == "central" else FederatedTrainer(start)

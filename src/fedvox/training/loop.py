@@ -1,25 +1,21 @@
-"""The loop over rounds that every worker runs."""
+"""The loop over rounds that every worker runs. It owns the run's state, and alone checkpoints it."""
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-import numpy as np
-
-from fedvox.data.manifest import Manifest
-from fedvox.errors import log
+from fedvox.errors import FedvoxError, log
 from fedvox.federated.failures import NOT_FINITE, UpdatesFailedError
-from fedvox.privacy.accounting import rounded_up
-from fedvox.speech.normalisers import choose_normaliser
-from fedvox.speech.scoring import Scored
-from fedvox.storage.checkpoint import RunState
-from fedvox.storage.statement import epsilon_spent
-from fedvox.training.evaluation import against_baseline, details, score_manifest
-from fedvox.training.start import is_synthetic
-from fedvox.training.stops import stop_for_divergence, stop_for_failures
+from fedvox.manifest.index import Manifest
+from fedvox.privacy.accounting.epsilon import rounded_up
+from fedvox.runs.checkpoint import Checkpoint, RunState, load_checkpoint, save_checkpoint
+from fedvox.runs.publishing import publish_progress
+from fedvox.training.scores import scores_after_round
 from fedvox.training.trainer import Trainer
+
+_OF_WEIGHTS = ("model/", "optimizer/", "average/")  # the sections of a checkpoint that divergence spoils
 
 
 @dataclass(frozen=True)
@@ -54,36 +50,36 @@ def as_duration(seconds: float) -> str:
 
 def run_rounds(
     trainer: Trainer, dev: Manifest | None, progress: Callable[[Progress], None] | None = None
-) -> None:
-    state, recipe = trainer.state, trainer.state.recipe
-    if not state.metrics or state.metrics[-1]["round"] < state.round == recipe.rounds:
-        _evaluate(trainer, dev, {})
-    trainer.checkpoint_and_publish()
+) -> RunState:
+    recipe, state = trainer.spec.recipe, trainer.first_state
+    if not state.scores.metrics or state.scores.metrics[-1]["round"] < state.round == recipe.rounds:
+        state = _evaluated(state, trainer, dev, {})
+    _save(state, trainer)
     first, started, saved = state.round, time.monotonic(), time.monotonic()
     failed, failure = 0, ""  # since the last evaluation
     while True:
         if progress:
-            latest, done = state.metrics[-1], state.round - first
+            latest, done = state.scores.metrics[-1], state.round - first
             left = (time.monotonic() - started) / done * (recipe.rounds - state.round) if done else None
             progress(
                 Progress(state.round, recipe.rounds, latest["round"], latest["wer"], latest["epsilon"], left)
             )
         if state.round == recipe.rounds:
-            return
+            return state
         due = (state.round + 1) % recipe.evaluate_every == 0 or state.round + 1 == recipe.rounds
         try:
-            diagnostics = trainer.run_round(diagnose=due)
+            diagnostics = trainer.run_round(state.round, diagnose=due)
         except UpdatesFailedError as error:
-            raise stop_for_failures(trainer, error) from None
-        trainer.end_round()
+            raise _stop_for_failures(state, trainer, error) from None
+        trainer.update_average(state.round)
+        state = _caught_up(state, trainer, round=state.round + 1)
         if not trainer.is_finite():
-            raise stop_for_divergence(trainer)
-        failed += diagnostics.get("failed", 0)
-        failure = diagnostics.get("failure") or failure
+            raise _stop_for_divergence(state, trainer)
+        failed, failure = failed + diagnostics.get("failed", 0), diagnostics.get("failure") or failure
         if due:
-            _evaluate(trainer, dev, diagnostics | {"failed": failed})
+            state = _evaluated(state, trainer, dev, diagnostics | {"failed": failed})
         if due or time.monotonic() - saved >= recipe.checkpoint_seconds:
-            trainer.checkpoint_and_publish()
+            _save(state, trainer)
             saved = time.monotonic()
         if due and failed and trainer.workers.leads:
             cause = failure or f"a clip could not be read, or {NOT_FINITE}"
@@ -92,41 +88,48 @@ def run_rounds(
             failed, failure = 0, ""
 
 
-def _evaluate(trainer: Trainer, dev: Manifest | None, diagnostics: dict[str, Any]) -> None:
-    """Add this round's rows to the state. They are published only with its checkpoint."""
-    state, workers = trainer.state, trainer.workers
-    row: dict[str, Any] = {"round": state.round, "wer": None, "cer": None}
-    if dev:
-        normaliser = choose_normaliser(None, trainer.model.objective, dev)
-        with trainer.averaged():
-            scored = score_manifest(
-                trainer.model, dev, trainer.cache, workers, normaliser, f"round {state.round}"
-            )
-        score = scored.score
-        row |= {"wer": score.wer, "cer": score.cer, "normaliser": score.normaliser}
-        if workers.leads:
-            _record_evaluation(state, dev, scored)
-    row["epsilon"] = epsilon_spent(state) if workers.leads else None
-    if "layers" in diagnostics:
-        layers = {name: np.asarray(values, float).tolist() for name, values in diagnostics["layers"].items()}
-        state.diagnostics.append({"round": state.round, **diagnostics, "layers": layers})
-        if "loss" in diagnostics and not state.recipe.privacy.noisy:
-            row["loss"] = diagnostics["loss"]
-    state.metrics.append(row)
+def _caught_up(state: RunState, trainer: Trainer, **changes: Any) -> RunState:
+    return state.model_copy(update={"spent": trainer.spent(), "trainer": trainer.position, **changes})
 
 
-def _record_evaluation(state: RunState, dev: Manifest, scored: Scored) -> None:
-    if state.round == 0 and state.recipe.data.public:  # The seed model was scored before the baseline.
-        state.baseline_errors = scored.word_errors.tolist()
-    elif state.round == 0:
-        state.first_errors = scored.word_errors.tolist()
-    before = np.array(state.first_errors) if state.first_errors and state.round else None
-    state.evaluation = {
-        "round": state.round,
-        **asdict(scored.score),
-        "synthetic": is_synthetic(dev),
-        "starts_as_seed_model": state.starts_as_seed_model,
-        **({} if state.teacher_wer is None else {"teacher_wer": state.teacher_wer}),
-        **details(dev, scored, before, state.recipe.report.examples),
-        **(against_baseline(dev, scored, np.array(state.baseline_errors)) if state.baseline_errors else {}),
-    }
+def _evaluated(
+    state: RunState, trainer: Trainer, dev: Manifest | None, diagnostics: dict[str, Any]
+) -> RunState:
+    return state.model_copy(update={"scores": scores_after_round(state, trainer, dev, diagnostics)})
+
+
+def _save(state: RunState, trainer: Trainer) -> None:
+    """The checkpoint comes first, so that a round which anyone has seen is never run again."""
+    if trainer.workers.leads:
+        save_checkpoint(trainer.folder, Checkpoint(trainer.spec, state, trainer.tensors()))
+        trainer.checkpointed(state.round)
+        publish_progress(trainer.folder, trainer.spec, state, trainer.layers)
+
+
+def _stop_for_failures(state: RunState, trainer: Trainer, error: UpdatesFailedError) -> FedvoxError:
+    """Keep every round before the one whose updates failed, and return the error to raise."""
+    _save(_caught_up(state, trainer, stopped="failures"), trainer)
+    return FedvoxError(
+        f"Round {state.round + 1} was not released, and nothing was spent on it. {error} Cure that, "
+        "and the same command resumes. The speakers' data may be mended, and client.batch_seconds and the "
+        "learning rates may change."
+    )
+
+
+def _stop_for_divergence(now: RunState, trainer: Trainer) -> FedvoxError:
+    """Keep the last checkpoint's weights with the budget that is spent now, and return the error to raise."""
+    message = f"Training diverged: after round {now.round} the weights are not finite, so there is no model."
+    if not trainer.workers.leads:
+        return FedvoxError(message)
+    spec, state, tensors = load_checkpoint(trainer.folder)
+    message += f" Lower server.lr, and the same command goes on from the weights of round {state.round}."
+    state = state.model_copy(update={"stopped": "divergence"})
+    if spec.recipe.privacy.noisy:
+        message += f" The budget of all {now.round} rounds stays spent."
+        state = state.model_copy(update={"round": now.round, "spent": now.spent})
+        tensors |= {
+            name: tensor for name, tensor in trainer.tensors().items() if not name.startswith(_OF_WEIGHTS)
+        }
+    save_checkpoint(trainer.folder, Checkpoint(spec, state, tensors))
+    publish_progress(trainer.folder, spec, state, trainer.layers)
+    return FedvoxError(message)

@@ -1,149 +1,164 @@
 """What central, federated and deployed training share."""
 
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from fedvox.data.manifest import Manifest
-from fedvox.errors import log
+from fedvox.errors import FedvoxError, log
+from fedvox.federated.workers import Workers
+from fedvox.models.core.hardware import has_bfloat16
+from fedvox.models.core.model import SpeechModel
+from fedvox.models.probe import Probe
+from fedvox.models.task import SpeechTask
 from fedvox.optim.average import swapped, update_average
 from fedvox.optim.calibrated import CalibratedOptimizer, noise_limited_rate
 from fedvox.optim.optimizers import Optimizer, ServerOptimizer
-from fedvox.privacy.clipped_sum import layer_norms
+from fedvox.privacy.mechanism.clipped_sum import layer_norms
 from fedvox.privacy.plan import plan_of
-from fedvox.recipe.schema import Recipe
-from fedvox.speech.features.cache import FeatureCache
-from fedvox.speech.hardware import has_bfloat16
-from fedvox.speech.model import SpeechModel
-from fedvox.speech.probe import Probe
-from fedvox.speech.self_training import SelfTrainingTask
-from fedvox.speech.task import SpeechTask, example_durations
-from fedvox.storage.checkpoint import prefixed, save_checkpoint, section, stored_weights
-from fedvox.storage.publishing import publish_progress
-from fedvox.training.check import check_training
-from fedvox.training.start import Start
+from fedvox.runs.checkpoint import (
+    Checkpoint,
+    RunState,
+    Spending,
+    decode_run,
+    encode_run,
+    load_checkpoint,
+    prefixed,
+    section,
+    stored_weights,
+)
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.specification import Purpose, RunSpec
+from fedvox.training.setup.check import check_training
+from fedvox.training.setup.inputs import Inputs
+from fedvox.training.setup.resume import check_resume, continued
+from fedvox.training.setup.task import open_cache, open_task
+
+
+@dataclass(frozen=True)
+class Start:
+    """What one worker's trainer is made from."""
+
+    folder: RunFolder
+    inputs: Inputs
+    spec: RunSpec
+    state: RunState
+    tensors: dict[str, Tensor]  # the checkpoint's; none in a new run
+    model: SpeechModel  # on the worker's device, with the weights of round `state.round`
+    workers: Workers
+
+
+def share_start(
+    leaders: Checkpoint | None,
+    inputs: Inputs,
+    folder: RunFolder,
+    workers: Workers,
+    purpose: Purpose | None = None,
+) -> Start:
+    """Called by every worker. The leading one has the checkpoint, which is known to fit its `inputs`.
+
+    A worker that read its own recipe and data, as torchrun's do, gives its `purpose` and is checked.
+    """
+    spec, state = decode_run(
+        workers.broadcast_text(encode_run(leaders.spec, leaders.state) if leaders else "")
+    )
+    new = bool(workers.broadcast_text("new" if leaders and not leaders.tensors else ""))
+    tensors = leaders.tensors if leaders else {} if new else load_checkpoint(folder).tensors
+    if purpose and not leaders:
+        check_resume(inputs, folder, spec, state, purpose)
+    spec = continued(spec, inputs.recipe)  # A worker's paths may differ from the leading one's.
+    model = inputs.round_zero_model.to(workers.device)
+    model.prepare_to_run(spec.recipe.precision)
+    weights = stored_weights(model, spec.recipe)
+    if new:
+        for tensor in weights.values():  # Only the leading worker has trained the baseline.
+            workers.broadcast(tensor)
+    elif weights.keys() <= section("model", tensors).keys():
+        model.load_state_dict(section("model", tensors), strict=False)
+    else:
+        raise FedvoxError(f"{folder.checkpoint} does not fit the model's class. Undo the change to it.")
+    workers.meet()  # No checkpoint is replaced until all have read this one.
+    return Start(folder, inputs, spec, state, tensors, model, workers)
 
 
 class Trainer:
-    """One worker's model and optimizer, restored from a checkpoint. It keeps `state` up to date."""
+    """One worker's model and optimizer, restored from a checkpoint."""
 
     def __init__(self, start: Start) -> None:
-        self.folder, self.state = start.folder, start.state
+        self.folder, self.spec, self.first_state = start.folder, start.spec, start.state
         self.workers, self.model = start.workers, start.model
-        recipe, device, tensors = start.state.recipe, start.workers.device, start.tensors
+        self.position = dict(start.state.trainer)  # what it needs to go on, beyond tensors
+        recipe, inputs, device = start.spec.recipe, start.inputs, start.workers.device
         if self.workers.leads and recipe.precision == "bfloat16" and not has_bfloat16(device):
             log.warning("This run is in bfloat16, which this hardware only emulates. It will be slow.")
-        self.cache = open_cache(recipe, self.model, start.train, start.dev)
-        self.task = speech_task(recipe, start.train, self.model, self.cache) if start.train else None
-        if self.task:
+        self.task: SpeechTask | None = None  # The server of a deployed run has no recordings.
+        if inputs.train:
+            train = inputs.teacher.labelled(inputs.train, self.folder.labelled)
+            self.task = open_task(recipe, inputs.teacher, self.model, train, inputs.dev)
             check_training(self.model, self.task, recipe)
-        named = {name: each for name, each in self.model.named_parameters() if each.requires_grad}
+        self.cache = (
+            self.task.cache if self.task else open_cache(recipe, inputs.teacher, self.model, None, inputs.dev)
+        )
+        named = {name: layer for name, layer in self.model.named_parameters() if layer.requires_grad}
         self.parameters: list[Tensor] = list(named.values())
-        self.layers = {name: each.numel() for name, each in named.items()}
-        self.optimizer = self._calibrated_optimizer(start) if self.scales else self._optimizer(start)
+        self.layers = {name: layer.numel() for name, layer in named.items()}
+        # Under `server.lr: auto`, each layer's. Deltas and gradients are then in calibrated coordinates.
+        calibration = start.spec.calibration if recipe.server.calibrated else None
+        self.scales = tuple(calibration.scales.values()) if calibration else ()
+        self.optimizer = self._calibrated_optimizer(start) if calibration else self._optimizer(start)
         self._average = {
-            name: tensors.get(f"average/{name}", each).detach().to(device, copy=True)
-            for name, each in (named if recipe.server.average else {}).items()
+            name: start.tensors.get(f"average/{name}", layer).detach().to(device, copy=True)
+            for name, layer in (named if recipe.server.average else {}).items()
         }
 
-    @property
-    def scales(self) -> tuple[float, ...]:
-        """Under `server.lr: auto`, each layer's. Deltas and gradients are then in calibrated coordinates."""
-        calibration = self.state.calibration
-        return (
-            tuple(calibration.scales.values()) if calibration and self.state.recipe.server.calibrated else ()
-        )
-
-    def _optimizer(self, start: Start) -> ServerOptimizer:
-        optimizer = Optimizer(self.state.recipe.server, self.layers)
-        stored = section("optimizer", start.tensors)
-        optimizer.load_state_dict({name: each.to(self.workers.device) for name, each in stored.items()})
-        return optimizer
-
-    def _calibrated_optimizer(self, start: Start) -> ServerOptimizer:
-        state, server, plan = self.state, self.state.recipe.server, self.state.plan
-        assert state.calibration and start.probe  # Both come with the scales.
-        deviation = plan_of(plan).noise_deviations(1)[0] / plan.cohort if plan else 0.0
-        coordinates = sum(
-            size for size, scale in zip(self.layers.values(), self.scales, strict=True) if scale
-        )
-        return CalibratedOptimizer(
-            state.calibration,
-            Probe(self.model, start.probe, self.cache),
-            noise_limited_rate(server.noise_cost, deviation, coordinates, state.recipe.rounds),
-            server.step_bound,
-            lambda: state.clip or state.recipe.privacy.clip,
-            self.workers.broadcast,
-        )
-
-    def run_round(self, diagnose: bool) -> dict[str, Any]:
-        """Train round `state.round`, leave the new weights in `model`, and return private diagnostics."""
+    def run_round(self, number: int, diagnose: bool) -> dict[str, Any]:
+        """Train a round, counted from 0. Leave the new weights in `model`, and return private diagnostics."""
         raise NotImplementedError
 
-    def end_round(self) -> None:
-        if average := list(self._average.values()):
-            update_average(average, self.parameters, self.state.recipe.server.average, self.state.round)
-        self.state.round += 1
+    def spent(self) -> Spending:
+        return self.first_state.spent
 
-    def is_finite(self) -> bool:
-        return bool(np.isfinite(layer_norms([each.detach() for each in self.parameters])).all())
+    def update_average(self, number: int) -> None:
+        if average := list(self._average.values()):
+            update_average(average, self.parameters, self.spec.recipe.server.average, number)
 
     def averaged(self) -> AbstractContextManager[None]:
         """While this lasts, `model` has the weights that are scored and saved."""
         return swapped(self.parameters, list(self._average.values())) if self._average else nullcontext()
 
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(layer_norms([layer.detach() for layer in self.parameters])).all())
+
     def tensors(self) -> dict[str, Tensor]:
-        tensors = prefixed("model", stored_weights(self.model, self.state.recipe))
+        """What a checkpoint keeps."""
+        tensors = prefixed("model", stored_weights(self.model, self.spec.recipe))
         return (
             tensors | prefixed("optimizer", self.optimizer.state_dict()) | prefixed("average", self._average)
         )
 
-    def checkpoint_and_publish(self) -> None:
-        """In this order: a round that anyone has seen is never run again."""
-        if self.workers.leads:
-            save_checkpoint(self.folder, self.state, self.tensors())
-            self.checkpointed()
-            publish_progress(self.folder, self.state, self.layers)
+    def checkpointed(self, rounds: int) -> None:
+        """Called in the leading worker once a checkpoint after so many rounds is durable."""
 
-    def checkpointed(self) -> None:
-        """Called in the leading worker once `state` and `tensors` are durable."""
+    def _optimizer(self, start: Start) -> ServerOptimizer:
+        optimizer = Optimizer(self.spec.recipe.server, self.layers)
+        stored = section("optimizer", start.tensors)
+        optimizer.load_state_dict({name: tensor.to(self.workers.device) for name, tensor in stored.items()})
+        return optimizer
 
-
-def open_cache(
-    recipe: Recipe, model: SpeechModel, train: Manifest | None, dev: Manifest | None = None
-) -> FeatureCache:
-    needed, gigabytes = cache_bytes(recipe, model, train, dev), recipe.cache.gigabytes
-    if needed > gigabytes * 1e9 > 0:
-        log.warning(
-            f"The features take {needed / 1e9:.3g} GB and cache.gigabytes is {gigabytes:g}, so clips will be "
-            "computed again and again. Raise it."
+    def _calibrated_optimizer(self, start: Start) -> ServerOptimizer:
+        recipe, plan, probe = self.spec.recipe, self.spec.plan, start.inputs.probe
+        assert self.spec.calibration and probe  # Both come with `server.lr: auto`.
+        deviation = plan_of(plan).noise_deviations(1)[0] / plan.cohort if plan else 0.0
+        coordinates = sum(
+            size for size, scale in zip(self.layers.values(), self.scales, strict=True) if scale
         )
-    return FeatureCache(gigabytes, model.extractor, needed)
-
-
-def cache_bytes(recipe: Recipe, model: SpeechModel, train: Manifest | None, dev: Manifest | None) -> int:
-    return model.extractor.cache_bytes(cached_durations(recipe, model, train, dev))
-
-
-def cached_durations(
-    recipe: Recipe, model: SpeechModel, train: Manifest | None, dev: Manifest | None
-) -> np.ndarray:
-    """Of every copy of the examples that are short enough to be used in one piece."""
-    copies, parts = recipe.augment.perturbed_copies, [dev.durations if dev else np.zeros(0)]
-    if train:
-        examples = example_durations(train, model.objective, recipe.augment)
-        parts += [examples] * max(1, copies)
-        # Labels are made from the clean audio of single clips.
-        if recipe.data.self_training and (copies or len(examples) < len(train)):
-            parts.append(train.durations[train.blank])
-    durations = np.concatenate(parts)
-    return durations[durations <= model.objective.whole_seconds]
-
-
-def speech_task(recipe: Recipe, train: Manifest, model: SpeechModel, cache: FeatureCache) -> SpeechTask:
-    parts = train, model, cache, recipe.augment, recipe.client.batch_seconds
-    if recipe.data.self_training:
-        return SelfTrainingTask(*parts, recipe.data.min_confidence)
-    return SpeechTask(*parts)
+        return CalibratedOptimizer(
+            self.spec.calibration,
+            Probe(self.model, probe, self.cache),
+            noise_limited_rate(recipe.server.noise_cost, deviation, coordinates, recipe.rounds),
+            recipe.server.step_bound,
+            lambda: self.spent().clip or recipe.privacy.clip,
+            self.workers.broadcast,
+        )

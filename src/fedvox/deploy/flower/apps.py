@@ -18,12 +18,12 @@ def server_app(recipe_file: Path) -> ServerApp:
     @app.main()
     def main(grid: Grid, context: Context) -> None:
         from fedvox.deploy.flower.grid import GridNodes
-        from fedvox.deploy.server import Deployed
+        from fedvox.deploy.server.kind import Deployed
         from fedvox.deploy.settings import RunOptions, deployable
         from fedvox.recipe.loading import load_recipe
         from fedvox.reports.pages import write_run_reports
-        from fedvox.storage.results import Run
-        from fedvox.storage.run_folder import RunFolder
+        from fedvox.runs.folder import RunFolder
+        from fedvox.runs.results import Run
         from fedvox.training.loop import Progress
         from fedvox.training.run import run
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
-from fedvox.deploy.connection import Reply
-from fedvox.deploy.flower.messages import order_content, read_reply
+from fedvox.deploy.flower.messages import read_reply, request_content
 from fedvox.deploy.protocol import RoundRequest
+from fedvox.deploy.server.connection import Reply
 from fedvox.errors import log
 
 POLL_SECONDS = 0.1
@@ -33,10 +33,10 @@ class GridNodes:
             time.sleep(POLL_SECONDS)
         return nodes
 
-    def ask(self, nodes: list[int], order: RoundRequest, weights: bytes | None) -> Iterator[Reply]:
-        content = order_content(order, weights)
-        kind, group = (MessageType.TRAIN, str(order.round + 1)) if weights else (MessageType.QUERY, "")
-        seconds = self._timeout * (1 if weights or order.run else CHECK_FACTOR)
+    def ask(self, nodes: list[int], request: RoundRequest, weights: bytes | None) -> Iterator[Reply]:
+        content = request_content(request, weights)
+        kind, group = (MessageType.TRAIN, str(request.round + 1)) if weights else (MessageType.QUERY, "")
+        seconds = self._timeout * (1 if weights or request.run else CHECK_FACTOR)
         messages = [Message(content, node, kind, ttl=seconds, group_id=group) for node in nodes]
         ids = self._grid.push_messages(messages)
         waiting = {each: node for each, node in zip(ids, nodes, strict=False) if each}

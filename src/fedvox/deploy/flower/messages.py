@@ -1,4 +1,4 @@
-"""Orders and replies as Flower's records."""
+"""Requests and replies as Flower's records."""
 
 from collections.abc import Callable
 
@@ -8,11 +8,11 @@ from pydantic import TypeAdapter
 from fedvox.deploy.protocol import PROTOCOL, RoundRequest, Status
 from fedvox.errors import log
 
-_ORDER = TypeAdapter(RoundRequest)
+_REQUEST = TypeAdapter(RoundRequest)
 
 
-def order_content(order: RoundRequest, weights: bytes | None) -> RecordDict:
-    return _content({"order": _ORDER.dump_json(order)}, weights or b"")
+def request_content(request: RoundRequest, weights: bytes | None) -> RecordDict:
+    return _content({"order": _REQUEST.dump_json(request)}, weights or b"")
 
 
 def answering(
@@ -25,12 +25,12 @@ def answering(
             log.error(f"The server does not use protocol {PROTOCOL}. Install its version of fedvox here.")
             return _reply_content(Status.VERSION, b"")
         try:
-            order = _ORDER.validate_json(content.config_records["settings"]["order"])  # type: ignore[arg-type]
+            request = _REQUEST.validate_json(content.config_records["settings"]["order"])  # type: ignore[arg-type]
             weights = _payload(content) or None
         except (KeyError, ValueError):
             log.error("This node cannot read a message. Check that it has the server's version of fedvox.")
             return _reply_content(Status.ATTEMPT, b"")
-        return _reply_content(*answer(order, weights))
+        return _reply_content(*answer(request, weights))
 
     return reply
 

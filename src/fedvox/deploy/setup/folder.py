@@ -11,21 +11,21 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fedvox.deploy.policy import PrivacyPolicy
 from fedvox.deploy.settings import RunOptions, deployable
 from fedvox.deploy.setup.certificates import write_certificates
 from fedvox.deploy.setup.defaults import DEADLINE, LINK_PORT, LOOPBACK, PORT
-from fedvox.deploy.terms import Terms
 from fedvox.errors import FedvoxError, log
 from fedvox.files import make_folder, write_json, write_text
+from fedvox.models.folder import ModelFolder
 from fedvox.plugins import require
 from fedvox.privacy.ledger import MAX_NODES
 from fedvox.recipe.loading import to_yaml
 from fedvox.recipe.schema import NODES, DataSettings, Recipe
-from fedvox.storage.checkpoint import Purpose
-from fedvox.storage.find_model import find_model, on_hub
-from fedvox.storage.run_folder import RunFolder
-from fedvox.training.inputs import open_inputs
-from fedvox.training.start import new_run
+from fedvox.runs.folder import RunFolder
+from fedvox.runs.specification import Purpose
+from fedvox.training.setup.inputs import open_inputs
+from fedvox.training.setup.specification import new_run
 
 QUIET = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -135,12 +135,12 @@ class Deployment:
         options, inputs = _with_node_noise(recipe, options), open_inputs(deployable(recipe))
         recipe, terms = inputs.recipe, None
         if not RunFolder(run).checkpoint.exists() or options.deadline or recipe.privacy.bands == "auto":
-            state = new_run(inputs, Purpose()).state  # refuses a budget that cannot be met
-            assert state.plan  # A deployed run is federated.
-            privacy = recipe.privacy.model_copy(update={"bands": state.plan.bands})  # Nodes need the number.
+            spec = new_run(inputs, Purpose()).spec  # refuses a budget that cannot be met
+            assert spec.plan  # A deployed run is federated.
+            privacy = recipe.privacy.model_copy(update={"bands": spec.plan.bands})  # Nodes need the number.
             recipe = recipe.model_copy(update={"privacy": privacy})
             if options.fewest_nodes and options.deadline:
-                terms = Terms.of(state, options.fewest_nodes, options.deadline)
+                terms = PrivacyPolicy.of(spec, options.fewest_nodes, options.deadline)
         values = asdict(options) | {
             "run": _toml(run),
             "timeout": float(options.timeout),
@@ -170,18 +170,18 @@ class Deployment:
                 self.host, self.node / "ca.crt", self.server / "tls.crt", self.server / "tls.key"
             )
             write_text(named, self.host)
-        teacher = self._give_to_nodes("teacher", recipe.data.other_teacher) or recipe.data.teacher
+        teacher = self._give_to_nodes("teacher", inputs.teacher.folder) or inputs.teacher.name
         data = DataSettings(train=NODES, teacher=teacher, min_confidence=recipe.data.min_confidence)
-        without_paths = {"data": data, "init": self._give_to_nodes("seed", recipe.init)}
+        without_paths = {"data": data, "init": self._give_to_nodes("seed", inputs.seed_model) or recipe.init}
         write_text(self.node / "recipe.yaml", to_yaml(recipe.model_copy(update=without_paths)))
         if terms:
             write_json(self.node / "terms.json", terms.model_dump())
         else:
             (self.node / "terms.json").unlink(missing_ok=True)
 
-    def _give_to_nodes(self, role: str, model: str | None) -> str | None:
-        """Copy a model that is not on the hub to node/ROLE. Returns what the nodes' recipe calls it."""
-        copy, source = self.node / role, find_model(model).path if model and not on_hub(model) else None
+    def _give_to_nodes(self, role: str, model: ModelFolder | None) -> str | None:
+        """Copy a model that is not on the hub to node/ROLE. Returns ROLE if there is a copy."""
+        copy, source = self.node / role, model.path if model and not model.on_hub else None
         if source and source.resolve() == copy.resolve():
             return role
         shutil.rmtree(copy, ignore_errors=True)
@@ -189,7 +189,7 @@ class Deployment:
             make_folder(copy)
             for file in filter(Path.is_file, source.iterdir()):
                 shutil.copy(file, copy)
-        return role if source else model
+        return role if source else None
 
     def _check(self, options: RunOptions) -> None:
         nodes, timeout, node_speakers = options.nodes, options.timeout, options.node_speakers

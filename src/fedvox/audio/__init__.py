@@ -1,0 +1,1 @@
+"""Decoding recordings, finding the speech in them, and log-mel features."""

@@ -1,0 +1,1 @@
+"""From a corpus on disk or on the web to manifests."""

@@ -1,0 +1,80 @@
+"""One language of Common Voice, of any release: clips/ and a table for each split."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import islice
+from pathlib import Path
+
+from fedvox.corpora.readers.columns import (
+    AUDIO,
+    EXTRA_CELLS,
+    SPEAKER,
+    TEXT,
+    Header,
+    beside_audio,
+    find_header,
+    kept_in,
+)
+from fedvox.corpora.readers.listing import Entry, Keep, Listing
+from fedvox.errors import FedvoxError
+from fedvox.manifest.paths import absolute_from
+from fedvox.text.language import LANGUAGE_CODE
+
+# `other` and `invalidated` hold clips that nobody confirmed, so they are read only when named.
+_SPLITS = ("train", "dev", "test", "validated")
+_MILLISECONDS = ("durationms",)
+
+
+def read(path: Path, keep: Keep, untranscribed: bool = False) -> list[Listing]:
+    folder = path if path.is_dir() else path.parent
+    tables = [folder / f"{split}.tsv" for split in _SPLITS] if path.is_dir() else [path]
+    # Other people's tables have a client_id too, but no clips/ beside them.
+    sign = ("upvotes", "clientid") if (folder / "clips").is_dir() else ("upvotes",)
+    required = AUDIO, beside_audio(untranscribed), sign
+    headers = {table: find_header(table, *required) for table in tables if table.is_file()}
+    if not any(headers.values()):
+        return []
+    durations = cache(partial(_durations, folder / "clip_durations.tsv"))
+    listings = []
+    for table, header in headers.items():
+        if header:
+            kept = kept_in(header, keep)
+            entries = _entries(header, durations, kept)
+            listings.append(
+                Listing(table.stem, table, entries, "common-voice", _language(header), columns=kept)
+            )
+        elif table.stat().st_size:
+            raise FedvoxError(f"{table} has no header with client_id, path and sentence. Restore the file.")
+    return listings
+
+
+def _entries(header: Header, durations: Callable[[], dict[str, float]], kept: Keep) -> Iterator[Entry]:
+    absolute, seconds = absolute_from(header.path.parent), durations()
+    for origin, cells in header.rows(AUDIO, TEXT, SPEAKER, *kept.values()):
+        if cells is None:
+            yield Entry(origin, problem=EXTRA_CELLS)
+            continue
+        clip, text, speaker, *values = cells
+        if "." not in clip:  # Common Voice 1 leaves the suffix out.
+            clip += ".mp3"
+        audio = absolute(clip if "/" in clip else f"clips/{clip}")
+        columns = {key: value for key, value in zip(kept, values, strict=True) if value}
+        yield Entry(origin, audio, text, speaker or None, None, seconds.get(clip), None, columns)
+
+
+def _durations(path: Path) -> dict[str, float]:
+    """Seconds by clip. A clip that is not listed with a whole number is measured instead."""
+    header = find_header(path, AUDIO, _MILLISECONDS)
+    rows = (cells for _, cells in header.rows(AUDIO, _MILLISECONDS) if cells) if header else ()
+    return {clip: float(listed) / 1000 for clip, listed in rows if listed.isdecimal()}
+
+
+def _language(header: Header) -> str | None:
+    """From the first rows: a locale, or, in releases without that column, the name of a clip."""
+    for clip, locale in islice((cells for _, cells in header.rows(AUDIO, ("locale",)) if cells), 20):
+        if LANGUAGE_CODE.fullmatch(locale):
+            return locale
+        if named := re.match(r"common_voice_([A-Za-z-]+)_", clip):
+            return named[1]
+    return None

@@ -1,1 +1,0 @@
-"""Manifests, corpus readers, text, audio and speaker splits."""

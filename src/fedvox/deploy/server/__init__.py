@@ -1,0 +1,1 @@
+"""The server of a deployed run, whose sums come from nodes."""

@@ -1,0 +1,1 @@
+"""Targets for audio that nobody has transcribed."""

@@ -1,0 +1,93 @@
+"""The student as its own teacher: each user labels their clips with the weights that begin the round.
+
+Those weights are public and the clips are the user's own, so the delta costs no more privacy than any other.
+No label outlives its update.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, count
+
+import numpy as np
+
+from fedvox.audio.pauses import varying_seconds
+from fedvox.labelling.rules import judged
+from fedvox.manifest.index import Manifest, Utterance
+from fedvox.models.core.model import SpeechModel
+from fedvox.models.core.objective import Batch
+from fedvox.models.recognition import hypotheses_of_features
+from fedvox.models.task import SpeechTask, batch_by_duration
+from fedvox.speech.cache import FeatureCache, listed_samples
+from fedvox.speech.perturb import Clip
+from fedvox.speech.settings import SELF, AugmentSettings
+from fedvox.text import normalise
+
+
+class SelfTrainingTask(SpeechTask):
+    def __init__(
+        self,
+        manifest: Manifest,
+        model: SpeechModel,
+        cache: FeatureCache,
+        augment: AugmentSettings,
+        batch_seconds: float,
+        min_confidence: float,
+    ) -> None:
+        super().__init__(manifest, model, cache, augment, batch_seconds)
+        self._model, self._min_confidence = model, min_confidence
+        self._trainable |= manifest.blank & (manifest.durations <= model.objective.training_seconds)
+        self._heard_seconds = np.full(len(manifest), np.nan)  # by row, once its audio has been read
+
+    def passes(
+        self, user: str, round_number: int, steps: int | None, rng: np.random.Generator
+    ) -> Iterator[Iterator[Batch]]:
+        """The labels are made now, for no more clips than the steps can use, and serve every pass."""
+        examples = self.examples(self._enough_for(steps, self.trainable(self.manifest.rows(user)), rng))
+
+        def batches() -> Iterator[Batch]:
+            shuffled = [examples[at] for at in rng.permutation(len(examples))]
+            return (self.batch_of(part, round_number, rng) for part in self.batched(shuffled))
+
+        return (batches() for _ in count())
+
+    def with_text(self, rows: np.ndarray) -> Iterator[Utterance]:
+        """The model's present weights label the clean audio. A clip whose label is dropped is left out."""
+        seconds = self.cache.extractor.padded_seconds(self.manifest.durations[rows])
+        parts = batch_by_duration(seconds, self._model.transcriber.recognition_seconds)
+        return chain.from_iterable(self._labelled(rows[part]) for part in parts)
+
+    def cached_clips(self, rows: np.ndarray) -> list[Clip]:
+        clean = [self.manifest[row] for row in rows[self.manifest.blank[rows]].tolist()]
+        return list(dict.fromkeys([*clean, *super().cached_clips(rows)]))
+
+    def _enough_for(self, steps: int | None, rows: np.ndarray, rng: np.random.Generator) -> list[Utterance]:
+        """Random utterances with text, until they fill so many batches."""
+        clips, room = [], (steps or math.inf) * self.batch_seconds
+        if self._window and self.manifest.durations[rows].sum() <= room:
+            return list(self.with_text(rows))  # In their own order, they make windows that are cached.
+        for clip in self.with_text(rng.permutation(rows)):
+            clips.append(clip)
+            if (room := room - (clip.duration if self._window else self._padded(clip))) <= 0:
+                break
+        return clips
+
+    def _labelled(self, rows: np.ndarray) -> list[Utterance]:
+        found = {row: self.manifest[row] for row in rows.tolist()}
+        blank = {row: found[row] for row in rows[self.manifest.blank[rows]].tolist()}
+        if not blank:
+            return list(found.values())
+        model, clips, was_training = self._model, list(blank.values()), self._model.training
+        features, seconds = self.cache.features(clips), [clip.duration for clip in clips]
+        hypotheses = hypotheses_of_features(model.eval(), features, seconds, clips[0].language)
+        model.train(was_training)
+        for (row, clip), hypothesis in zip(blank.items(), hypotheses, strict=True):
+            if np.isnan(self._heard_seconds[row]):
+                self._heard_seconds[row] = varying_seconds(listed_samples(clip))
+            label = judged(hypothesis, self._heard_seconds[row], clip.language)
+            if label.reason_to_drop(self._min_confidence):
+                del found[row]
+            else:
+                text = normalise(label.text, clip.language)
+                found[row] = replace(clip, text=text, written=label.text, label_by=SELF, untranscribed=False)
+        return list(found.values())

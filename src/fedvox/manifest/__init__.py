@@ -1,0 +1,1 @@
+"""Manifests: their rows, an index over them, and splits by speaker."""

@@ -1,0 +1,1 @@
+"""The model families, and training and recognition with a model of any of them."""

@@ -1,0 +1,1 @@
+"""What every model family builds on: the model, its objective, its transcriber and its record."""

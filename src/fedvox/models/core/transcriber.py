@@ -1,0 +1,69 @@
+"""The seam between a model's outputs and text."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import nn
+
+from fedvox.decoding.settings import Guidance
+from fedvox.decoding.timing import Span
+from fedvox.manifest.index import Utterance
+from fedvox.text.normalising import normalise
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """A transcript, and how sure the model is of it."""
+
+    text: str  # as the model writes it
+    confidence: float  # the geometric mean of the probabilities of its words, or of Whisper's tokens
+    runaway: bool = False  # whether decoding had to be stopped, in a loop or at its limit
+
+
+class Transcriber(ABC):
+    """Decodes the features of clips that last `seconds`."""
+
+    whole_seconds: float  # A longer clip is cut at pauses and transcribed in pieces.
+    recognition_seconds: float  # the audio that is transcribed at once
+
+    @abstractmethod
+    def transcribe(
+        self, model: nn.Module, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
+    ) -> list[str]:
+        """The transcript of each clip, as the model writes it."""
+
+    @abstractmethod
+    def hypotheses(
+        self, model: nn.Module, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
+    ) -> list[Hypothesis]:
+        """The greedy transcript of each clip, with its confidence."""
+
+    @abstractmethod
+    def transcribe_timed(
+        self, model: nn.Module, clip: np.ndarray, seconds: float, language: str | None
+    ) -> tuple[str, list[Span]]:
+        """One clip's transcript, and when its symbols or tokens are spoken."""
+
+    @abstractmethod
+    def guide(self, guidance: Guidance, language: str | None) -> None:
+        """Replace the greedy search by one that follows `guidance`, or refuse what it cannot follow."""
+
+
+class Orthography:
+    """How a model writes, which decides how it is scored. By default it can write any text."""
+
+    normaliser = "basic"  # the one that scores this model, unless the user chooses another
+
+    def plain_text(self, transcript: str, language: str | None) -> str:
+        """A transcript in the form of a manifest's `text`."""
+        return normalise(transcript, language)
+
+    def reference(self, utterance: Utterance) -> str:
+        """The normalised text that a transcript is scored against."""
+        return utterance.text
+
+    def folded(self, text: str, language: str | None) -> str:
+        """A normalised reference or transcript, less the distinctions that this model is not held to."""
+        return text

@@ -1,0 +1,62 @@
+"""A Hugging Face CTC model as a chain of stages."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from fedvox.models.huggingface.stages import Stage
+
+# These share wav2vec 2.0's layout. The tests compare each chain with the model's own forward pass.
+LAYERED = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "unispeech", "unispeech-sat")
+
+
+def stages_of(network: Any) -> list[Stage]:
+    def signal(inputs: Tensor) -> Tensor:
+        return inputs.squeeze(2) if network.main_input_name == "input_values" else inputs
+
+    if not hasattr(network, "lm_head"):
+        return [Stage(lambda inputs: network(signal(inputs)).logits, list(network.children()))]
+    base = network.base_model
+    head = Stage(lambda hidden: network.lm_head(network.dropout(hidden)), [network.dropout, network.lm_head])
+    if network.config.model_type in LAYERED:
+        return [*_layered(base), head]
+    return [Stage(lambda inputs: base(signal(inputs)).last_hidden_state, [base]), head]
+
+
+def _layered(base: Any) -> list[Stage]:
+    encoder = base.encoder
+    norm_last = getattr(base.config, "do_stable_layer_norm", False)
+    first, last = ([], [encoder.layer_norm]) if norm_last else ([encoder.layer_norm], [])
+    first.append(encoder.dropout)
+    last += [base.adapter] if getattr(base, "adapter", None) else []
+
+    def convolve(samples: Tensor) -> Tensor:
+        return base.feature_extractor(samples.squeeze(2)).transpose(1, 2)
+
+    def embed(hidden: Tensor) -> Tensor:
+        hidden = _first(base.feature_projection(hidden))
+        return hidden + encoder.pos_conv_embed(hidden)
+
+    def block(layer: nn.Module) -> Stage:
+        if base.config.model_type != "wavlm":
+            return Stage(lambda hidden: _first(layer(hidden)), [layer], droppable=True)
+
+        def with_positions(hidden: Tensor) -> Tensor:
+            """WavLM's blocks all use a table of relative positions that the first one holds."""
+            clips, frames, _ = hidden.shape
+            bias = encoder.layers[0].attention.compute_bias(frames, frames).repeat(clips, 1, 1)
+            return _first(layer(hidden, position_bias=bias))
+
+        return Stage(with_positions, [layer], droppable=True)
+
+    return [
+        Stage(convolve, [base.feature_extractor]),
+        Stage(embed, [base.feature_projection, encoder.pos_conv_embed]),
+        *(Stage(module, [module]) for module in first),
+        *map(block, encoder.layers),
+        *(Stage(module, [module]) for module in last),
+    ]
+
+
+def _first(output: Tensor | tuple[Tensor, ...]) -> Tensor:
+    return output[0] if isinstance(output, tuple) else output

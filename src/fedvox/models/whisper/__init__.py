@@ -1,0 +1,1 @@
+"""Whisper (Radford et al., arXiv 2212.04356)."""

@@ -1,0 +1,170 @@
+"""Whisper's decoder, run through the modules of transformers, but without padding or wasted projections.
+
+The tests hold both passes to the logits of transformers' own forward pass.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedvox.decoding.timing import token_starts
+from fedvox.models.core.hardware import computing_in, to_device
+from fedvox.models.huggingface.faster_layers import FasterLayers
+
+Attend = Callable[[Any, Tensor], Tensor]  # an attention module and its input, to the heads' mixed values
+
+
+def teacher_forced(
+    decoder: Any, layers: Sequence[Any], audio: Sequence[Tensor], inputs: Sequence[Sequence[int]]
+) -> Tensor:
+    """The decoder's output [all tokens, width], given each clip's encoder output and input tokens."""
+    counts, device = [len(each) for each in inputs], audio[0].device
+    tokens = to_device(np.fromiter(chain(*inputs), np.int64), device)
+    positions = to_device(np.concatenate([np.arange(count) for count in counts]), device)
+
+    def attend_to_text(attention: Any, hidden: Tensor) -> Tensor:
+        projections = attention.q_proj, attention.k_proj, attention.v_proj
+        projected = [each(hidden) for each in projections]
+        if hidden.is_cpu:  # On a sentence's few tokens, a CPU's attention is faster in float32.
+            projected = [each.to(hidden.dtype) for each in projected]
+        clips = zip(*(each.split(counts) for each in projected), strict=True)
+        with computing_in("float32", torch.device("cpu")):
+            return torch.cat([_attend(attention, query, key, value, True) for query, key, value in clips])
+
+    def attend_to_audio(attention: Any, hidden: Tensor) -> Tensor:
+        queries = attention.q_proj(hidden)
+        # Folding saves two products with every frame, and costs one for every token of every head.
+        if len(queries) <= len(audio) * attention.head_dim // 2 and not (
+            attention.dropout and attention.training
+        ):
+            return _attend_folded(attention, queries, counts, audio)
+        keys, values = (map(each, audio) for each in (attention.k_proj, attention.v_proj))
+        clips = zip(queries.split(counts), keys, values, strict=True)
+        return torch.cat([_attend(attention, *clip) for clip in clips])
+
+    hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[positions]
+    hidden = functional.dropout(hidden, decoder.dropout, decoder.training)
+    for layer in layers:
+        hidden = _block(layer, hidden, attend_to_text, attend_to_audio)
+    return decoder.layer_norm(hidden)
+
+
+class WhisperDecoding:
+    """Decoding a token at a time, with the keys and values of the text so far kept."""
+
+    def __init__(
+        self,
+        decoder: Any,
+        head: Callable[[Tensor], Tensor],
+        audio: Sequence[Tensor],
+        alignment_heads: Sequence[Sequence[int]],
+        faster_layers: FasterLayers,
+    ) -> None:
+        """`alignment_heads` are those whose attention follows the speech, each as (block, head)."""
+        self._decoder, self._head, self._audio, self._read = decoder, head, audio, 0
+        self._alignment_heads, self._faster_layers = alignment_heads, faster_layers
+        self._text: dict[Any, list[Tensor]] = {}  # by module: keys and values, [clips, tokens, width]
+
+    def step(self, tokens: Sequence[Sequence[int]]) -> Tensor:
+        positions = self._decoder.embed_positions.weight[self._read : self._read + len(tokens[0])]
+        hidden = self._decoder.embed_tokens(to_device(np.array(tokens), positions.device)) + positions
+        with self._faster_layers:
+            for layer in self._decoder.layers:
+                hidden = _block(layer, hidden, self._attend_to_text, self._attend_to_audio)
+            self._read += len(positions)
+            logits = self._head(self._decoder.layer_norm(hidden[:, -1]))
+        return logits.float()  # A search compares them, which a CPU does many times slower in bfloat16.
+
+    def keep(self, rows: Sequence[int]) -> None:
+        self._text = {module: [each[list(rows)] for each in pair] for module, pair in self._text.items()}
+        self._audio = [self._audio[row] for row in rows]
+
+    def token_starts(
+        self, prompt: list[int], tokens: list[int], seconds: float, window_seconds: float
+    ) -> list[float]:
+        # Each row is the attention of the position that predicts a token, the end token's included.
+        attention = self._attention_to_audio(prompt + tokens)[:, len(prompt) - 1 :]
+        return token_starts(attention, seconds, window_seconds)
+
+    def _attention_to_audio(self, tokens: Sequence[int]) -> np.ndarray:
+        """The alignment heads' logits [heads, tokens, frames] as the first clip's tokens are read."""
+        audio, layers, queries = self._audio[0], self._decoder.layers, []
+        hooks = [
+            layer.encoder_attn.q_proj.register_forward_hook(lambda _, __, output: queries.append(output))
+            for layer in layers
+        ]
+        try:
+            teacher_forced(self._decoder, layers, [audio], [tokens])
+        finally:
+            for hook in hooks:
+                hook.remove()
+        logits = []
+        for block, head in self._alignment_heads:
+            attention = layers[block].encoder_attn
+            own = slice(head * attention.head_dim, (head + 1) * attention.head_dim)
+            logits.append(
+                queries[block][:, own] * attention.scaling @ _weight(attention.k_proj)[own] @ audio.T
+            )
+        return torch.stack(logits).float().cpu().numpy()
+
+    def _attend_to_text(self, attention: Any, hidden: Tensor) -> Tensor:
+        pair = [attention.k_proj(hidden), attention.v_proj(hidden)]
+        if self._read:
+            pair = [torch.cat(both, 1) for both in zip(self._text[attention], pair, strict=True)]
+        self._text[attention] = pair
+        return _attend(attention, attention.q_proj(hidden), pair[0], pair[1], causal=not self._read)
+
+    def _attend_to_audio(self, attention: Any, hidden: Tensor) -> Tensor:
+        queries, counts = attention.q_proj(hidden).flatten(0, 1), [hidden.shape[1]] * len(hidden)
+        return _attend_folded(attention, queries, counts, self._audio).view(hidden.shape)
+
+
+def _block(layer: Any, hidden: Tensor, attend_to_text: Attend, attend_to_audio: Attend) -> Tensor:
+    for norm, attention, attend in (
+        (layer.self_attn_layer_norm, layer.self_attn, attend_to_text),
+        (layer.encoder_attn_layer_norm, layer.encoder_attn, attend_to_audio),
+    ):
+        mixed = attention.out_proj(attend(attention, norm(hidden)))
+        hidden = hidden + functional.dropout(mixed, layer.dropout, layer.training)
+    active = layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden)))
+    active = functional.dropout(active, layer.activation_dropout, layer.training)
+    return hidden + functional.dropout(layer.fc2(active), layer.dropout, layer.training)
+
+
+def _attend(attention: Any, queries: Tensor, keys: Tensor, values: Tensor, causal: bool = False) -> Tensor:
+    """Multi-head attention on tensors of [length, width], or of [clips, length, width]."""
+    query, key, value = (
+        each.reshape(-1, each.shape[-2], attention.num_heads, attention.head_dim).transpose(1, 2)
+        for each in (queries, keys, values)
+    )
+    rate = attention.dropout if attention.training else 0.0
+    mixed = functional.scaled_dot_product_attention(query, key, value, dropout_p=rate, is_causal=causal)
+    return mixed.transpose(1, 2).reshape(queries.shape)
+
+
+def _attend_folded(attention: Any, queries: Tensor, counts: list[int], audio: Sequence[Tensor]) -> Tensor:
+    """Attention to the audio, without projecting its 1,500 frames to keys and values.
+
+    For one head, softmax(q (X K')') X V' = (softmax((q K) X') X) V'. A sentence has far fewer tokens than
+    the audio has frames, so applying K to the queries and V to the result takes less than half the work.
+    """
+    shape = (attention.num_heads, attention.head_dim, -1)
+    keys, values = (_weight(layer).view(shape) for layer in (attention.k_proj, attention.v_proj))
+    heads = (queries * attention.scaling).view(len(queries), attention.num_heads, -1)
+    folded = torch.einsum("thd,hdw->thw", heads, keys)
+    mixed = [
+        (each.flatten(0, 1) @ frames.T).softmax(-1) @ frames
+        for each, frames in zip(folded.split(counts), audio, strict=True)
+    ]
+    heads = torch.einsum("thw,hdw->thd", torch.cat(mixed).view(folded.shape), values)
+    return heads.flatten(1) + attention.v_proj.bias  # The weights of a softmax add up to 1.
+
+
+def _weight(layer: Any) -> Tensor:
+    """A linear layer's matrix, with its LoRA adapter if it has one."""
+    return layer.weight + layer.get_delta_weight("default") if hasattr(layer, "lora_A") else layer.weight

@@ -1,0 +1,138 @@
+"""Whisper's tokenizer and generation settings, for one language."""
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from fedvox.errors import FedvoxError, log
+from fedvox.text.language import language_code
+from fedvox.text.style import PUNCTUATION, SENTENCE_ENDS
+
+_MULTILINGUAL_VOCABULARY = 51865  # The English-only models have one token fewer.
+_OTHER_CODES = {"nb": "no", "jv": "jw", "fil": "tl", "zlm": "ms"}  # where Whisper's is not the usual one
+_SAMPLING_SETTINGS = ("temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
+_BEAM_SETTINGS = ("length_penalty", "early_stopping")
+
+
+class WhisperTokens:
+    def __init__(
+        self, tokenizer: Any, generation: Any, language: str, positions: int, frames: int = 0
+    ) -> None:
+        """`positions` are the decoder's. `frames` are the encoder's, if each has a timestamp token."""
+        self._tokenizer, self.language, self.positions = tokenizer, language, positions
+        self.end = tokenizer.convert_tokens_to_ids("<|endoftext|>")
+        # The prompt is given, and never predicted.
+        task = [f"<|{language}|>", "<|transcribe|>"] if generation.is_multilingual else []
+        self.prompt = tokenizer.convert_tokens_to_ids(["<|startoftranscript|>", *task, "<|notimestamps|>"])
+        self.room = positions - len(self.prompt)  # for a transcript's tokens
+        # They follow <|notimestamps|>, and the last is that of the window's end.
+        self.timestamps = range(self.prompt[-1] + 1, self.prompt[-1] + 2 + frames) if frames else range(0)
+        self.suppressed = list(generation.suppress_tokens or [])  # never written
+        self.suppressed_first = list(generation.begin_suppress_tokens or [])  # never written first
+        self._encode = lru_cache(maxsize=1 << 16)(self._tokenize)  # Targets are made a word at a time.
+        self.sentence_ends = self._whole_tokens(SENTENCE_ENDS)
+        self.punctuation = self._whole_tokens([*PUNCTUATION, "..."])
+
+    def encode(self, text: str) -> list[int]:
+        """Without the start and end tokens that the tokenizer would add."""
+        return self._encode(text)
+
+    def text(self, tokens: Sequence[int]) -> str:
+        # Every token past the end token is a timestamp or an instruction.
+        words = [token for token in tokens if token < self.end]
+        return self._tokenizer.decode(words, clean_up_tokenization_spaces=False).strip()
+
+    def _tokenize(self, text: str) -> list[int]:
+        # Text that spells a special token, such as <|endoftext|>, must not become that token.
+        parts = re.split(r"(?<=<)(?=\|)", text)
+        return [token for part in parts for token in self._tokenizer.encode(part, add_special_tokens=False)]
+
+    def _whole_tokens(self, marks: Sequence[str]) -> list[int]:
+        return [tokens[0] for tokens in map(self.encode, marks) if len(tokens) == 1]
+
+
+def read_generation(library: Any, name: str, config: Any) -> Any:
+    """The checkpoint's generation settings. Old fine-tuned ones have them in config.json, if anywhere."""
+    generation = library.GenerationConfig.from_model_config(config)
+    with suppress(OSError):
+        generation = library.GenerationConfig.from_pretrained(name)
+    if getattr(generation, "is_multilingual", None) is None:
+        generation.is_multilingual = config.vocab_size >= _MULTILINGUAL_VOCABULARY
+    return generation
+
+
+def force_language(generation: Any, tokenizer: Any, language: str) -> None:
+    """Force this language in the generation settings. Otherwise transformers detects one for each clip."""
+    vocabulary = tokenizer.get_vocab()
+    generation.forced_decoder_ids, generation._from_model_config = None, False
+    # Once changed, settings are checked when they are saved, and those that have no effect are refused.
+    unused = () if generation.do_sample else _SAMPLING_SETTINGS
+    for setting in (*unused, *(() if (generation.num_beams or 1) > 1 else _BEAM_SETTINGS)):
+        setattr(generation, setting, None)
+    generation.no_timestamps_token_id = vocabulary["<|notimestamps|>"]
+    if generation.is_multilingual:
+        if f"<|{language}|>" not in vocabulary:
+            raise FedvoxError(_unknown(language))
+        generation.lang_to_id = {f"<|{code}|>": vocabulary[f"<|{code}|>"] for code in _codes(vocabulary)}
+        generation.task_to_id = {task: vocabulary[f"<|{task}|>"] for task in ("transcribe", "translate")}
+        generation.language, generation.task = language, "transcribe"
+    generation.validate(strict=True)  # now, and not after the privacy budget is spent
+
+
+def stored_language(generation: Any) -> str | None:
+    """The language that a checkpoint was trained for, if it says."""
+    if not generation.is_multilingual:
+        return "en"
+    # Older fine-tuned models have it as a forced token.
+    forced = dict(getattr(generation, "forced_decoder_ids", None) or []).get(1)
+    tokens = {number: token for token, number in getattr(generation, "lang_to_id", {}).items()}
+    return _code(getattr(generation, "language", None) or tokens.get(forced))
+
+
+def choose_language(generation: Any, name: str, stated: str | None, listed: Collection[str]) -> str:
+    """The stated language; or else the one that the data lists; or else the checkpoint's; or else English."""
+    if not stated and len({_code(each) or each for each in listed}) > 1:
+        raise FedvoxError(
+            f"The data is in several languages ({', '.join(sorted(listed))}), and {name} is given one for "
+            "all clips. Use a manifest for each, or choose one with model.language or --language."
+        )
+    spoken = min(listed, default=None)
+    if not generation.is_multilingual:
+        if (stated or spoken) and _code(stated or spoken) != "en":
+            raise FedvoxError(
+                f"{name} knows only English, and the language is {stated or spoken!r}. "
+                "Choose a multilingual model, such as openai/whisper-tiny."
+            )
+        return "en"
+    if found := _code(stated) if stated else _code(spoken) or stored_language(generation):
+        return found
+    if stated or spoken:
+        raise FedvoxError(_unknown(stated or spoken))
+    log.warning(
+        f"No language is stated, so {name} will take the speech for English. For another, give --language "
+        "to `prepare`, `eval`, `transcribe` or `export`, or set model.language."
+    )
+    return "en"
+
+
+def _code(language: object) -> str | None:
+    """Whisper's code for a language given as fr, fra, zh-CN, French or <|fr|>; None if it has none."""
+    from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
+
+    text = str(language or "").strip("<|>").lower()
+    code = TO_LANGUAGE_CODE.get(text) or language_code(text)
+    code = _OTHER_CODES.get(code, code)
+    return code if code in LANGUAGES else None
+
+
+def _codes(vocabulary: dict[str, int]) -> list[str]:
+    return [token[2:-2] for token in vocabulary if re.fullmatch(r"<\|[a-z]{2,3}\|>", token)]
+
+
+def _unknown(language: str | None) -> str:
+    return (
+        f"This Whisper model has no language {language!r}. Name the nearest one that it has, with "
+        "model.language in a recipe or --language in `eval` and `transcribe`."
+    )

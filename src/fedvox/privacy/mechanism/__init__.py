@@ -1,0 +1,1 @@
+"""Clipping users' deltas, and releasing their sum with noise."""

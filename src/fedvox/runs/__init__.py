@@ -1,0 +1,1 @@
+"""A run on disk: its specification, checkpoint, privacy statement and published files."""

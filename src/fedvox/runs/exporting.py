@@ -1,0 +1,141 @@
+"""Writing a model into a folder of its own, for transformers or for another runtime."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fedvox.errors import FedvoxError, log
+from fedvox.files import disk_full, is_disk_full, write_json, write_text
+from fedvox.models.core.family import FORMAT, Runtime
+from fedvox.models.core.model import SpeechModel
+from fedvox.models.families import FAMILIES
+from fedvox.models.folder import DESCRIPTION, ExportFolder, ModelFolder
+from fedvox.models.huggingface.loading import forget_language_model
+from fedvox.plugins import require, suggestion
+from fedvox.runs.lineage import statement_of
+from fedvox.runs.model_card import EXAMPLE, TRAINING_CARD, export_card, privacy_section, privacy_summary
+
+HUGGINGFACE = "huggingface"
+
+
+def export(source: ModelFolder, out: Path, format: str, int8: bool, language: str | None) -> None:
+    """The folder appears whole or not at all."""
+    _check_request(source, format, int8)
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise FedvoxError(f"{out} is not an empty folder. Choose a new --out.")
+    _check_statement(source)
+    model = _load(source, language)  # A damaged model is not handed on.
+    with _appearing_whole(out) as folder:
+        if format == HUGGINGFACE:
+            _write_for_transformers(source, model, folder)
+        else:
+            _write_for_runtime(source, model, folder, format, int8)
+
+
+def _check_request(source: ModelFolder, format: str, int8: bool) -> None:
+    """All that can be refused before the model is loaded."""
+    formats = [HUGGINGFACE, *sorted({name for family in FAMILIES.values() for name in family.runtimes})]
+    if format not in formats:
+        raise FedvoxError(
+            f"There is no format {format!r}.{suggestion(format, formats)} Choose from {', '.join(formats)}."
+        )
+    if isinstance(source, ExportFolder):
+        raise FedvoxError(
+            f"{source.name} is an export for {source.runtime.title} already. Name the run or the model that "
+            "it was made from."
+        )
+    family = source.family
+    if format in family.runtimes:
+        for library in family.runtimes[format].libraries:
+            require(library, format, f"An export for {family.runtimes[format].title}")
+    elif format != HUGGINGFACE:
+        raise FedvoxError(
+            f"{source.name} is a {family.title} model, which cannot be exported with --format {format}. "
+            f"Use --format {[*family.runtimes, HUGGINGFACE][0]}."
+        )
+    elif family.library != "transformers":
+        raise FedvoxError(
+            f"{source.name} is not a Hugging Face model, so transformers could not load it. Use --format "
+            "onnx, or copy that folder as it is and use it with fedvox."
+        )
+    elif int8:
+        raise FedvoxError("--int8 needs --format onnx for a CTC model, or --format ctranslate2 for Whisper.")
+
+
+def _check_statement(source: ModelFolder) -> None:
+    try:
+        privacy_section(statement_of(source))
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise FedvoxError(
+            f"{source.privacy} is damaged, so the model's privacy spend is unknown. Restore it."
+        ) from None
+
+
+def _load(source: ModelFolder, language: str | None) -> SpeechModel:
+    chosen = source.language(language, ())
+    settings = source.settings(chosen)
+    if language and settings.language not in (None, chosen) and statement_of(source) is not None:
+        raise FedvoxError(
+            f"{source.name} was trained for the language {settings.language!r}, which its export keeps. "
+            "Leave out --language."
+        )
+    return source.load(settings.model_copy(update={"language": chosen or settings.language})).eval()
+
+
+def _write_for_transformers(source: ModelFolder, model: SpeechModel, folder: Path) -> None:
+    if statement_of(source) is not None and source.path.is_dir():
+        for path in source.path.iterdir():
+            if path.is_file() and not path.name.startswith("."):
+                shutil.copy(path, folder)
+    else:
+        source.family.save(model, folder, False)
+        _write_statement(source, model, folder, None, False)
+    forget_language_model(folder)  # The copied files may name one.
+
+
+def _write_for_runtime(
+    source: ModelFolder, model: SpeechModel, folder: Path, format: str, int8: bool
+) -> None:
+    runtime, statement = source.family.runtimes[format], statement_of(source)
+    log.info(f"Converting {source.name} for {runtime.title}.")
+    runtime.convert(model, folder, int8, privacy_summary(statement))
+    shutil.copy(runtime.example, folder / EXAMPLE)
+    _write_statement(source, model, folder, runtime, int8)
+    description = {"format": FORMAT, "runtime": format, "int8": int8, "trained": statement is not None}
+    # Nothing of an export is trained, so it has no frozen part either.
+    write_json(folder / DESCRIPTION, description | {"model": model.settings.model_dump(exclude={"train"})})
+
+
+def _write_statement(
+    source: ModelFolder, model: SpeechModel, folder: Path, runtime: Runtime | None, int8: bool
+) -> None:
+    """privacy.json and the card, beside the card that tells how the model was trained."""
+    target, statement = ModelFolder(folder), statement_of(source)
+    has_training_card = statement is not None and source.card.is_file()
+    if statement is not None:
+        write_json(target.privacy, statement)
+    if has_training_card:
+        shutil.copy(source.card, folder / TRAINING_CARD)
+    # A folder's path may tell of its owner, so only its last part is published.
+    origin = source.path.resolve().name if source.path.is_dir() else source.name
+    write_text(
+        target.card,
+        export_card(model.settings, source.family, runtime, int8, statement, origin, has_training_card),
+    )
+
+
+@contextmanager
+def _appearing_whole(out: Path) -> Iterator[Path]:
+    scratch = out.with_name(f".{out.name}.partial")
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        scratch.replace(out)
+    except Exception as error:
+        if is_disk_full(error):
+            raise disk_full(out) from None
+        raise
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,134 @@
+"""The README.md of a trained model, and of an export."""
+
+from typing import Any
+
+from fedvox.manifest.synthetic import PREFIX
+from fedvox.models.core.family import Family, Runtime
+from fedvox.models.folder import on_hub
+from fedvox.runs.checkpoint import RunState
+from fedvox.runs.specification import RunSpec
+from fedvox.speech.settings import ModelSettings
+
+EXAMPLE, TRAINING_CARD = "transcribe.py", "TRAINING.md"  # in an export's folder
+_FRONT_MATTER = "---\nlibrary_name: {}\npipeline_tag: automatic-speech-recognition\n---\n"
+_NEVER_TRAINED = (
+    "fedvox never trained this model, and only converted it. "
+    "It makes no claim about the privacy of the speakers that the model was trained on."
+)
+
+
+def model_card(spec: RunSpec, state: RunState, privacy: dict[str, Any], family: Family) -> str:
+    model, recipe, score = spec.recipe.model, spec.recipe, state.scores.evaluation
+    use = (
+        "`transformers.pipeline` or " * (family.library == "transformers")
+        + "`fedvox transcribe FOLDER AUDIO`"
+    )
+    stages = ["training without noise on speakers who consented to that"] * bool(recipe.data.public)
+    stages += [f"{state.round:,} rounds of {recipe.mode} training"] * bool(state.round)
+    lines = [
+        _FRONT_MATTER.format(family.library),
+        "# A speech recogniser trained with fedvox\n",
+        f"A {family.title} model for 16 kHz audio, after {', and then '.join(stages)}. "
+        f"{spec.parameters:,} of its parameters were trained. Use it with {use}.\n",
+    ]
+    if recipe.init and on_hub(recipe.init):
+        lines.append(f"It started from `{recipe.init}`, whose licence and credit carry over.\n")
+    lines += _labelling_notice(privacy)
+    if model.language:
+        lines.append(f"It was trained for the language `{model.language}`.\n")
+    if model.vocabulary:
+        lines.append(f"It writes only these words: {', '.join(model.vocabulary)}.\n")
+    if state.round and (spec.purpose.synthetic or recipe.data.train.startswith(PREFIX)):
+        lines.append("This run trained on synthetic speech.\n")
+    if score:
+        kind = "synthetic " * score["synthetic"]
+        lines.append(
+            f"Its WER is {score['wer']:.1f}% on the {score['utterances']:,} {kind}utterances "
+            f"of the dev set, with the {score['normaliser']} normaliser.\n"
+        )
+        if "public_wer" in score:
+            lines.append(f"After the public speakers alone, it was {score['public_wer']:.1f}%.\n")
+        if "teacher_wer" in score:
+            lines.append(f"The teacher's own WER there is {score['teacher_wer']:.1f}%.\n")
+    return "\n".join([*lines, privacy_section(privacy)])
+
+
+def export_card(
+    settings: ModelSettings,
+    family: Family,
+    runtime: Runtime | None,
+    int8: bool,
+    privacy: dict[str, Any] | None,
+    origin: str,
+    has_training_card: bool,
+) -> str:
+    """Without a `runtime` it is for transformers. Without `privacy`, fedvox has never trained the model."""
+    library = runtime.title.lower() if runtime else "transformers"
+    lines = [
+        _FRONT_MATTER.format(library),
+        f"# A speech recogniser {'trained' if privacy else 'converted'} with fedvox\n",
+        f"A {family.title} model for 16 kHz audio, for {runtime.title if runtime else library}, "
+        f"with {'int8' if int8 else 'float32'} weights.\n",
+    ]
+    if has_training_card:
+        lines.append(
+            f"[{TRAINING_CARD}]({TRAINING_CARD}) is the card of the model that it was made from. The licence "
+            "and credit named there carry over, and a WER there was measured before the export.\n"
+        )
+    else:
+        lines.append(f"It was made from `{origin}`, whose licence and credit carry over.\n")
+    lines += _labelling_notice(privacy or {})
+    if settings.language:
+        lines.append(f"It was exported for the language `{settings.language}`.\n")
+    if runtime:
+        lines += [
+            f"`{EXAMPLE}` needs neither PyTorch nor fedvox:\n",
+            f"```sh\npip install {runtime.example_needs}\npython {EXAMPLE} recording.wav\n```\n",
+        ]
+    else:
+        lines.append("Use it with `transformers.pipeline`.\n")
+    lines.append("`fedvox eval FOLDER MANIFEST` scores these very files.\n")
+    return "\n".join([*lines, privacy_section(privacy)])
+
+
+def _labelling_notice(privacy: dict[str, Any]) -> list[str]:
+    """A name may come from a manifest, so it cannot leave its code span."""
+    names = ", ".join(
+        f"`{' '.join(each.replace('`', ' ').split())}`" for each in privacy.get("labelled_by", ())
+    )
+    notice = f"Its training text was model-labelled by {names}, wherever no person had transcribed a clip.\n"
+    return [notice] if names else []
+
+
+def privacy_summary(privacy: dict[str, Any] | None) -> str:
+    return _NEVER_TRAINED if privacy is None else privacy["summary"]
+
+
+def privacy_section(privacy: dict[str, Any] | None) -> str:
+    lines = ["## Privacy\n", privacy_summary(privacy) + "\n"]
+    if privacy and privacy["epsilon"] is not None:
+        lineage, bands = privacy["lineage"], privacy["bands"]
+        counted = sum(spend["rounds"] for spend in lineage["inherited"])
+        set_aside = sum(spend["rounds"] for spend in lineage["set_aside"])
+        earlier = "the seed model" + " and the teacher" * bool(privacy.get("labelled_by"))
+        adapts = " at first. The multiplier also covers the votes that adapt the bound"
+        lines += [
+            f"- Unit: {privacy['unit']}.",
+            f"- Adjacency: {privacy['adjacency']}.",
+            "- Sampling: none. Every user takes part in every round."
+            if privacy["cohort"] == privacy["population"]
+            else f"- Sampling: {privacy['sampling']}, a cohort of {privacy['cohort']:,} "
+            f"from {privacy['population']:,}.",
+            f"- Noise: Gaussian, multiplier {privacy['noise_multiplier']:.5g}, "
+            f"on deltas clipped to {privacy['clip']:g}{adapts * bool(privacy['adaptive_clip'])}.",
+            *([f"- Bands of correlated noise: {bands}."] if bands > 1 else []),
+            f"- Accountant: {privacy['accountant'].upper()}. "
+            "Epsilon is that of the rounds trained, not extrapolated.",
+            f"- Rounds of {earlier} that count in epsilon: {counted:,}. "
+            f"Declared to be on other speakers: {set_aside:,}.",
+            f"- Overlap of the users with the speakers of {earlier}: {lineage['seed_overlap']}.",
+            f"- Trusted: {privacy['trusted']}\n",
+            "Not covered:\n",
+            *(f"- {item}" for item in privacy["not_covered"]),
+        ]
+    return "\n".join(lines) + "\n"

@@ -1,1 +1,0 @@
-"""Finding the best transcript among a model's outputs."""

@@ -1,1 +1,0 @@
-"""Hugging Face models: CTC models and Whisper. transformers is imported only when one is loaded."""

@@ -1,1 +1,0 @@
-"""What fedvox keeps on disk: run folders, checkpoints, models and privacy statements."""

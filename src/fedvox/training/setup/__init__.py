@@ -1,0 +1,1 @@
+"""All that comes before round 1: from a recipe to a checked specification and a calibrated model."""
