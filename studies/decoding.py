@@ -93,7 +93,7 @@ def transcript(model: SpeechModel, output: np.ndarray, seconds: float) -> str:
     transcriber = model.transcriber
     if isinstance(transcriber, CtcTranscriber):
         return path_text(transcriber.search(torch.from_numpy(output)), transcriber.symbols, "en")
-    return model.orthography.plain_text(transcriber.transcribe(model, [output], [seconds], "en")[0], "en")
+    return model.orthography.plain_text(transcriber.decode(model, [output], [seconds], "en")[0].text, "en")
 
 
 def scores(pairs: list[tuple[str, str]], terms: set[str], known: set[str]) -> dict[str, float]:

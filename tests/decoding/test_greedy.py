@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fedvox.decoding.greedy import greedy_tokens
+from fedvox.decoding.greedy import greedy_search
 
 END, VOCABULARY = 0, 200
 
@@ -22,7 +22,8 @@ class Script:
 
 
 def decode(scripts, limit=150, suppressed=(), first=()):
-    return greedy_tokens(Script(scripts), [9], END, [limit] * len(scripts), list(suppressed), list(first))
+    results = greedy_search(Script(scripts), [9], END, [limit] * len(scripts), list(suppressed), list(first))
+    return [result.tokens for result in results]
 
 
 def test_clips_end_at_their_own_end_tokens():

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from fedvox.decoding.greedy import greedy_tokens
+from fedvox.decoding.greedy import greedy_search
 from fedvox.decoding.term_search import TermSearch
 
 PIECES = ["", " call", " an", " An", "n", "ie", " Shi", " Sio", "von", "bhan", " now", "'s"]
@@ -37,9 +37,9 @@ def text(tokens):
 
 def decode(tables, *terms, weight=5.0, beam=4, limit=20, suppressed=()):
     spelt = [list(map(PIECES.index, term)) for term in terms]
-    search = TermSearch(spelt, text, weight, beam) if terms else greedy_tokens
+    search = TermSearch(spelt, text, weight, beam) if terms else greedy_search
     found = search(Chain(tables), [END], END, [limit] * len(tables), list(suppressed), [])
-    return [text(each).strip() for each in found]
+    return [text(each.tokens).strip() for each in found]
 
 
 SIOBHAN, ANN = [" Sio", "bhan"], [" An", "n"]

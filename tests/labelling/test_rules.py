@@ -27,9 +27,7 @@ def test_a_ctc_confidence_is_the_probability_of_all_alignments_for_each_word():
         def forward(self, features, lengths, rng):
             return logits, [5]
 
-    (found,) = CtcTranscriber(Symbols(" ab")).hypotheses(
-        Fixed(1, 1), [np.zeros((5, 80), np.float32)], [1], None
-    )
+    (found,) = CtcTranscriber(Symbols(" ab")).decode(Fixed(1, 1), [np.zeros((5, 80), np.float32)], [1], None)
     paths = [
         path for path in product(range(4), repeat=5) if [n for n, _ in groupby(path) if n != 3] == [1, 0, 2]
     ]

@@ -46,13 +46,13 @@ def recipe(tmp_path, audio, teacher):
 @pytest.fixture
 def labelled(monkeypatch):
     """The number of clips in each pass that labels some."""
-    counts, hypotheses = [], CtcTranscriber.hypotheses
+    counts, hypotheses = [], CtcTranscriber.decode
 
     def counted(self, model, clips, *rest):
         counts.append(len(clips))
         return hypotheses(self, model, clips, *rest)
 
-    monkeypatch.setattr(CtcTranscriber, "hypotheses", counted)
+    monkeypatch.setattr(CtcTranscriber, "decode", counted)
     return counts
 
 

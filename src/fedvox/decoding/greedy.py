@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -21,9 +21,12 @@ class Decoding(Protocol):
         """Go on with these clips only."""
 
     def token_starts(
-        self, prompt: list[int], tokens: list[int], seconds: float, window_seconds: float
+        self, clip: int, prompt: list[int], tokens: list[int], seconds: float, window_seconds: float
     ) -> list[float]:
-        """When each token of the first clip's transcript starts, and then its end token, in seconds."""
+        """When each token of a clip's transcript starts, and then its end token, in seconds.
+
+        `clip` counts the clips that decoding began with.
+        """
 
 
 @dataclass
@@ -31,11 +34,7 @@ class Decoded:
     tokens: list[int] = field(default_factory=list)  # without the prompt and the end
     log_probabilities: list[float] = field(default_factory=list)  # of every choice that was made
     ended: bool = False  # by the end token, and not by a loop or the limit
-
-
-def greedy_tokens(*arguments: Any) -> list[list[int]]:
-    """The tokens of `greedy_search`."""
-    return [each.tokens for each in greedy_search(*arguments)]
+    repeats: list[int] = field(default_factory=list)  # what followed `tokens` in a loop, and is left out
 
 
 def greedy_search(
@@ -47,29 +46,31 @@ def greedy_search(
     suppressed_first: list[int],
 ) -> list[Decoded]:
     """Each clip's tokens, up to its end token, its limit or a loop. A loop's phrase is kept once."""
-    found = [Decoded() for _ in limits]
+    results = [Decoded() for _ in limits]
     active = list(range(len(limits)))
     logits = decoding.step([prompt] * len(active))
     logits[:, suppressed_first] = -torch.inf
+    never = torch.tensor(suppressed, dtype=torch.int64, device=logits.device)
     while True:
-        logits[:, suppressed] = -torch.inf
-        going, scores = [], logits.log_softmax(1).amax(1).tolist()
-        for row, (clip, token) in enumerate(zip(active, logits.argmax(1).tolist(), strict=True)):
-            found[clip].log_probabilities.append(scores[row])
+        best = logits.index_fill_(1, never, -torch.inf).log_softmax(1).max(1)
+        going, scores = [], best.values.tolist()
+        for row, (clip, token) in enumerate(zip(active, best.indices.tolist(), strict=True)):
+            result = results[clip]
+            result.log_probabilities.append(scores[row])
             if token == end:
-                found[clip].ended = True
+                result.ended = True
                 continue
-            (tokens := found[clip].tokens).append(token)
-            if looped := looped_tokens(tokens):
-                del tokens[-looped:]
-            elif len(tokens) < limits[clip]:
+            result.tokens.append(token)
+            if looped := looped_tokens(result.tokens):
+                result.tokens, result.repeats = result.tokens[:-looped], result.tokens[-looped:]
+            elif len(result.tokens) < limits[clip]:
                 going.append(row)
         if not going:
-            return found
+            return results
         if len(going) < len(active):
             decoding.keep(going)
             active = [active[row] for row in going]
-        logits = decoding.step([found[clip].tokens[-1:] for clip in active])
+        logits = decoding.step([results[clip].tokens[-1:] for clip in active])
 
 
 def looped_tokens(tokens: list[int]) -> int:

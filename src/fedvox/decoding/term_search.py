@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fedvox.decoding.greedy import Decoding, looped_tokens
+from fedvox.decoding.greedy import Decoded, Decoding, looped_tokens
 from fedvox.decoding.sources import TermNode
 from fedvox.text.words import spaced
 
@@ -21,6 +21,7 @@ class _Hypothesis:
     bound: bool = False  # whether it has left the greedy choice for that term, and so must finish it
     row: int = 0  # the decoder's row that has read all but the last token
     earned: frozenset[TermNode] = frozenset()  # the terms whose bonus it has had
+    log_probabilities: tuple[float, ...] = ()  # of its tokens
 
     @property
     def rank(self) -> float:
@@ -34,7 +35,7 @@ class _Hypothesis:
 
 
 class TermSearch:
-    """Called as `greedy_tokens` is. Each term that a transcript has as whole words earns `weight` once.
+    """Called as `greedy_search` is. Each term that a transcript has as whole words earns `weight` once.
 
     A hypothesis takes the likeliest token, except to write a term. So the result is the greedy transcript
     unless it has a term in it, and the search lacks a free beam's taste for transcripts that stop early.
@@ -57,7 +58,7 @@ class TermSearch:
         limits: Sequence[int],
         suppressed: list[int],
         suppressed_first: list[int],
-    ) -> list[list[int]]:
+    ) -> list[Decoded]:
         beams = [[_Hypothesis((), 0.0)] for _ in limits]
         ended: list[list[_Hypothesis]] = [[] for _ in limits]
         logits = decoding.step([prompt] * len(limits))
@@ -70,7 +71,7 @@ class TermSearch:
                 beams[clip] = self._prune(longer, ended[clip], end, limit)
             going = [each for beam in beams for each in beam]
             if not going:
-                return [list(max(each, key=lambda one: one.score).tokens) for each in ended]
+                return [_decoded(max(rivals, key=lambda one: one.score), end) for rivals in ended]
             if [each.row for each in going] != list(range(len(logits))):
                 decoding.keep([each.row for each in going])
             logits = decoding.step([each.tokens[-1:] for each in going])
@@ -79,8 +80,9 @@ class TermSearch:
         likeliest, term = int(scores.argmax()), old.term
 
         def take(token: int, node: TermNode | None, bound: bool, base: _Hypothesis = old) -> _Hypothesis:
-            score = base.score + float(scores[token])
-            return _Hypothesis((*old.tokens, token), score, node, bound, row, base.earned)
+            own = float(scores[token])
+            chosen = (*old.log_probabilities, own)
+            return _Hypothesis((*old.tokens, token), base.score + own, node, bound, row, base.earned, chosen)
 
         for token, node in term.children.items() if term else ():
             yield take(token, node, old.bound or token != likeliest)
@@ -99,17 +101,25 @@ class TermSearch:
     def _prune(
         self, longer: list[_Hypothesis], ended: list[_Hypothesis], end: int, limit: int
     ) -> list[_Hypothesis]:
-        """The hypotheses that go on. Those that stop, as they would in `greedy_tokens`, join `ended`."""
+        """The hypotheses that go on. Those that stop, as they would in `greedy_search`, join `ended`."""
         distinct: dict[object, _Hypothesis] = {}
         for each in sorted(longer, key=lambda each: -each.rank):
             cut = 1 if each.tokens[-1] == end else looped_tokens(list(each.tokens))
             if not cut and len(each.tokens) < limit:
                 distinct.setdefault((each.tokens, each.term), each)
             elif not each.bound:
-                ended.append(_Hypothesis(each.tokens[: len(each.tokens) - cut], each.score))
+                ended.append(each)
         # One that has fallen behind a whole transcript could catch up only by terms that it has yet to begin.
         ranked = [each for each in distinct.values() if not any(each.rank <= one.score for one in ended)]
         kept = [each for each in ranked[: self._width] if each.rank > ranked[0].rank - _MARGIN]
         if all(each.bound for each in kept):  # Every term under way may yet fail.
             kept += [each for each in ranked if not each.bound][:1]
         return kept
+
+
+def _decoded(hypothesis: _Hypothesis, end: int) -> Decoded:
+    tokens, log_probabilities = list(hypothesis.tokens), list(hypothesis.log_probabilities)
+    if tokens[-1] == end:
+        return Decoded(tokens[:-1], log_probabilities, ended=True)
+    kept = len(tokens) - looped_tokens(tokens)
+    return Decoded(tokens[:kept], log_probabilities, repeats=tokens[kept:])

@@ -33,9 +33,9 @@ def recognise_words(model: SpeechModel, blocks: Iterable[np.ndarray]) -> Iterato
         with torch.no_grad():
             clip = model.extractor.plain(model.extractor.extract_uncached(piece.samples))
             with model.computing():
-                text, spans = model.transcriber.transcribe_timed(model, clip, piece.seconds, None)
+                (hypothesis,) = model.transcriber.decode(model, [clip], [piece.seconds], None)
         return_freed_memory()
-        yield timed_words(text, spans, sounding(piece.samples), piece.start)
+        yield timed_words(hypothesis.text, hypothesis.spans, sounding(piece.samples), piece.start)
 
 
 def recognise_rows(
@@ -72,7 +72,7 @@ def hypotheses_of_features(
     """The same from the extractor's features. The model must be in evaluation mode."""
     inputs = [model.extractor.plain(clip) for clip in clips]
     with model.computing():
-        return model.transcriber.hypotheses(model, inputs, seconds, language)
+        return model.transcriber.decode(model, inputs, seconds, language)
 
 
 def in_one_piece(model: SpeechModel, durations: np.ndarray) -> np.ndarray:
@@ -86,4 +86,4 @@ def _texts(
 ) -> list[str]:
     inputs = [model.extractor.plain(clip) for clip in clips]
     with model.computing():
-        return model.transcriber.transcribe(model, inputs, seconds, language)
+        return [each.text for each in model.transcriber.decode(model, inputs, seconds, language)]

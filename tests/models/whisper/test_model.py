@@ -265,7 +265,7 @@ def test_only_english_is_held_to_15_tokens_a_second_and_the_decoders_limit_is_re
     features = [english.extractor.extract_uncached(CLIPS[0])]
     with torch.no_grad():
         short, long = (
-            each.transcriber.transcribe(english, features, [0.5], None)[0] for each in (english, other)
+            each.transcriber.decode(english, features, [0.5], None)[0].text for each in (english, other)
         )
     assert len(short) < 0.7 * len(long) and caplog.text.count(f"limit of {POSITIONS} tokens") == 1
 

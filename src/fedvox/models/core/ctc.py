@@ -84,43 +84,43 @@ class CtcTranscriber(Transcriber):
     def __init__(self, symbols: Symbols) -> None:
         self.symbols = symbols
         self.search: Callable[[Tensor], list[int]] = greedy_path
+        self._texts: dict[tuple[int, str | None], str] = {}  # by symbol and language
 
-    def transcribe(
-        self, model: nn.Module, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
-    ) -> list[str]:
-        return [path_text(path, self.symbols, language) for path in self.paths(model, clips)]
-
-    def paths(self, model: nn.Module, clips: Sequence[np.ndarray]) -> list[list[int]]:
-        """For each clip's features, the symbol that the search chose at every frame of the logits."""
-        return list(map(self.search, _logits_by_clip(model, clips)))
-
-    def hypotheses(
+    def decode(
         self, model: nn.Module, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
     ) -> list[Hypothesis]:
-        hypotheses, blank = [], self.symbols.blank
-        for logits in _logits_by_clip(model, clips):
-            spelt = _collapsed(greedy_path(logits), blank)
-            text = self.symbols.text(spelt, language)
-            # Over all alignments: doubt about when a letter is spoken is no doubt about the transcript.
-            loss = ctc_loss(logits, [len(logits)], [spelt], blank).item()
-            hypotheses.append(Hypothesis(text, math.exp(-loss / max(1, len(as_words(text).split())))))
-        return hypotheses
+        logits = _logits_by_clip(model, clips)
+        return [self._hypothesis(*clip, language) for clip in zip(logits, seconds, strict=True)]
 
     def guide(self, guidance: Guidance, language: str | None) -> None:
         symbols = self.symbols
         guides = ctc_guides(guidance, partial(symbols.spelt_words, language=language))
         self.search = BeamSearch(symbols.pieces, symbols.blank, guides, guidance.beam or CTC_BEAM)
 
-    def transcribe_timed(
-        self, model: nn.Module, clip: np.ndarray, seconds: float, language: str | None
-    ) -> tuple[str, list[Span]]:
-        (path,) = self.paths(model, [clip])
-        letters = {number: path_text([number], self.symbols, language) for number in set(path)}
+    def _hypothesis(self, logits: Tensor, seconds: float, language: str | None) -> Hypothesis:
+        path, blank = self.search(logits), self.symbols.blank
         spans, frame, step = [], 0, seconds / max(1, len(path))
         for number, run in groupby(path):
             first, frame = frame, frame + len(list(run))
-            spans.append(Span(letters[number], first * step, frame * step))
-        return path_text(path, self.symbols, language), spans
+            if number != blank:
+                spans.append(Span(self._symbol_text(number, language), first * step, frame * step))
+        spelt = _collapsed(path, blank)
+        text = self.symbols.text(spelt, language)
+        # Over all alignments: doubt about when a letter is spoken is no doubt about the transcript.
+        loss = functional.ctc_loss(
+            logits.log_softmax(1, torch.float32),
+            torch.tensor(spelt, dtype=torch.int64),
+            (len(path),),  # type: ignore[arg-type]
+            (len(spelt),),  # type: ignore[arg-type]
+            blank,
+            "sum",
+        )
+        return Hypothesis(text, math.exp(-loss.item() / max(1, len(as_words(text).split()))), spans=spans)
+
+    def _symbol_text(self, number: int, language: str | None) -> str:
+        if (number, language) not in self._texts:
+            self._texts[number, language] = self.symbols.text([number], language)
+        return self._texts[number, language]
 
 
 def run_model(
@@ -133,7 +133,7 @@ def run_model(
 def _logits_by_clip(model: nn.Module, clips: Sequence[np.ndarray]) -> Sequence[Tensor]:
     lengths = [len(clip) for clip in clips]
     logits, frames = run_model(model, np.concatenate(clips), lengths, np.random.default_rng(0))
-    return logits.split(list(frames))
+    return logits.cpu().split(list(frames))
 
 
 def _collapsed(path: Sequence[int], blank: int) -> list[int]:

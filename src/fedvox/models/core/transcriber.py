@@ -15,36 +15,28 @@ from fedvox.text.normalising import normalise
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """A transcript, and how sure the model is of it."""
+    """A clip's transcript, how sure the model is of it, and when it is spoken."""
 
     text: str  # as the model writes it
-    confidence: float  # the geometric mean of the probabilities of its words, or of Whisper's tokens
+    confidence: float  # the geometric mean of the probabilities of its words, or of its tokens
     runaway: bool = False  # whether decoding had to be stopped, in a loop or at its limit
+    spans: Sequence[Span] = ()  # its symbols or tokens, in order. They need not spell `text` exactly.
 
 
 class Transcriber(ABC):
-    """Decodes the features of clips that last `seconds`."""
+    """A family's search. `models.recognition` finds the speech, cuts long recordings and times the words."""
 
     whole_seconds: float  # A longer clip is cut at pauses and transcribed in pieces.
     recognition_seconds: float  # the audio that is transcribed at once
+    # Whether the search can pass over whole sentences, as an attention decoder does. If so, speech that no
+    # span covers is decoded again.
+    skips_speech = False
 
     @abstractmethod
-    def transcribe(
-        self, model: nn.Module, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
-    ) -> list[str]:
-        """The transcript of each clip, as the model writes it."""
-
-    @abstractmethod
-    def hypotheses(
+    def decode(
         self, model: nn.Module, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
     ) -> list[Hypothesis]:
-        """The greedy transcript of each clip, with its confidence."""
-
-    @abstractmethod
-    def transcribe_timed(
-        self, model: nn.Module, clip: np.ndarray, seconds: float, language: str | None
-    ) -> tuple[str, list[Span]]:
-        """One clip's transcript, and when its symbols or tokens are spoken."""
+        """A hypothesis for the features of each clip, which lasts `seconds`. No clip affects another's."""
 
     @abstractmethod
     def guide(self, guidance: Guidance, language: str | None) -> None:

@@ -66,7 +66,10 @@ class WhisperDecoding:
         faster_layers: FasterLayers,
     ) -> None:
         """`alignment_heads` are those whose attention follows the speech, each as (block, head)."""
-        self._decoder, self._head, self._audio, self._read = decoder, head, audio, 0
+        self._decoder, self._head, self._read = decoder, head, 0
+        self._clips = self._audio = torch.stack(
+            list(audio)
+        )  # [clips, frames, width]: all, and those that go on
         self._alignment_heads, self._faster_layers = alignment_heads, faster_layers
         self._text: dict[Any, list[Tensor]] = {}  # by module: keys and values, [clips, tokens, width]
 
@@ -81,19 +84,25 @@ class WhisperDecoding:
         return logits.float()  # A search compares them, which a CPU does many times slower in bfloat16.
 
     def keep(self, rows: Sequence[int]) -> None:
-        self._text = {module: [each[list(rows)] for each in pair] for module, pair in self._text.items()}
-        self._audio = [self._audio[row] for row in rows]
+        kept = to_device(np.array(rows), self._audio.device)
+        self._text = {module: [part[kept] for part in pair] for module, pair in self._text.items()}
+        self._audio = self._audio.index_select(0, kept)
 
     def token_starts(
-        self, prompt: list[int], tokens: list[int], seconds: float, window_seconds: float
+        self, clip: int, prompt: list[int], tokens: list[int], seconds: float, window_seconds: float
     ) -> list[float]:
+        audio = self._clips[clip]
         # Each row is the attention of the position that predicts a token, the end token's included.
-        attention = self._attention_to_audio(prompt + tokens)[:, len(prompt) - 1 :]
-        return token_starts(attention, seconds, window_seconds)
+        attention = self._attention_to_audio(
+            audio, prompt + tokens, 1 + int(len(audio) * seconds / window_seconds)
+        )
+        return token_starts(
+            attention[:, len(prompt) - 1 :], seconds, window_seconds * attention.shape[2] / len(audio)
+        )
 
-    def _attention_to_audio(self, tokens: Sequence[int]) -> np.ndarray:
-        """The alignment heads' logits [heads, tokens, frames] as the first clip's tokens are read."""
-        audio, layers, queries = self._audio[0], self._decoder.layers, []
+    def _attention_to_audio(self, audio: Tensor, tokens: Sequence[int], frames: int) -> np.ndarray:
+        """The alignment heads' logits [heads, tokens, frames] on the first frames, as it reads tokens."""
+        layers, queries = self._decoder.layers, []
         hooks = [
             layer.encoder_attn.q_proj.register_forward_hook(lambda _, __, output: queries.append(output))
             for layer in layers
@@ -108,7 +117,7 @@ class WhisperDecoding:
             attention = layers[block].encoder_attn
             own = slice(head * attention.head_dim, (head + 1) * attention.head_dim)
             logits.append(
-                queries[block][:, own] * attention.scaling @ _weight(attention.k_proj)[own] @ audio.T
+                queries[block][:, own] * attention.scaling @ _weight(attention.k_proj)[own] @ audio[:frames].T
             )
         return torch.stack(logits).float().cpu().numpy()
 
@@ -120,8 +129,14 @@ class WhisperDecoding:
         return _attend(attention, attention.q_proj(hidden), pair[0], pair[1], causal=not self._read)
 
     def _attend_to_audio(self, attention: Any, hidden: Tensor) -> Tensor:
-        queries, counts = attention.q_proj(hidden).flatten(0, 1), [hidden.shape[1]] * len(hidden)
-        return _attend_folded(attention, queries, counts, self._audio).view(hidden.shape)
+        """As `_attend_folded`, for all clips at once: each head of each token is a query of the frames."""
+        folded, frames = (
+            _folded_queries(attention, attention.q_proj(hidden).flatten(0, 1)),
+            self._audio[:, None],
+        )
+        queries = folded.reshape(len(hidden), 1, -1, folded.shape[-1])
+        mixed = functional.scaled_dot_product_attention(queries, frames, frames, scale=1.0)
+        return _folded_values(attention, mixed.reshape(folded.shape)).view(hidden.shape)
 
 
 def _block(layer: Any, hidden: Tensor, attend_to_text: Attend, attend_to_audio: Attend) -> Tensor:
@@ -153,16 +168,26 @@ def _attend_folded(attention: Any, queries: Tensor, counts: list[int], audio: Se
     For one head, softmax(q (X K')') X V' = (softmax((q K) X') X) V'. A sentence has far fewer tokens than
     the audio has frames, so applying K to the queries and V to the result takes less than half the work.
     """
-    shape = (attention.num_heads, attention.head_dim, -1)
-    keys, values = (_weight(layer).view(shape) for layer in (attention.k_proj, attention.v_proj))
-    heads = (queries * attention.scaling).view(len(queries), attention.num_heads, -1)
-    folded = torch.einsum("thd,hdw->thw", heads, keys)
+    folded = _folded_queries(attention, queries)
     mixed = [
-        (each.flatten(0, 1) @ frames.T).softmax(-1) @ frames
-        for each, frames in zip(folded.split(counts), audio, strict=True)
+        (own.flatten(0, 1) @ frames.T).softmax(-1) @ frames
+        for own, frames in zip(folded.split(counts), audio, strict=True)
     ]
-    heads = torch.einsum("thw,hdw->thd", torch.cat(mixed).view(folded.shape), values)
-    return heads.flatten(1) + attention.v_proj.bias  # The weights of a softmax add up to 1.
+    return _folded_values(attention, torch.cat(mixed).view(folded.shape))
+
+
+def _folded_queries(attention: Any, queries: Tensor) -> Tensor:
+    """q K for each head: from [tokens, width] to [tokens, heads, width]."""
+    keys = _weight(attention.k_proj).view(attention.num_heads, attention.head_dim, -1)
+    heads = (queries * attention.scaling).view(len(queries), attention.num_heads, -1)
+    return torch.einsum("thd,hdw->thw", heads, keys)
+
+
+def _folded_values(attention: Any, mixed: Tensor) -> Tensor:
+    """Each head's V, applied to its mean of the frames: from [tokens, heads, width] to [tokens, width]."""
+    values = _weight(attention.v_proj).view(attention.num_heads, attention.head_dim, -1)
+    # The weights of a softmax add up to 1, so the bias is added once.
+    return torch.einsum("thw,hdw->thd", mixed, values).flatten(1) + attention.v_proj.bias
 
 
 def _weight(layer: Any) -> Tensor:

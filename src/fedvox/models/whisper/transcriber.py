@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fedvox.decoding.greedy import greedy_search, greedy_tokens
+from fedvox.decoding.greedy import Decoded, Decoding, greedy_search
 from fedvox.decoding.settings import TOKEN_BEAM, TOKEN_BOOST_WEIGHT, Guidance, stated_or
 from fedvox.decoding.sources import read_terms, writable_forms
 from fedvox.decoding.term_search import TermSearch
@@ -35,54 +35,46 @@ class WhisperOrthography(Orthography):
 
 
 class WhisperTranscriber(Transcriber):
+    skips_speech = True
+
     def __init__(self, tokens: WhisperTokens, window_seconds: float) -> None:
         self.tokens = tokens
         self.whole_seconds, self.recognition_seconds = window_seconds, _CLIPS_AT_ONCE * window_seconds
-        self.search: Callable[..., list[list[int]]] = greedy_tokens
+        self.search: Callable[..., list[Decoded]] = greedy_search
 
-    def transcribe(
-        self, model: Any, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
-    ) -> list[str]:
-        decoding = model.start_decoding([to_device(clip, device_of(model)) for clip in clips])
-        return [self.tokens.text(each) for each in self._search(decoding, seconds)]
-
-    def hypotheses(
+    def decode(
         self, model: Any, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
     ) -> list[Hypothesis]:
+        tokens = self.tokens
         decoding = model.start_decoding([to_device(clip, device_of(model)) for clip in clips])
+        rate = _ENGLISH_TOKENS_A_SECOND if tokens.language == "en" else _TOKENS_A_SECOND
+        limits = [min(tokens.room, _SPARE_TOKENS + int(rate * length)) for length in seconds]
+        results = self.search(
+            decoding, tokens.prompt, tokens.end, limits, tokens.suppressed, tokens.suppressed_first
+        )
+        if any(len(result.tokens) == tokens.room for result in results):
+            log.warning(
+                f"A transcript has reached the model's limit of {tokens.positions} tokens, and is cut."
+            )
         return [
-            Hypothesis(self.tokens.text(each.tokens), math.exp(fmean(each.log_probabilities)), not each.ended)
-            for each in greedy_search(decoding, *self._constraints(seconds))
+            Hypothesis(
+                tokens.text(result.tokens),
+                math.exp(fmean(result.log_probabilities)),
+                not result.ended,
+                self._spans(decoding, clip, result, seconds[clip]),
+            )
+            for clip, result in enumerate(results)
         ]
 
-    def transcribe_timed(
-        self, model: Any, clip: np.ndarray, seconds: float, language: str | None
-    ) -> tuple[str, list[Span]]:
-        decoding = model.start_decoding([to_device(clip, device_of(model))])
-        (found,) = self._search(decoding, [seconds])
-        if not found:
-            return "", []
-        starts = decoding.token_starts(self.tokens.prompt, found, seconds, self.whole_seconds)
-        spans = [Span(self.tokens.text([token]), *starts[at : at + 2]) for at, token in enumerate(found)]
-        return self.tokens.text(found), spans
-
-    def _search(self, decoding: Any, seconds: Sequence[float]) -> list[list[int]]:
-        """For each clip, the tokens that the search chose, without the prompt and the end."""
-        found = self.search(decoding, *self._constraints(seconds))
-        if any(len(each) == self.tokens.room for each in found):
-            log.warning(
-                f"A transcript has reached the model's limit of {self.tokens.positions} tokens, and is cut."
-            )
-        return found
-
-    def _constraints(
-        self, seconds: Sequence[float]
-    ) -> tuple[list[int], int, list[int], list[int], list[int]]:
-        """The arguments that every search takes after the decoder."""
-        tokens = self.tokens
-        rate = _ENGLISH_TOKENS_A_SECOND if tokens.language == "en" else _TOKENS_A_SECOND
-        limits = [min(self.tokens.room, _SPARE_TOKENS + int(rate * each)) for each in seconds]
-        return tokens.prompt, tokens.end, limits, tokens.suppressed, tokens.suppressed_first
+    def _spans(self, decoding: Decoding, clip: int, result: Decoded, seconds: float) -> list[Span]:
+        if not result.tokens:
+            return []
+        # With its repeats, so that a phrase that really was repeated is placed where it was first said.
+        read = result.tokens + result.repeats
+        starts = decoding.token_starts(clip, self.tokens.prompt, read, seconds, self.whole_seconds)
+        return [
+            Span(self.tokens.text([token]), *starts[at : at + 2]) for at, token in enumerate(result.tokens)
+        ]
 
     def guide(self, guidance: Guidance, language: str | None) -> None:
         if guidance.lm is not None:

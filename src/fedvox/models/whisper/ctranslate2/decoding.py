@@ -30,6 +30,7 @@ class RunAheadDecoding:
 
     def __init__(self, runtime: Any, tokens: WhisperTokens, audio: Sequence[Any]) -> None:
         self._runtime, self._tokens, self._clips = runtime, tokens, list(map(_Clip, audio))
+        self._audio = audio  # of all clips, and not only of those that go on
 
     def step(self, tokens: Sequence[Sequence[int]]) -> Tensor:
         self._clips = [self._after(clip, new) for clip, new in zip(self._clips, tokens, strict=True)]
@@ -40,9 +41,9 @@ class RunAheadDecoding:
         self._clips = [self._clips[row] for row in rows]
 
     def token_starts(
-        self, prompt: list[int], tokens: list[int], seconds: float, window_seconds: float
+        self, clip: int, prompt: list[int], tokens: list[int], seconds: float, window_seconds: float
     ) -> list[float]:
-        audio = self._clips[0].audio
+        audio = self._audio[clip]
         step = window_seconds / audio.shape[1]
         frames = min(audio.shape[1], int(seconds / step))
         # The runtime reads the end token too, for which a transcript at the model's limit leaves no room.
