@@ -101,6 +101,7 @@ def show_run(run: "Run", as_json: bool) -> None:
     if "epsilon_without_sampling" in run.privacy:
         result["epsilon_without_sampling"] = run.privacy["epsilon_without_sampling"]
     result |= {"verdict": run.verdict, "against": (run.evaluation or {}).get("against")}
+    result |= {"held_out": run.privacy["held_out"]} if "held_out" in run.privacy else {}
     score = "" if run.wer is None else f"Dev WER {run.wer:.1f} ({run.normaliser} normaliser). "
     if "public_wer" in (evaluation := run.evaluation or {}):
         result |= {key: evaluation[key] for key in ("public_wer", "against_public")}

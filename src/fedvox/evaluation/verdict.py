@@ -30,11 +30,34 @@ def run_verdict(
     evaluation: Mapping[str, Any], metrics: Sequence[Mapping[str, Any]], privacy: Mapping[str, Any]
 ) -> str:
     """From a run's published files. `evaluation` is empty without a dev set."""
-    start = "the seed model" if evaluation.get("starts_as_seed_model") else "the model before training"
-    measure = "WER on synthetic dev speech" if evaluation.get("synthetic") else "dev WER"
     cost = "with no privacy guarantee"
     if privacy["epsilon"] is not None:
         cost = f"at epsilon {rounded_up(privacy['epsilon'])}{'' if privacy['secure'] else ' (not secure)'}"
+    if not (held_out := privacy.get("held_out")):
+        return _dev_verdict(evaluation, metrics, cost)
+    on_dev = [_dev_verdict(evaluation, metrics, cost)] if evaluation else []
+    return " ".join([_held_out_verdict(held_out, cost), *on_dev])
+
+
+def _held_out_verdict(score: Mapping[str, Any], cost: str) -> str:
+    if reason := score.get("failure"):
+        return f"Not judged on the held-out speakers, because {reason}."
+    about, noise = ("about ", "the noise and ") if score["noise_multiplier"] else ("", "")
+    speakers = f"{about}{score['speakers']:,} {'synthetic ' * score['synthetic']}held-out speakers"
+    if not score["interval"]:
+        return f"Not judged, because {speakers} are too few. A later run needs a larger data.held_out."
+    start = "the seed model" if score["starts_as_seed_model"] else "the model before training"
+    low, high = score["interval"]
+    return (
+        f"{_OPENINGS[score['outcome']]} {start}: on {speakers}, bounded WER is {about}{score['wer']:.1f} "
+        f"against {score['seed_wer']:.1f}, a difference of {score['difference']:+.1f} points (95% interval "
+        f"{low:+.1f} to {high:+.1f}, which allows for {noise}the sample of speakers), {cost}."
+    )
+
+
+def _dev_verdict(evaluation: Mapping[str, Any], metrics: Sequence[Mapping[str, Any]], cost: str) -> str:
+    start = "the seed model" if evaluation.get("starts_as_seed_model") else "the model before training"
+    measure = "WER on synthetic dev speech" if evaluation.get("synthetic") else "dev WER"
     if stored := evaluation.get("against"):
         against, speakers = Against(**stored), len(evaluation["speakers"])
         verdict = f"{comparison(start, measure, evaluation['wer'], against, speakers)}, {cost}."

@@ -38,6 +38,9 @@ class DataSettings(BaseModel):
     public: str | None = Field(
         default=None, description="A manifest of speakers who consent to be used without protection."
     )
+    held_out: float = Field(
+        default=0.0, ge=0, lt=1, description="The share of users kept out of training, for a private score."
+    )
     teacher: str | None = Field(
         default=None, description="The model that labels the rows that have no text, or `self`: the student."
     )
@@ -130,6 +133,8 @@ class Recipe(BaseModel):
             raise ValueError(
                 "in a central run, cohort is the batches of a step. Set it to a number, such as 1"
             )
+        if self.data.held_out and (self.mode == "central" or self.privacy.sampling != "poisson"):
+            raise ValueError("data.held_out needs a federated recipe with privacy.sampling=poisson")
         federated = (self.privacy.noisy, self.privacy.clip, self.client.scaffold, self.client.prox)
         if self.mode == "central" and any(federated):
             raise ValueError(

@@ -42,6 +42,8 @@ class PublishedRun(Run):
     @property
     def outcome(self) -> Outcome | None:
         """That of `verdict`, against the baseline if there is one; None if the run was not judged."""
+        if self.privacy.get("held_out", {}).get("interval"):
+            return self.privacy["held_out"]["outcome"]
         score = self.evaluation or {}
         against = score.get("against_public") or score.get("against")
         return outcome(Against(**against), len(score["speakers"])) if against else None

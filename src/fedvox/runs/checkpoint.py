@@ -20,6 +20,14 @@ from fedvox.runs.specification import RunSpec
 from fedvox.tensor_files import read_tensors, write_tensors
 
 
+class HeldOutRelease(BaseModel, frozen=True):
+    """The noised score of the users who never trained. It is released once, after the last round."""
+
+    epsilon: float | None  # of those users
+    noise_multiplier: float
+    score: dict[str, Any]  # see `evaluation.held_out.estimate`
+
+
 class Spending(BaseModel, frozen=True):
     """What the rounds so far have released."""
 
@@ -27,6 +35,8 @@ class Spending(BaseModel, frozen=True):
     clip: float | None = None  # where an adaptive bound has got to
     node_ledgers: dict[str, tuple[StoredSpend, ...]] = {}  # by identity, where the nodes add the noise
     voided_attempts: int = 0  # of the rounds, those in which such a node was missing
+    late_nodes: tuple[str, ...] = ()  # the identities of those that have replied after the deadline
+    held_out: HeldOutRelease | None = None
 
 
 class Scores(BaseModel, frozen=True):

@@ -50,8 +50,8 @@ NOT_COVERED_LABELS = [
 NOT_COVERED_PUBLIC = ["the speakers of data.public, who are trained on without noise"]
 NOT_COVERED_NODES = [
     "the nodes' check of their data, which decides whether they join",
-    "a reply after the deadline, which tells of the node's cohort",
     "a node whose ledger has been rolled back or copied",
+    "a node that has replied after the deadline: it then answers no more, and states no epsilon",
     "a false statement by a dishonest server: `fedvox node spent` gives each operator the figure that counts",
 ]
 NOT_COVERED_DEPLOYED = [
@@ -68,7 +68,9 @@ def epsilon_spent(spec: RunSpec, spent: Spending, with_sampling: bool = True) ->
     ledgers = spent.node_ledgers.values()
     records = {tuple(union(spent.ledger.inherited, each)) for each in ledgers} or {spent.ledger.spends}
     epsilons = [_epsilon(spec, spends, with_sampling) for spends in records]
-    return max(epsilons) if all(map(math.isfinite, epsilons)) else None
+    if spent.held_out:
+        epsilons.append(spent.held_out.epsilon or math.inf)
+    return max(epsilons) if all(map(math.isfinite, epsilons)) and not spent.late_nodes else None
 
 
 def _epsilon(spec: RunSpec, spends: Sequence[Spend], with_sampling: bool = True) -> float:
@@ -90,7 +92,9 @@ def statement(spec: RunSpec, state: RunState, finished: bool) -> dict[str, Any]:
     claims: dict[str, Any] = dict.fromkeys(
         ["delta", "accountant", "unit", "adjacency", "trusted", "not_covered"]
     )
-    if epsilon is None or privacy.delta is None:
+    if spent.late_nodes:
+        summary = _late_nodes(spec, spent)
+    elif epsilon is None or privacy.delta is None:
         summary = f"This run has no privacy guarantee: {spec.no_guarantee_reason}."
     else:
         claims = {
@@ -110,6 +114,10 @@ def statement(spec: RunSpec, state: RunState, finished: bool) -> dict[str, Any]:
             summary = (
                 "NOT SECURE: anyone with the privacy.noise_seed of this run or its seed model can remove the "
                 f"noise. With secret keys this run would have {figures}."
+            )
+        if trusted == TRUSTED_DEPLOYED:
+            summary += (
+                " The server is trusted (privacy.noise_at=server): it sees each node's sum before noise."
             )
         if spent.voided_attempts:
             summary += f" Voided attempts, which took no step: {spent.voided_attempts:,} of {state.round:,}."
@@ -137,6 +145,7 @@ def statement(spec: RunSpec, state: RunState, finished: bool) -> dict[str, Any]:
         "bands": plan.bands if plan else 1,
         "noise_at": plan_of(plan).noise_at if plan else "server",
         **_node_noise(spec, spent),
+        **_held_out(spec, spent),
         "clip": privacy.clip,
         "adaptive_clip": _adaptive_clip(spec, spent),
         "clipping": privacy.clipping if privacy.clip else None,
@@ -152,7 +161,7 @@ def _trust(spec: RunSpec) -> tuple[str, list[str], str]:
     privacy, deployed = spec.recipe.privacy, spec.recipe.deployed
     if deployed and spec.plan and plan_of(spec.plan).noise_at == "nodes":
         trusted = TRUSTED_NODES.format(colluders=privacy.colluders)
-        return trusted, NOT_COVERED_NODES, "If a node has replied after the deadline"
+        return trusted, NOT_COVERED_NODES, "Against someone who learns the cohorts"
     if deployed:
         return (
             TRUSTED_DEPLOYED,
@@ -168,13 +177,40 @@ def _node_noise(spec: RunSpec, spent: Spending) -> dict[str, Any]:
     ledgers = [
         {
             "identity": identity,
-            "epsilon": _epsilon(spec, spends),
+            "epsilon": None if identity in spent.late_nodes else _epsilon(spec, spends),
             "attempts": sum(each.rounds for each in spends if each.run == spec.plan.run),
         }
         for identity, spends in sorted(spent.node_ledgers.items())
     ]
     counts = {"nodes": spec.plan.nodes, "colluders": spec.plan.colluders}
-    return counts | {"node_ledgers": ledgers, "voided_attempts": spent.voided_attempts}
+    faults = {"voided_attempts": spent.voided_attempts, "late_nodes": list(spent.late_nodes)}
+    return counts | {"node_ledgers": ledgers} | faults
+
+
+def _late_nodes(spec: RunSpec, spent: Spending) -> str:
+    names = ", ".join(identity[:12] for identity in spent.late_nodes)
+    summary = (
+        f"This run has no privacy guarantee for the speakers of these nodes, which were late: {names}. A "
+        "reply after the deadline can show who is on a node."
+    )
+    ledgers = {node: spends for node, spends in spent.node_ledgers.items() if node not in spent.late_nodes}
+    others = spent.model_copy(update={"node_ledgers": ledgers, "late_nodes": ()})
+    if ledgers and (epsilon := epsilon_spent(spec, others)) is not None:
+        summary += f" The other nodes' speakers have epsilon {rounded_up(epsilon)}."
+    return summary
+
+
+def _held_out(spec: RunSpec, spent: Spending) -> dict[str, Any]:
+    if not (release := spent.held_out):
+        return {}
+    facts = {
+        "share": spec.recipe.data.held_out,
+        "epsilon": None if spent.late_nodes else release.epsilon,
+        "noise_multiplier": release.noise_multiplier,
+        "starts_as_seed_model": spec.starts_as_seed_model,
+        "synthetic": spec.purpose.synthetic,
+    }
+    return {"held_out": facts | release.score}
 
 
 def _adaptive_clip(spec: RunSpec, spent: Spending) -> dict[str, Any] | None:

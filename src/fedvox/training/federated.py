@@ -11,11 +11,13 @@ from fedvox.federated.round import RoundResult, run_round
 from fedvox.federated.scaffold import Scaffold
 from fedvox.federated.weights import FlatWeights
 from fedvox.models.task import SpeechTask
+from fedvox.privacy.held_out import split_users
 from fedvox.privacy.key import Key, SumBoundKey
 from fedvox.privacy.mechanism.release import Mechanism
 from fedvox.privacy.plan import Sampler, plan_of
-from fedvox.runs.checkpoint import Spending, read_key
+from fedvox.runs.checkpoint import HeldOutRelease, Spending, read_key
 from fedvox.runs.scaffold_controls import ControlFiles
+from fedvox.training.held_out import check_held_out, simulate_score
 from fedvox.training.trainer import Start, Trainer
 
 
@@ -35,6 +37,9 @@ class FederatedTrainer(Trainer):
             spent.clip,
         )
         self.mechanism.past_noise = start.tensors.get("past_noise", self.mechanism.past_noise)
+        self._inputs, self._held_out_release = start.inputs, spent.held_out
+        self._held_out: list[str] = []
+        self.key = self.noise_key(key)
         self._controls: ControlFiles | None = None
         self._scaffold: Scaffold | None = None
         self._weights, self._aggregator = self.connect(start, key)
@@ -48,6 +53,12 @@ class FederatedTrainer(Trainer):
         recipe = self.spec.recipe
         client, users = self.users(self.task, key)
         client.scales = self.scales
+        if recipe.data.held_out:
+            assert start.inputs.train  # The task is made from it.
+            speakers = set(self.task.manifest.speakers)  # An audit's canaries are users too, and all train.
+            held_out = speakers.intersection(split_users(users, recipe.data.held_out)[1])
+            users, self._held_out = [user for user in users if user not in held_out], sorted(held_out)
+            check_held_out(start.inputs.train, self._held_out)
         if recipe.client.scaffold:
             self._controls = ControlFiles(self.folder.controls, self.position.setdefault("controls", {}))
             self._scaffold = Scaffold(self._controls, client.weights.flat, recipe.client.lr, len(users))
@@ -70,8 +81,16 @@ class FederatedTrainer(Trainer):
             self.task.manifest.check_unedited()  # before the round can be checkpointed
         return result
 
+    def conclude(self) -> None:
+        if self.spec.recipe.data.held_out and not self._held_out_release:
+            self._held_out_release = self.score_held_out()
+
+    def score_held_out(self) -> HeldOutRelease:
+        return simulate_score(self, self._inputs, self._held_out, self.key)
+
     def spent(self) -> Spending:
-        return Spending(ledger=self.mechanism.ledger, clip=self.mechanism.clip)
+        mechanism = self.mechanism
+        return Spending(ledger=mechanism.ledger, clip=mechanism.clip, held_out=self._held_out_release)
 
     def tensors(self) -> dict[str, Tensor]:
         past = {"past_noise": self.mechanism.past_noise} if len(self.mechanism.past_noise) else {}

@@ -65,7 +65,7 @@ def run_rounds(
                 Progress(state.round, recipe.rounds, latest["round"], latest["wer"], latest["epsilon"], left)
             )
         if state.round == recipe.rounds:
-            return state
+            return _concluded(state, trainer)
         due = (state.round + 1) % recipe.evaluate_every == 0 or state.round + 1 == recipe.rounds
         try:
             diagnostics = trainer.run_round(state.round, diagnose=due)
@@ -90,6 +90,13 @@ def run_rounds(
 
 def _caught_up(state: RunState, trainer: Trainer, **changes: Any) -> RunState:
     return state.model_copy(update={"spent": trainer.spent(), "trainer": trainer.position, **changes})
+
+
+def _concluded(state: RunState, trainer: Trainer) -> RunState:
+    trainer.conclude()
+    if trainer.spent() != state.spent:
+        _save(state := _caught_up(state, trainer), trainer)
+    return state
 
 
 def _evaluated(

@@ -117,6 +117,9 @@ class Trainer:
         """Train a round, counted from 0. Leave the new weights in `model`, and return private diagnostics."""
         raise NotImplementedError
 
+    def conclude(self) -> None:
+        """Called by every worker after the last round. What it releases must show in `spent`."""
+
     def spent(self) -> Spending:
         return self.first_state.spent
 

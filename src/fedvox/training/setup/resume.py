@@ -79,6 +79,8 @@ def check_resume(
         changes.append(f"rounds was {old['rounds']} and may not fall to {new['rounds']}")
     if new["rounds"] > old["rounds"] and not purpose.extensible:
         changes.append(f"rounds was {old['rounds']}, and {purpose.description} cannot be extended")
+    if new["rounds"] > old["rounds"] and new["data.held_out"]:
+        changes.append(f"rounds was {old['rounds']}, and a run with data.held_out cannot be extended")
     if changes:
         raise FedvoxError(
             f"{folder.path} holds another run: {'; '.join(changes)}. "
