@@ -13,6 +13,7 @@ from fedvox.models.core.model import SpeechModel
 from fedvox.models.folder import save_model
 from fedvox.models.transformer.family import ARCHITECTURES, TRANSFORMER
 from fedvox.speech.settings import ModelSettings
+from tests.sounds import WORD_SECONDS, words_at
 
 
 class Loudness(SpeechModel):
@@ -27,21 +28,13 @@ class Loudness(SpeechModel):
         return torch.eye(3)[(loudness > (loudness.max() + loudness.min()) / 2).long()], list(lengths)
 
 
-def bursts(starts, seconds):
-    """Noise for 0.5 s from each start."""
-    samples = np.zeros(seconds * 16000, np.float32)
-    for start in starts:
-        samples[int(start * 16000) :][:8000] = np.random.default_rng(0).uniform(-0.5, 0.5, 8000)
-    return samples
-
-
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(ARCHITECTURES, "loudness", Loudness)
     model = Loudness(ModelSettings(alphabet=" a", architecture="loudness"))
     save_model(tmp_path / "model", model, TRANSFORMER, {}, "")
-    soundfile.write("two.wav", bursts([1, 2], 3), 16000)
+    soundfile.write("two.wav", words_at([1, 2], 3), 16000)
 
 
 def command(*arguments):
@@ -51,11 +44,11 @@ def command(*arguments):
 def test_words_keep_their_times_in_a_recording_past_the_limit_of_a_clip(monkeypatch, caplog):
     monkeypatch.setattr("fedvox.progress._SECONDS_BETWEEN_LINES", 0)
     starts = [*range(5, 100, 2), 400.5, 604]
-    soundfile.write("long.wav", bursts(starts, 610), 16000)
+    soundfile.write("long.wav", words_at(starts, 610), 16000)
     with caplog.at_level("INFO"):
         (found,) = json.loads(command("long.wav", "--format", "json").stdout)["transcripts"]
-    times = np.array([(each["start"], each["end"] - 0.5) for each in found["words"]])
-    np.testing.assert_allclose(times, np.c_[starts, starts], atol=0.04)
+    times = np.array([(word["start"], word["end"]) for word in found["words"]]) - np.c_[starts]
+    np.testing.assert_allclose(times, [(0, WORD_SECONDS)] * len(starts), atol=0.1)
     assert found["seconds"] == 610 and "Transcribing long.wav (1 of 1): 9 min read" in caplog.text
 
 
@@ -75,7 +68,7 @@ def test_recordings_of_one_name_get_a_file_each(tmp_path):
     names = ["x/call.wav", "y/Call.wav", "y/call.flac", "y/other.wav"]
     for count, name in enumerate(names, 1):
         (tmp_path / name).parent.mkdir(exist_ok=True)
-        soundfile.write(name, bursts(range(count), 4), 16000)
+        soundfile.write(name, words_at(range(count), 4), 16000)
     fedvox.transcribe("model", [*names, names[3]], out="out")
     files = ["x/call.txt", "y/Call.wav.txt", "y/call.flac.txt", "other.txt"]
     assert [(tmp_path / "out" / name).read_text().count("a") for name in files] == [1, 2, 3, 4]
@@ -90,7 +83,7 @@ def test_a_transcript_beside_its_recording_is_never_replaced(tmp_path):
 
 
 def test_arrays_of_every_usual_kind_give_what_the_file_gives():
-    samples = bursts([1, 2], 3)
+    samples = words_at([1, 2], 3)
     fast = soxr.resample(samples, 16000, 44100)
     kinds = [(fast, 44100), (np.c_[fast, fast], 44100), (torch.tensor(fast)[None].requires_grad_(), 44100)]
     kinds += [
@@ -101,7 +94,7 @@ def test_arrays_of_every_usual_kind_give_what_the_file_gives():
     found = fedvox.transcribe("model", ["two.wav", *kinds], sample_rate=16000)
     found += fedvox.transcribe("model", kinds[0]) + fedvox.transcribe("model", samples, sample_rate=16000)
     assert found == ["a a"] * 9
-    assert [each.words[1].start for each in found] == pytest.approx([2] * 9, abs=0.04)
+    assert [each.words[1].start for each in found] == pytest.approx([2] * 9, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +114,7 @@ def test_a_mistake_is_named(audio, options, message):
 
 
 def test_each_objective_times_its_words_and_writes_nothing_for_silence(pretrained_seed):
-    audio = [bursts([0.2], 1), np.zeros(16000)]
+    audio = [words_at([0.2], 1), np.zeros(16000)]
     sound, silence = fedvox.transcribe(pretrained_seed, audio, sample_rate=16000, language="en")
     times = [time for word in sound.words for time in (word.start, word.end)]
     assert times and times == sorted(times) and 0 <= times[0] <= times[-1] <= 1

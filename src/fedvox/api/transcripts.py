@@ -133,7 +133,7 @@ def _transcript(
             samples += len(block)
             yield block
 
-    words = [word for piece in recognise_words(model, counted()) for word in piece]
+    words = list(recognise_words(model, counted(), model.settings.language))
     return Transcript.of(words, samples / SAMPLE_RATE, format)
 
 

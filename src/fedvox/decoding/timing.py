@@ -38,8 +38,8 @@ class Word:
     attached: bool = False  # whether it follows the word before it without a space, as in Chinese
 
 
-def timed_words(text: str, spans: Sequence[Span], sounding: np.ndarray, offset: float) -> list[Word]:
-    """The words of a clip that begins at `offset`. `sounding` marks the frames that are not pauses.
+def timed_words(text: str, spans: Sequence[Span], speech: np.ndarray, offset: float) -> list[Word]:
+    """The words of a clip that begins at `offset`. `speech` marks the frames that are not pauses.
 
     The spans need not spell the text exactly. They are matched to it letter by letter.
     """
@@ -51,7 +51,7 @@ def timed_words(text: str, spans: Sequence[Span], sounding: np.ndarray, offset: 
     for match, own in zip(found, letters, strict=True):
         start = end  # A word of punctuation alone takes no time.
         if own:
-            start, end = _without_pauses(times[at, 0], times[at + len(own) - 1, 1], sounding)
+            start, end = _without_pauses(times[at, 0], times[at + len(own) - 1, 1], speech)
         at += len(own)
         attached = bool(words) and not text[match.start() - 1].isspace()
         words.append(Word(match[0], round(offset + start, 2), round(offset + end, 2), attached))
@@ -104,10 +104,10 @@ def _letter_times(letters: str, spans: Sequence[Span]) -> np.ndarray:
     return np.interp(np.arange(2 * len(letters)), places, values).reshape(-1, 2)
 
 
-def _without_pauses(start: float, end: float, sounding: np.ndarray) -> tuple[float, float]:
+def _without_pauses(start: float, end: float, speech: np.ndarray) -> tuple[float, float]:
     """Attention gives every frame to some token, so a pause lands in a word. Keep its longest sound."""
     first = round(start * FRAMES_PER_SECOND)
-    heard = first + np.flatnonzero(sounding[first : round(end * FRAMES_PER_SECOND)])
+    heard = first + np.flatnonzero(speech[first : round(end * FRAMES_PER_SECOND)])
     if not len(heard) or (end - start) * FRAMES_PER_SECOND - len(heard) < _PAUSE_FRAMES / 2:
         return float(start), float(end)
     longest = max(np.split(heard, 1 + np.flatnonzero(np.diff(heard) > _PAUSE_FRAMES)), key=len)

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedvox.audio.pauses import varying_seconds
+from fedvox.allocator import return_freed_memory
+from fedvox.audio.pauses import Piece
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.core.transcriber import Hypothesis
-from fedvox.models.recognition import hypotheses
+from fedvox.models.recognition import clip_of, decode_clips
 from fedvox.text import normalise, without_tags
 from fedvox.text.words import as_words
 
@@ -36,21 +37,21 @@ class Label:
 
 def label_clips(model: SpeechModel, clips: Sequence[np.ndarray], language: str | None) -> list[Label]:
     """A label for the samples of each clip. They share a pass, so they must all be one user's."""
-    seconds = [varying_seconds(clip) for clip in clips]
-    audible = [clip for clip, heard in zip(clips, seconds, strict=True) if heard]
-    found = iter(hypotheses(model, audible, language) if audible else ())
-    return [judged(next(found), heard, language) if heard else Label(fault=SILENCE) for heard in seconds]
+    heard = [clip_of(model, Piece.whole(samples)) for samples in clips]
+    hypotheses = decode_clips(model.eval(), heard, language)
+    return_freed_memory()
+    return [judged(own, clip.speech_seconds, language) for own, clip in zip(hypotheses, heard, strict=True)]
 
 
-def judged(hypothesis: Hypothesis, heard_seconds: float, language: str | None) -> Label:
-    """`heard_seconds` is the time in which the clip stands out from its noise floor."""
+def judged(hypothesis: Hypothesis, speech_seconds: float, language: str | None) -> Label:
+    """`speech_seconds` is the time in which someone speaks in the clip."""
     written = without_tags(hypothesis.text)
     text, fault = normalise(written, language), ""
-    if not heard_seconds:
+    if not speech_seconds:
         fault = SILENCE
     elif hypothesis.runaway or _repeats_itself(as_words(text).split()):
         fault = REPETITIVE
-    elif not 0 < len(text) <= _SPARE_CHARACTERS + _CHARACTERS_A_SECOND * heard_seconds:
+    elif not 0 < len(text) <= _SPARE_CHARACTERS + _CHARACTERS_A_SECOND * speech_seconds:
         fault = SILENCE
     return Label(written, float(np.nan_to_num(hypothesis.confidence)), fault)
 

@@ -11,14 +11,13 @@ from itertools import chain, count
 
 import numpy as np
 
-from fedvox.audio.pauses import varying_seconds
 from fedvox.labelling.rules import judged
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.core.objective import Batch
-from fedvox.models.recognition import hypotheses_of_features
+from fedvox.models.recognition import clips_in_cache, decode_clips
 from fedvox.models.task import SpeechTask, batch_by_duration
-from fedvox.speech.cache import FeatureCache, listed_samples
+from fedvox.speech.cache import FeatureCache
 from fedvox.speech.perturb import Clip
 from fedvox.speech.settings import SELF, AugmentSettings
 from fedvox.text import normalise
@@ -37,7 +36,6 @@ class SelfTrainingTask(SpeechTask):
         super().__init__(manifest, model, cache, augment, batch_seconds)
         self._model, self._min_confidence = model, min_confidence
         self._trainable |= manifest.blank & (manifest.durations <= model.objective.training_seconds)
-        self._heard_seconds = np.full(len(manifest), np.nan)  # by row, once its audio has been read
 
     def passes(
         self, user: str, round_number: int, steps: int | None, rng: np.random.Generator
@@ -78,13 +76,11 @@ class SelfTrainingTask(SpeechTask):
         if not blank:
             return list(found.values())
         model, clips, was_training = self._model, list(blank.values()), self._model.training
-        features, seconds = self.cache.features(clips), [clip.duration for clip in clips]
-        hypotheses = hypotheses_of_features(model.eval(), features, seconds, clips[0].language)
+        heard = clips_in_cache(clips, self.cache)
+        hypotheses = decode_clips(model.eval(), heard, clips[0].language)
         model.train(was_training)
-        for (row, clip), hypothesis in zip(blank.items(), hypotheses, strict=True):
-            if np.isnan(self._heard_seconds[row]):
-                self._heard_seconds[row] = varying_seconds(listed_samples(clip))
-            label = judged(hypothesis, self._heard_seconds[row], clip.language)
+        for (row, clip), hypothesis, audio in zip(blank.items(), hypotheses, heard, strict=True):
+            label = judged(hypothesis, audio.speech_seconds, clip.language)
             if label.reason_to_drop(self._min_confidence):
                 del found[row]
             else:

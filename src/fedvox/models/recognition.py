@@ -1,41 +1,74 @@
-"""Transcribing recordings and manifests with a model."""
+"""The one path from audio to text. Transcripts, scores and labels all take it.
 
-from collections.abc import Iterable, Iterator, Sequence
+A clip without speech gets no words, a long one is cut at pauses, and speech that the search passed over is
+decoded again.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from fedvox.allocator import return_freed_memory
-from fedvox.audio.pauses import cut_at_pauses, sounding
-from fedvox.audio.reading import SAMPLE_RATE
-from fedvox.decoding.timing import Word, timed_words
-from fedvox.manifest.index import Manifest
+from fedvox.audio.log_mel import FRAMES_PER_SECOND
+from fedvox.audio.pauses import Piece, cut_at_pauses
+from fedvox.decoding.coverage import cut_around, uncovered
+from fedvox.decoding.timing import Span, Word, timed_words
+from fedvox.manifest.index import Manifest, Utterance
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.core.transcriber import Hypothesis
 from fedvox.models.task import batch_by_duration
-from fedvox.speech.cache import SLACK_SECONDS, FeatureCache
+from fedvox.speech.cache import SLACK_SECONDS, FeatureCache, listed_samples
+
+_RETRIES = 3  # A part of a part of a part is not cut again.
+# A second attempt must add this many bytes of letters for each second of the gap. Speech has about 11.
+_BYTES_A_SECOND, _SPARE_BYTES = 2, 3
+# Alone, a breath or a laugh gets made-up words. So a part with less speech than this must be this sure.
+_SHORT_SECONDS, _SHORT_CONFIDENCE = 1.5, 0.4
+_NO_WORDS = Hypothesis("", 0)
+
+
+class Clip(NamedTuple):
+    """Audio that the model takes whole. Its features and samples are fetched only if they are needed."""
+
+    seconds: float
+    speech: np.ndarray  # for each frame of 10 ms, whether someone speaks
+    features: Callable[[], np.ndarray]
+    samples: Callable[[], np.ndarray]
+
+    @property
+    def speech_seconds(self) -> float:
+        return int(self.speech.sum()) / FRAMES_PER_SECOND
+
+
+def clip_of(model: SpeechModel, piece: Piece) -> Clip:
+    features = partial(model.extractor.extract_uncached, piece.samples)
+    return Clip(piece.seconds, piece.speech, features, lambda: piece.samples)
+
+
+def clips_in_cache(utterances: Sequence[Utterance], store: FeatureCache) -> list[Clip]:
+    """A file is opened only for what the cache lacks, and at most once."""
+    read = cache(listed_samples)
+    speech, features = store.speech(utterances, read), store.features(utterances, read)
+    return [
+        Clip(utterance.duration, speech[at], partial(features.__getitem__, at), partial(read, utterance))
+        for at, utterance in enumerate(utterances)
+    ]
 
 
 def recognise(model: SpeechModel, samples: np.ndarray, language: str | None = None) -> str:
     """The transcript of a clip of any length."""
-    model.eval()
-    texts = (
-        _texts(model, [model.extractor.extract_uncached(piece.samples)], [piece.seconds], language)[0]
-        for piece in cut_at_pauses([samples], model.transcriber.whole_seconds)
-    )
-    return " ".join(word for text in texts for word in text.split())
+    return _joined(hypothesis for _, hypothesis in _decoded_pieces(model, [samples], language))
 
 
-def recognise_words(model: SpeechModel, blocks: Iterable[np.ndarray]) -> Iterator[list[Word]]:
-    """The words of each piece of a recording whose samples come in blocks. Only one piece is held."""
-    model.eval()
-    for piece in cut_at_pauses(blocks, model.transcriber.whole_seconds):
-        with torch.no_grad():
-            clip = model.extractor.plain(model.extractor.extract_uncached(piece.samples))
-            with model.computing():
-                (hypothesis,) = model.transcriber.decode(model, [clip], [piece.seconds], None)
-        return_freed_memory()
-        yield timed_words(hypothesis.text, hypothesis.spans, sounding(piece.samples), piece.start)
+def recognise_words(model: SpeechModel, blocks: Iterable[np.ndarray], language: str | None) -> Iterator[Word]:
+    """The words of a recording whose samples come in blocks. Only one batch of its pieces is held."""
+    for piece, hypothesis in _decoded_pieces(model, blocks, language):
+        yield from timed_words(hypothesis.text, hypothesis.spans, piece.speech, piece.start)
 
 
 def recognise_rows(
@@ -47,32 +80,17 @@ def recognise_rows(
     whole = in_one_piece(model, manifest.durations[rows])
     seconds = model.extractor.padded_seconds(manifest.durations[rows[whole]])
     for part in batch_by_duration(seconds, model.transcriber.recognition_seconds):
-        batch = [manifest[row] for row in rows[part].tolist()]
-        texts = _texts(model, cache.features(batch), [clip.duration for clip in batch], manifest.language)
+        clips = clips_in_cache([manifest[row] for row in rows[part].tolist()], cache)
+        texts = [hypothesis.text for hypothesis in decode_clips(model, clips, manifest.language)]
         return_freed_memory()
         yield from zip(rows[part].tolist(), texts, strict=True)
     for row in rows[~whole].tolist():
         yield row, recognise(model, manifest[row].samples(), manifest.language)
 
 
-@torch.no_grad()
 def hypotheses(model: SpeechModel, clips: Sequence[np.ndarray], language: str | None) -> list[Hypothesis]:
-    """The transcript and the confidence for the samples of each clip, which must fit in one piece."""
-    model.eval()
-    features = [model.extractor.extract_uncached(clip) for clip in clips]
-    found = hypotheses_of_features(model, features, [len(each) / SAMPLE_RATE for each in clips], language)
-    return_freed_memory()
-    return found
-
-
-@torch.no_grad()
-def hypotheses_of_features(
-    model: SpeechModel, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
-) -> list[Hypothesis]:
-    """The same from the extractor's features. The model must be in evaluation mode."""
-    inputs = [model.extractor.plain(clip) for clip in clips]
-    with model.computing():
-        return model.transcriber.decode(model, inputs, seconds, language)
+    """For the samples of each clip, which must fit in one piece."""
+    return decode_clips(model.eval(), [clip_of(model, Piece.whole(samples)) for samples in clips], language)
 
 
 def in_one_piece(model: SpeechModel, durations: np.ndarray) -> np.ndarray:
@@ -81,9 +99,84 @@ def in_one_piece(model: SpeechModel, durations: np.ndarray) -> np.ndarray:
 
 
 @torch.no_grad()
-def _texts(
-    model: SpeechModel, clips: Sequence[np.ndarray], seconds: Sequence[float], language: str | None
-) -> list[str]:
-    inputs = [model.extractor.plain(clip) for clip in clips]
+def decode_clips(
+    model: SpeechModel, clips: Sequence[Clip], language: str | None, retries: int = _RETRIES
+) -> list[Hypothesis]:
+    """A hypothesis for each clip, in one pass of a model that is in evaluation mode."""
+    results = [_NO_WORDS] * len(clips)
+    if not (spoken := [at for at, clip in enumerate(clips) if clip.speech.any()]):
+        return results
+    inputs = [model.extractor.plain(clips[at].features()) for at in spoken]
     with model.computing():
-        return [each.text for each in model.transcriber.decode(model, inputs, seconds, language)]
+        decoded = model.transcriber.decode(model, inputs, [clips[at].seconds for at in spoken], language)
+    del inputs
+    for at, hypothesis in zip(spoken, decoded, strict=True):
+        check = retries and model.transcriber.skips_speech
+        results[at] = _covering(model, clips[at], hypothesis, language, retries) if check else hypothesis
+    return results
+
+
+def _decoded_pieces(
+    model: SpeechModel, blocks: Iterable[np.ndarray], language: str | None
+) -> Iterator[tuple[Piece, Hypothesis]]:
+    transcriber = model.eval().transcriber
+    for batch in _batches(model, cut_at_pauses(blocks, transcriber.whole_seconds, transcriber.cutting)):
+        decoded = decode_clips(model, [clip_of(model, piece) for piece in batch], language)
+        return_freed_memory()
+        yield from zip(batch, decoded, strict=True)
+
+
+def _batches(model: SpeechModel, pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+    batch: list[Piece] = []
+    for piece in pieces:
+        seconds = model.extractor.padded_seconds(np.array([held.seconds for held in (*batch, piece)]))
+        if batch and seconds.sum() > model.transcriber.recognition_seconds:
+            yield batch
+            batch = []
+        batch.append(piece)
+    if batch:
+        yield batch
+
+
+def _covering(
+    model: SpeechModel, clip: Clip, first: Hypothesis, language: str | None, retries: int
+) -> Hypothesis:
+    """The first hypothesis, unless it leaves out speech that the model hears once the clip is cut there.
+
+    Every part is decoded anew, so a token's wrong time can neither double a word nor lose one.
+    """
+    if not (gap := uncovered(first.spans, clip.speech)):
+        return first
+    # A phrase that really is repeated is taken for a loop until a part holds few enough of its repeats.
+    parts = cut_around(Piece(0, clip.samples(), clip.speech), gap, halve=first.runaway)
+    if len(parts) == 1:
+        return first
+    clips = [clip_of(model, part) for part in parts]
+    decoded = [
+        _NO_WORDS if part.speech_seconds < _SHORT_SECONDS and own.confidence < _SHORT_CONFIDENCE else own
+        for part, own in zip(clips, decode_clips(model, clips, language, retries - 1), strict=True)
+    ]
+    second = _one_after_another(parts, decoded)
+    needed = _SPARE_BYTES + _BYTES_A_SECOND * clip.speech[gap].sum() / FRAMES_PER_SECOND
+    made_up = second.runaway and not first.runaway
+    return second if _letter_bytes(second) - _letter_bytes(first) > needed and not made_up else first
+
+
+def _letter_bytes(hypothesis: Hypothesis) -> int:
+    """A length that grows at about the same rate in all scripts."""
+    return len("".join(filter(str.isalnum, hypothesis.text)).encode())
+
+
+def _joined(parts: Iterable[Hypothesis]) -> str:
+    return " ".join(word for part in parts for word in part.text.split())
+
+
+def _one_after_another(parts: Sequence[Piece], decoded: Sequence[Hypothesis]) -> Hypothesis:
+    spans = [
+        Span(text, part.start + start, part.start + end)
+        for part, hypothesis in zip(parts, decoded, strict=True)
+        for text, start, end in hypothesis.spans
+    ]
+    logs = [math.log(max(part.confidence, 1e-9)) for part in decoded]
+    confidence = math.exp(fmean(logs, [len(part.spans) + 1e-9 for part in decoded]))
+    return Hypothesis(_joined(decoded), confidence, any(part.runaway for part in decoded), spans)

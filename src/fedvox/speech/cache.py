@@ -5,7 +5,7 @@ import os
 import socket
 import sqlite3
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import torch
 from filelock import FileLock
 
 from fedvox.audio.reading import SAMPLE_RATE
+from fedvox.audio.voice import DETECTOR, detect_speech
 from fedvox.errors import FedvoxError, log
 from fedvox.files import is_disk_full
 from fedvox.manifest.index import Utterance
@@ -26,6 +27,8 @@ from fedvox.speech.perturb import Clip, Perturbed
 _PAGE, _CHECKSUM = 4096, 4  # bytes
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 SLACK_SECONDS = 1  # Listed durations are rounded, and MP3 decoders disagree by a few frames.
+
+Reader = Callable[[Any], np.ndarray]  # from a clip to its samples
 
 
 def cache_folder() -> Path:
@@ -60,19 +63,28 @@ class FeatureCache:
         self._found_damage = False
         self._progress, self._added_bytes = ProgressLines(), 0
 
-    def features(self, clips: Sequence[Clip]) -> list[np.ndarray]:
+    def features(self, clips: Sequence[Clip], read: Reader | None = None) -> list[np.ndarray]:
         """Float32 [frames, channels] of each. Those not yet stored are extracted together."""
         extractor = self.extractor
         keys = [_key(extractor.key, clip) for clip in clips]
         found = {number: frames for number, key in enumerate(keys) if (frames := self._read(key)) is not None}
         if missing := [number for number in range(len(keys)) if number not in found]:
-            samples = [_samples(clips[number]) for number in missing]
+            samples = [(read or _samples)(clips[number]) for number in missing]
             for number, features in zip(missing, extractor.extract(samples), strict=True):
                 found[number] = bytearray(features.tobytes())
                 self._store(keys[number], found[number])
         # PyTorch widens float16 many times faster than NumPy.
         stored = (torch.from_numpy(np.frombuffer(found[number], extractor.dtype)) for number in sorted(found))
         return [each.float().view(-1, extractor.shape[1]).numpy() for each in stored]
+
+    def speech(self, clips: Sequence[Utterance], read: Reader) -> list[np.ndarray]:
+        """What `detect_speech` gives for each clip."""
+        masks = []
+        for clip in clips:
+            if (mask := self._read(key := _key(DETECTOR, clip))) is None:
+                self._store(key, mask := bytearray(detect_speech(read(clip)).tobytes()))
+            masks.append(np.frombuffer(mask, bool))
+        return masks
 
     def uncached_share(self, sample: Sequence[Clip]) -> float:
         """The share of the run's clips that will be extracted at every use, judged by a sample of them."""

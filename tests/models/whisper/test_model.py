@@ -21,10 +21,11 @@ from fedvox.training.setup.seed_model import starting_model
 from tests.builders import read_rows, tiny_recipe, write_rows
 from tests.command import fedvox_json
 from tests.pretrained import POSITIONS, SEED_SHAPE, WINDOW, tiny_whisper
+from tests.sounds import sentences
 
 TINY = "openai/whisper-tiny"
 RNG = np.random.default_rng(0)
-CLIPS = [RNG.uniform(-0.3, 0.3, samples).astype(np.float32) for samples in (9000, WINDOW * 16000)]
+CLIPS = [sentences(2)[:samples] for samples in (9000, WINDOW * 16000)]
 PROMPT = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
 
 
@@ -169,6 +170,7 @@ def test_a_clip_past_the_window_is_transcribed_in_pieces_and_never_cut(folder):
     extract = model.extractor.extract_uncached
     model.extractor.extract_uncached = lambda samples: heard.append(samples) or extract(samples)
     long = np.tile(CLIPS[1], 3)
+    model.transcriber.skips_speech = False
     assert recognise(model, long) and np.array_equal(np.concatenate(heard), long)
     with pytest.raises(FedvoxError, match=f"the model takes {WINDOW} s"):
         model.extractor.extract([long[: WINDOW * 16000 + 1]])
@@ -258,7 +260,7 @@ def test_a_fine_tuned_checkpoint_keeps_its_forced_language_and_saves_despite_unu
     assert fedvox.train(recipe, {"init": seed, "data.dev": None}, out=tmp_path / "run").privacy["finished"]
 
 
-def test_only_english_is_held_to_15_tokens_a_second_and_the_decoders_limit_is_reported(folder, caplog):
+def test_only_english_is_held_to_15_tokens_a_second(folder):
     english, other = (load(folder, language=each) for each in ("en", "zh"))
     for model in (english, other):  # They never stop by themselves.
         model.objective.tokens.suppressed.append(model.objective.tokens.end)
@@ -267,7 +269,7 @@ def test_only_english_is_held_to_15_tokens_a_second_and_the_decoders_limit_is_re
         short, long = (
             each.transcriber.decode(english, features, [0.5], None)[0].text for each in (english, other)
         )
-    assert len(short) < 0.7 * len(long) and caplog.text.count(f"limit of {POSITIONS} tokens") == 1
+    assert len(short) < 0.7 * len(long)
 
 
 def test_a_target_never_begins_with_a_token_that_decoding_forbids(folder):

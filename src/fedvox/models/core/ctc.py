@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedvox.audio.log_mel import FRAMES_PER_SECOND
+from fedvox.audio.pauses import Cutting
 from fedvox.decoding.ctc_search import BeamSearch, greedy_path
 from fedvox.decoding.guides import ctc_guides
 from fedvox.decoding.settings import CTC_BEAM, Guidance
@@ -18,9 +19,10 @@ from fedvox.decoding.timing import Span
 from fedvox.errors import FedvoxError
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.models.core.hardware import device_of, padded_rows, to_device
-from fedvox.models.core.objective import Batch, Objective
+from fedvox.models.core.objective import LONGEST_SECONDS, Batch, Objective
 from fedvox.models.core.symbols import Symbols
 from fedvox.models.core.transcriber import Hypothesis, Transcriber
+from fedvox.speech.cache import SLACK_SECONDS
 from fedvox.text.words import as_words
 
 _SYMBOLS_A_SECOND = 5  # of a made-up target: few enough for the frames of any model
@@ -78,7 +80,10 @@ class CtcObjective(Objective):
 
 
 class CtcTranscriber(Transcriber):
-    whole_seconds = 60  # Attention's cost is quadratic in a clip's length.
+    whole_seconds = LONGEST_SECONDS + SLACK_SECONDS
+    # These models normalise over a whole piece, and err more where it holds two speakers. Nothing is padded,
+    # so short pieces cost no more.
+    cutting = Cutting(longest=20, shortest=4, pause=0.5)
     recognition_seconds = 40
 
     def __init__(self, symbols: Symbols) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import nn
 
+from fedvox.audio.pauses import Cutting
 from fedvox.decoding.settings import Guidance
 from fedvox.decoding.timing import Span
 from fedvox.manifest.index import Utterance
@@ -27,6 +28,7 @@ class Transcriber(ABC):
     """A family's search. `models.recognition` finds the speech, cuts long recordings and times the words."""
 
     whole_seconds: float  # A longer clip is cut at pauses and transcribed in pieces.
+    cutting = Cutting()  # how long those pieces are
     recognition_seconds: float  # the audio that is transcribed at once
     # Whether the search can pass over whole sentences, as an attention decoder does. If so, speech that no
     # span covers is decoded again.

@@ -4,6 +4,7 @@ The tests hold both passes to the logits of transformers' own forward pass.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -70,8 +71,16 @@ class WhisperDecoding:
         self._clips = self._audio = torch.stack(
             list(audio)
         )  # [clips, frames, width]: all, and those that go on
-        self._alignment_heads, self._faster_layers = alignment_heads, faster_layers
+        self._faster_layers = faster_layers
         self._text: dict[Any, list[Tensor]] = {}  # by module: keys and values, [clips, tokens, width]
+        # The number of each row's clip, and then the tokens that it has read.
+        self._rows: list[tuple[int, ...]] = [(clip,) for clip in range(len(audio))]
+        self._step_queries: list[Tensor] = []  # of each block's attention to the audio
+        self._queries: dict[tuple[int, ...], Tensor] = {}  # the alignment heads' after each such row
+        count = decoder.layers[0].encoder_attn.num_heads
+        self._heads = to_device(
+            np.array([count * block + head for block, head in alignment_heads]), audio[0].device
+        )
 
     def step(self, tokens: Sequence[Sequence[int]]) -> Tensor:
         positions = self._decoder.embed_positions.weight[self._read : self._read + len(tokens[0])]
@@ -81,45 +90,37 @@ class WhisperDecoding:
                 hidden = _block(layer, hidden, self._attend_to_text, self._attend_to_audio)
             self._read += len(positions)
             logits = self._head(self._decoder.layer_norm(hidden[:, -1]))
+        self._rows = [(*row, *new) for row, new in zip(self._rows, tokens, strict=True)]
+        self._queries.update(zip(self._rows, torch.cat(self._step_queries, 1)[:, self._heads], strict=True))
+        self._step_queries.clear()
         return logits.float()  # A search compares them, which a CPU does many times slower in bfloat16.
 
     def keep(self, rows: Sequence[int]) -> None:
         kept = to_device(np.array(rows), self._audio.device)
         self._text = {module: [part[kept] for part in pair] for module, pair in self._text.items()}
-        self._audio = self._audio.index_select(0, kept)
+        self._audio, self._rows = self._audio.index_select(0, kept), [self._rows[row] for row in rows]
 
     def token_starts(
         self, clip: int, prompt: list[int], tokens: list[int], seconds: float, window_seconds: float
     ) -> list[float]:
-        audio = self._clips[clip]
-        # Each row is the attention of the position that predicts a token, the end token's included.
-        attention = self._attention_to_audio(
-            audio, prompt + tokens, 1 + int(len(audio) * seconds / window_seconds)
-        )
-        return token_starts(
-            attention[:, len(prompt) - 1 :], seconds, window_seconds * attention.shape[2] / len(audio)
-        )
+        # Each row is the attention of the position that predicts a token, the end token's included. A search
+        # that was stopped has not read its last token, so the position before stands in.
+        rows = [(clip, *prompt, *tokens[:count]) for count in range(len(tokens) + 1)]
+        queries = torch.stack([self._queries[row if row in self._queries else row[:-1]] for row in rows], 1)
+        step = window_seconds / self._clips.shape[1]
+        audio = self._clips[clip, : 1 + int(seconds / step)]
+        with computing_in("float32", audio.device):
+            attention = queries.float() @ self._alignment_keys @ audio.float().T
+        return token_starts(attention.cpu().numpy(), seconds, step * len(audio))
 
-    def _attention_to_audio(self, audio: Tensor, tokens: Sequence[int], frames: int) -> np.ndarray:
-        """The alignment heads' logits [heads, tokens, frames] on the first frames, as it reads tokens."""
-        layers, queries = self._decoder.layers, []
-        hooks = [
-            layer.encoder_attn.q_proj.register_forward_hook(lambda _, __, output: queries.append(output))
-            for layer in layers
-        ]
-        try:
-            teacher_forced(self._decoder, layers, [audio], [tokens])
-        finally:
-            for hook in hooks:
-                hook.remove()
-        logits = []
-        for block, head in self._alignment_heads:
-            attention = layers[block].encoder_attn
-            own = slice(head * attention.head_dim, (head + 1) * attention.head_dim)
-            logits.append(
-                queries[block][:, own] * attention.scaling @ _weight(attention.k_proj)[own] @ audio[:frames].T
-            )
-        return torch.stack(logits).float().cpu().numpy()
+    @cached_property
+    def _alignment_keys(self) -> Tensor:
+        """The alignment heads' key projections [heads, channels, width], with the attention's scale."""
+        modules = [layer.encoder_attn for layer in self._decoder.layers]
+        keys = torch.cat([_weight(module.k_proj) for module in modules]).unflatten(
+            0, (-1, modules[0].head_dim)
+        )
+        return keys[self._heads].float() * modules[0].scaling
 
     def _attend_to_text(self, attention: Any, hidden: Tensor) -> Tensor:
         pair = [attention.k_proj(hidden), attention.v_proj(hidden)]
@@ -130,10 +131,9 @@ class WhisperDecoding:
 
     def _attend_to_audio(self, attention: Any, hidden: Tensor) -> Tensor:
         """As `_attend_folded`, for all clips at once: each head of each token is a query of the frames."""
-        folded, frames = (
-            _folded_queries(attention, attention.q_proj(hidden).flatten(0, 1)),
-            self._audio[:, None],
-        )
+        projected, frames = attention.q_proj(hidden), self._audio[:, None]
+        self._step_queries.append(projected[:, -1].unflatten(1, (attention.num_heads, -1)))
+        folded = _folded_queries(attention, projected.flatten(0, 1))
         queries = folded.reshape(len(hidden), 1, -1, folded.shape[-1])
         mixed = functional.scaled_dot_product_attention(queries, frames, frames, scale=1.0)
         return _folded_values(attention, mixed.reshape(folded.shape)).view(hidden.shape)

@@ -16,7 +16,7 @@ from fedvox.decoding.settings import TOKEN_BEAM, TOKEN_BOOST_WEIGHT, Guidance, s
 from fedvox.decoding.sources import read_terms, writable_forms
 from fedvox.decoding.term_search import TermSearch
 from fedvox.decoding.timing import Span
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import FedvoxError
 from fedvox.models.core.hardware import device_of, to_device
 from fedvox.models.core.transcriber import Hypothesis, Orthography, Transcriber
 from fedvox.models.whisper.tokens import WhisperTokens
@@ -52,10 +52,6 @@ class WhisperTranscriber(Transcriber):
         results = self.search(
             decoding, tokens.prompt, tokens.end, limits, tokens.suppressed, tokens.suppressed_first
         )
-        if any(len(result.tokens) == tokens.room for result in results):
-            log.warning(
-                f"A transcript has reached the model's limit of {tokens.positions} tokens, and is cut."
-            )
         return [
             Hypothesis(
                 tokens.text(result.tokens),

@@ -1,0 +1,66 @@
+"""Voice activity detection with Silero's model, through ONNX Runtime."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from fedvox.audio.log_mel import HOP
+
+DETECTOR = "silero 6.3, rule 1"  # Names its results in the cache. A change to them must change it.
+
+_MODEL = Path(__file__).with_name("silero") / "silero_vad_16k_sequence.onnx"
+_STEP, _CONTEXT = 512, 64  # samples: the model's frame of 32 ms, and what it reads of the frame before
+_RUN_UP = 6  # steps of silence at both ends. Without them the model misses words that fill their clip.
+_NEARBY = 47  # steps on each side, 1.5 s
+# The model misses very quiet speech, so the loudest nearby sample is brought to this peak, by 44 dB at most.
+_PEAK, _LEAST_PEAK = 0.5, 0.003
+# A run of steps above the first probability is speech if it reaches the second and lasts long enough.
+_EDGE, _CORE = 0.15, 0.3
+# In sums of probabilities. Notes of music give short runs too, but only a word stands out from what is near.
+_SURE_RUN, _WORD_RUN, _WORD_DECIBELS = 11, 1.2, 8
+_SURE_SHARE = 0.1  # of a short clip is enough too, as when it holds one word in loud noise
+
+
+def detect_speech(samples: np.ndarray) -> np.ndarray:
+    """For each frame of 10 ms, whether someone speaks. The clip may last some minutes."""
+    frames = -(-len(samples) // HOP)
+    if not frames:
+        return np.zeros(0, bool)
+    steps = np.pad(samples - samples.mean(), (0, -len(samples) % _STEP)).reshape(-1, _STEP)
+    probabilities, speech = _probabilities(steps), np.zeros(len(steps), bool)
+    loudness, voiced = decibels(steps), probabilities > _EDGE
+    others = np.pad(np.where(voiced, loudness.min(), loudness), _NEARBY, "minimum")
+    for (run,) in ndimage.find_objects(ndimage.label(voiced)[0]):
+        background = np.percentile(others[run.start : run.stop + 2 * _NEARBY], 85)
+        stands_out = loudness[run].max() > background + _WORD_DECIBELS
+        needed = _WORD_RUN if stands_out else np.clip(_SURE_SHARE * len(steps), 2 * _WORD_RUN, _SURE_RUN)
+        speech[run] = probabilities[run].max() > _CORE and probabilities[run].sum() > needed
+    return speech[np.arange(frames) * HOP // _STEP]
+
+
+def decibels(frames: np.ndarray) -> np.ndarray:
+    """The level of each row of samples, relative to full scale."""
+    return 10 * np.log10(frames.var(1) + 1e-12)
+
+
+def _probabilities(steps: np.ndarray) -> np.ndarray:
+    """Of speech, for each row of samples."""
+    peaks = ndimage.maximum_filter1d(np.abs(steps).max(1), 2 * _NEARBY + 1)
+    levelled = np.pad(steps * (_PEAK / peaks.clip(_LEAST_PEAK))[:, None], ((_RUN_UP + 1, _RUN_UP), (0, 0)))
+    inputs = np.concatenate([levelled[:-1, -_CONTEXT:], levelled[1:]], 1, dtype=np.float32)
+    state = np.zeros((1, 1, 128), np.float32)
+    (probabilities,) = _session().run(["speech_probs"], {"input": inputs, "h": state, "c": state})
+    return probabilities.ravel()[_RUN_UP:-_RUN_UP]
+
+
+@cache
+def _session() -> Any:
+    import onnxruntime  # Most commands never detect speech.
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1  # The model is too small for more.
+    return onnxruntime.InferenceSession(_MODEL, options, ["CPUExecutionProvider"])
