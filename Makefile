@@ -2,12 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test install gpu
+.PHONY: demo docs test install gpu
 
 demo: .venv/.base
 	$(BIN)/fedvox demo --out runs/demo
 
-test: .venv/.extras
+docs: .venv/.extras
+	$(BIN)/mkdocs build --strict
+
+test: .venv/.extras docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

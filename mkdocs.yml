@@ -18,7 +18,6 @@ plugins:
             show_if_no_docstring: true
             show_signature_annotations: true
             separate_signature: true
-            members_order: source
             heading_level: 3
             docstring_section_style: list
 validation:

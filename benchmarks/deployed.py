@@ -1,4 +1,4 @@
-"""The bytes and the time of a deployed round, beside simulation's. docs/deploy.md has the figures.
+"""The bytes and the time of a deployed round, beside simulation's. docs/results.md has the figures.
 
     python benchmarks/deployed.py RECIPE [KEY=VALUE]... [--nodes 3]
 

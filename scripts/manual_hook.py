@@ -1,4 +1,4 @@
-"""The mkdocs hook that adds the repository's top pages to the site, and writes the reference from the code."""
+"""A mkdocs hook. It adds the repository's top pages to the site, and writes the reference from the code."""
 
 import inspect
 import re
@@ -55,28 +55,35 @@ def api_reference() -> str:
         lines.append(f"## {module.__name__}")
         for member in dict.fromkeys(getattr(module, name) for name in module.__all__):
             if inspect.isfunction(member):
-                lines.append(_directive(member))
+                lines.append(f"::: {member.__module__}.{member.__name__}")
                 _collect_classes(get_type_hints(member).get("return"), classes)
             elif inspect.isclass(member):
                 classes[member] = None
-    return "\n\n".join([*lines, "## Classes", *map(_directive, classes)])
+    return "\n\n".join([*lines, "## Classes", *map(_class_reference, classes)])
 
 
 def _collect_classes(annotation: Any, classes: dict[type, None]) -> None:
     for argument in get_args(annotation):
         _collect_classes(argument, classes)
-    is_ours = inspect.isclass(annotation) and annotation.__module__.startswith("fedvox.")
-    if is_ours and annotation not in classes:
+    if _is_ours(annotation) and annotation not in classes:
         classes[annotation] = None
         for field_type in get_type_hints(annotation).values():
             _collect_classes(field_type, classes)
 
 
-def _directive(member: Any) -> str:
-    """A class is listed with its fields and properties. Only fedvox calls its methods."""
-    directive = f"::: {member.__module__}.{member.__name__}"
-    if not inspect.isclass(member):
-        return directive
-    fields = [*getattr(member, "__dataclass_fields__", inspect.get_annotations(member))]
-    fields += [name for name, value in vars(member).items() if isinstance(value, property)]
-    return f"{directive}\n    options: {{inherited_members: {fields}, members: {fields}, show_bases: false}}"
+def _class_reference(cls: type) -> str:
+    """Its docstring, fields and properties. The fields are quoted, because mkdocstrings drops comments."""
+    sources = [inspect.getsource(base) for base in reversed(cls.__mro__) if _is_ours(base)]
+    fields = re.findall(r"^    (\w+: .*[^,\n])$", "\n".join(sources), re.MULTILINE)
+    parts = [f"::: {cls.__module__}.{cls.__name__}\n    options: {{members: false}}"]
+    parts += ["\n".join(["```python", *fields, "```"])] if fields else []
+    parts += [
+        f"::: {cls.__module__}.{cls.__name__}.{name}\n    options: {{heading_level: 4}}"
+        for name, value in vars(cls).items()
+        if isinstance(value, property)
+    ]
+    return "\n\n".join(parts)
+
+
+def _is_ours(annotation: Any) -> bool:
+    return inspect.isclass(annotation) and annotation.__module__.startswith("fedvox.")

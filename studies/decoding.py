@@ -1,4 +1,4 @@
-"""What a language model and a list of terms do to WER and to time. docs/decoding.md discusses the results.
+"""What a language model and a list of terms do to WER and to time. docs/results.md discusses the results.
 
     python studies/decoding.py SPEECHOCEAN762 COMMON_VOICE --text TEXT... --out runs/decoding
 

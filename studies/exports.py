@@ -1,4 +1,4 @@
-"""What exporting changes: transcripts, WER, size and CPU time. docs/export.md discusses the results.
+"""What exporting changes: transcripts, WER, size and CPU time. docs/results.md discusses the results.
 
     python studies/exports.py CORPUS MODEL... --out runs/exports
 

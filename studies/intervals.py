@@ -1,4 +1,4 @@
-"""How often the 95% intervals hold the truth, on simulated speakers. docs/evaluation.md has the results.
+"""How often the 95% intervals hold the truth, on simulated speakers. docs/results.md has the results.
 
     python studies/intervals.py --out studies/intervals.csv
 

@@ -1,4 +1,4 @@
-"""Print the tables of docs/results.md and draw its picture.
+"""Print the results of words.py, and draw their picture for docs/results.md.
 
 python studies/summarise.py studies/results.csv docs/clipping.png
 """

@@ -1,8 +1,10 @@
 """The manual's commands run as written, on a toy corpus and with every recipe cut to one small round.
 
-Models from the hub have tiny stand-ins. docs/paper.md has a test of its own, with real speech.
+Models from the hub have tiny stand-ins. The paper's page has a test of its own, with real speech.
+`make docs` checks the links.
 """
 
+import csv
 import os
 import re
 import shlex
@@ -19,9 +21,9 @@ from tests.builders import tiny_recipe
 from tests.toy_size import shrink_recipes, stand_in_models, write_corpus
 
 ROOT = Path(__file__).parents[1]
-PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.name != "paper.md"]
-# These install, download or serve, or are programs that test_benchmarks, test_studies and test_examples run.
-ELSEWHERE = ("make ", "pip ", ". .venv", "fedvox download", "tensorboard ", "python ")
+PAGES = [path for path in sorted(ROOT.glob("docs/**/*.md")) if path.name != "paper.md"]
+# These download, or are programs that test_benchmarks, test_studies and test_examples run.
+ELSEWHERE = ("fedvox download", "python ")
 
 
 def blocks(page, language):
@@ -35,6 +37,9 @@ def prepared(tmp_path_factory):
     stand_in_models(folder)
     corpus = write_corpus(folder / "corpus", train=20, dev=2, test=2)
     shutil.copy(next(corpus.glob("*.wav")), folder / "recording.wav")
+    for clip, text, speaker in list(csv.reader((corpus / "train.csv").read_text().splitlines()))[1:]:
+        (own := folder / "recordings" / speaker).mkdir(parents=True)
+        Path(shutil.copy(corpus / clip, own)).with_suffix(".txt").write_text(text)
     (folder / "public.txt").write_text("Turn left.\nGo to Paris.\n")
     (folder / "terms.txt").write_text("Paris\n")
     shutil.copytree(ROOT / "examples", folder / "examples")
@@ -67,16 +72,22 @@ def run(line, variables, monkeypatch):
     return result.stdout
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+START_PROCESSES = ("deploy.md", "train.md")
+RUNNABLE = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in START_PROCESSES else [])
+    for page in PAGES
+    if blocks(page, "sh") or blocks(page, "python")
+]
+
+
+@pytest.mark.parametrize("page", RUNNABLE)
 def test_a_pages_commands_run(page, prepared, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(prepared, tmp_path / "work"))
     shrink_recipes(monkeypatch)
-    if page.name != "README.md":  # which makes these
+    if page.name != "tutorial.md":  # which makes these
         fedvox.prepare("corpus", "data", language="en")
         shutil.copy("data/train.jsonl", "data/users.jsonl")
     variables = {"CORPUS": "corpus"}
-    if page.name == "README.md":  # Its corpus has no dev set.
-        Path("corpus/dev.csv").unlink()
     for line in "".join(blocks(page, "sh")).splitlines():
         if not line.startswith(ELSEWHERE):
             run(line, variables, monkeypatch)
@@ -84,24 +95,9 @@ def test_a_pages_commands_run(page, prepared, tmp_path, monkeypatch):
         exec(code, {})
 
 
-def to_four_digits(text):
-    """Round the millions. At a tiny delta, their last digits depend on the CPU's vector instructions."""
-    return re.sub(r"\d+(,\d{3}){2}", lambda number: f"{int(number[0].replace(',', '')):.4g}", text)
-
-
 def test_the_planning_commands_print_what_the_manual_shows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shown = re.split(r"^\$ ", "".join(blocks(ROOT / "docs/planning.md", "console")), flags=re.M)[1:]
-    assert len(shown) == 6
-    for command, _, output in (each.partition("\n") for each in shown):
-        assert to_four_digits(run(command, {}, monkeypatch).strip()) == to_four_digits(output.strip())
-
-
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "docs/paper.md"], ids=lambda page: page.name)
-def test_every_link_leads_somewhere(page):
-    for path, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if heading:
-            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert heading in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in titles]
+    shown = re.split(r"^\$ ", "".join(blocks(ROOT / "docs/how-to/plan.md", "console")), flags=re.M)[1:]
+    assert shown
+    for command, _, output in (example.partition("\n") for example in shown):
+        assert run(command, {}, monkeypatch).strip() == output.strip()

@@ -102,9 +102,10 @@ def test_intervals(study):
     study("intervals.py", "--trials", 2, "--out", "intervals.csv")
     toy, kept = rows_of("intervals.csv"), rows_of(FOLDER / "intervals.csv")
     assert [list(row.values())[:2] for row in toy] == [list(row.values())[:2] for row in kept]
-    manual = (FOLDER.parent / "docs/evaluation.md").read_text()
-    for population, speakers, _, *figures in (row.values() for row in kept):
-        assert f"| {population} | {speakers} | {' | '.join(figures)} |" in manual
+    manual = (FOLDER.parent / "docs/results.md").read_text()
+    for population in {row["population"] for row in kept}:
+        coverage = [row["wer"] for row in kept if row["population"] == population]
+        assert f"| {' | '.join(coverage)} |" in manual
 
 
 def test_mechanisms(study):

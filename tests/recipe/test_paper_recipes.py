@@ -54,7 +54,7 @@ def test_sizes_are_the_papers(size, millions):
 
 
 def test_the_documented_commands_are_valid_and_cover_the_recipes():
-    page = (Path(__file__).parents[2] / "docs/paper.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/how-to/paper.md").read_text(encoding="utf-8")
     commands = re.findall(r"fedvox (train|sweep) (paper/\S+)((?: +'[^']+'| +[\w.]+=[^\s`]+)*)", page)
     for kind, name, text in commands:
         arguments = [quoted or plain for quoted, plain in re.findall(r"'([^']+)'|(\S+)", text)]

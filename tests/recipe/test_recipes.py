@@ -1,12 +1,10 @@
 import re
-from pathlib import Path
 
 import pytest
-import yaml
 
 import fedvox
 from fedvox import FedvoxError
-from fedvox.recipe.loading import FIELDS, load_recipe, parse_overrides, to_yaml
+from fedvox.recipe.loading import load_recipe, parse_overrides, to_yaml
 
 GIVEN = {"data.train": "train.jsonl", "data.dev": "dev.jsonl", "init": "seed"}
 CLEAN = """data:
@@ -113,16 +111,6 @@ def test_a_seed_must_be_named_or_declined():
     assert load_recipe("words-private", GIVEN | {"init": None}).model.width == 64
     with pytest.raises(FedvoxError, match="Did you mean 'words-private'"):
         load_recipe("word-private")
-
-
-def test_the_manual_lists_every_key_with_its_default():
-    manual = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
-    listed = dict(re.findall(r"^\| `([\w.]+)` \| (.*?) \|", manual.partition("## Keys")[2], re.MULTILINE))
-    assert list(listed) == list(FIELDS)
-    for key, field in FIELDS.items():
-        if not field.is_required():
-            default = list(field.default) if isinstance(field.default, tuple) else field.default
-            assert yaml.safe_load(listed[key].strip("`")) == default, key
 
 
 BOMB = "[&a0 [x, x], " + ", ".join(f"&a{n + 1} [*a{n}, *a{n}]" for n in range(60)) + "]"

@@ -51,7 +51,7 @@ def evaluate(
     `normaliser` is basic or english; by default english for Whisper in English, and otherwise basic.
     `language` is that of a multilingual model, by default the manifest's.
     `cache` uses training's feature cache, which pays when several models are scored on one manifest.
-    `lm`, `boost` and the arguments after them guide the search, as docs/decoding.md describes.
+    `lm`, `boost` and the arguments after them guide the search, as docs/how-to/transcribe.md describes.
     """
     guidance = Guidance(lm, boost, lm_weight, word_bonus, unknown_penalty, boost_weight, beam)
     folder, utterances = find_model(model), Manifest(manifest_path(manifest))

@@ -56,7 +56,7 @@ def transcribe(
 
     A recording is a file, an array of samples at `sample_rate`, or a pair of an array and its rate.
     `out` is a folder that gets a file for each. `language` is for a multilingual model.
-    `lm`, `boost` and the arguments after them guide the search, as docs/decoding.md describes.
+    `lm`, `boost` and the arguments after them guide the search, as docs/how-to/transcribe.md describes.
     If some recordings fail, the others are still written, and then one error names those that failed.
     """
     guidance = Guidance(lm, boost, lm_weight, word_bonus, unknown_penalty, boost_weight, beam)

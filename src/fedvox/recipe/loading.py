@@ -162,7 +162,7 @@ def _nearest(key: str) -> str:
     same_name = [each for each in FIELDS if each.rpartition(".")[2] == key.rpartition(".")[2].lower()]
     if same_name:
         return f" Did you mean {' or '.join(map(repr, same_name))}?"
-    return suggestion(key, [*FIELDS, *_SECTIONS]) or " docs/recipes.md lists the keys."
+    return suggestion(key, [*FIELDS, *_SECTIONS]) or " The manual lists the keys under Settings."
 
 
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
