@@ -14,7 +14,7 @@ from fedvox.privacy.accounting.epsilon import accountant_used, calibrate, check_
 from fedvox.privacy.ledger import Spend
 
 PAPER = list(
-    csv.DictReader((Path(__file__).parents[1] / "reference/paper-epsilon.csv").read_text().splitlines())
+    csv.DictReader((Path(__file__).parents[2] / "reference/paper-epsilon.csv").read_text().splitlines())
 )
 WORDS = Spend("poisson", 200, 1450, 1.03, 100)
 

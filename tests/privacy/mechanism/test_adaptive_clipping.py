@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from tests.privacy.test_mechanism import release, sum_of
+from tests.privacy.mechanism.test_mechanism import release, sum_of
 
 from fedvox.privacy.accounting.epsilon import epsilon_of
 from fedvox.privacy.key import Key
