@@ -30,15 +30,20 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)  # What a crash left would keep its mode.
             scratch.touch(OWNER_ONLY)
         yield scratch
-        _sync(scratch)
+        sync(scratch)
         scratch.replace(path)
-        _sync(path.parent)
+        sync(path.parent)
     except OSError as error:
         if is_disk_full(error):
             raise disk_full(path) from None
         raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedvox"
+    return Path(os.environ.get("FEDVOX_CACHE") or default)
 
 
 def is_disk_full(error: BaseException | None) -> bool:
@@ -65,7 +70,7 @@ def remove_scratch(folder: Path) -> None:
 def make_folder(path: Path, mode: int = 0o777) -> None:
     """Create a folder durably: a file synced inside it would otherwise be lost with it."""
     path.mkdir(mode, parents=True, exist_ok=True)
-    _sync(path.parent)
+    sync(path.parent)
 
 
 def write_text(path: Path, text: str, *, private: bool = False) -> None:
@@ -97,7 +102,8 @@ def check_format(path: Path, content: Any, newest: int) -> None:
         )
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Return once the file, or the folder's list of names, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         # On macOS fsync leaves the data in the drive's own cache. Not every file system has the full sync.

@@ -1,15 +1,15 @@
 """Labelling audio that nobody has transcribed."""
 
-import filecmp
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedvox.errors import FedvoxError, counts_by_reason, log
-from fedvox.files import make_folder, replacing
+from fedvox.files import make_folder
 from fedvox.labelling.manifests import Labels, reasons_to_drop, write_labelled
 from fedvox.labelling.teachers import ModelTeacher
 from fedvox.manifest.index import Manifest
 from fedvox.manifest.synthetic import manifest_path
+from fedvox.outputs import Output
 from fedvox.speech.settings import MIN_CONFIDENCE
 
 
@@ -30,6 +30,7 @@ def label(
     min_confidence: float = MIN_CONFIDENCE,
     language: str | None = None,
     precision: str = "float32",
+    overwrite: bool = False,
 ) -> Labelling:
     """Write the manifest to `out`, with the model's transcripts in the rows that have no text.
 
@@ -39,11 +40,11 @@ def label(
     if not 0 <= min_confidence <= 1:
         raise FedvoxError(f"--min-confidence is {min_confidence}. It is a probability, from 0 to 1.")
     source, out = Manifest(manifest_path(manifest), to_label=True), Path(out).expanduser()
-    journal, skipped = out.with_name(f"{out.stem}.journal.sqlite"), out.with_name(f"{out.stem}.skipped.txt")
-    if out.suffix.lower() != ".jsonl" or out.is_dir():
+    journal = out.with_name(f"{out.stem}.journal.sqlite")
+    if out.suffix.lower() != ".jsonl":
         raise FedvoxError(f"Cannot write a manifest to {out}. Name a file that ends in .jsonl as --out.")
-    if out.exists() and (out.samefile(source.path) or not journal.exists()):
-        raise _would_overwrite(out)
+    output = Output(out, ("label", source.path.resolve()), [model, source.path], overwrite).check()
+    skipped = replace(output, path=out.with_name(f"{out.stem}.skipped.txt")).check()
     teacher = ModelTeacher(model, language, source.languages, min_confidence, precision)
     if teacher.folder.on_hub and teacher.folder.is_trained:
         log.warning(f"fedvox has trained {model}. Name it as data.teacher, so that a run counts its spend.")
@@ -53,17 +54,15 @@ def label(
     if not (reasons[""] or transcribed):
         _list_dropped(skipped, labels, min_confidence)
         raise FedvoxError(
-            f"Every label is dropped: {counts_by_reason(reasons)}; see {skipped}. Choose a model that knows "
-            "this speech and its language, or lower --min-confidence."
+            f"Every label is dropped: {counts_by_reason(reasons)}; see {skipped.path}. Choose a model that "
+            "knows this speech and its language, or lower --min-confidence."
         )
     kept = {
         row: [(clip, each.text) for clip, each in clips if not each.reason_to_drop(min_confidence)]
         for row, clips in labels.items()
     }
-    with replacing(out, private=True) as scratch:
+    with output.file(private=True) as scratch:
         write_labelled(scratch, source, kept, teacher.name)
-        if out.exists() and not filecmp.cmp(scratch, out, shallow=False):
-            raise _would_overwrite(out)
     _list_dropped(skipped, labels, min_confidence)
     if not labels:
         log.warning(
@@ -73,14 +72,7 @@ def label(
     return Labelling(out, teacher.name, labelled, transcribed, dict(reasons))
 
 
-def _would_overwrite(out: Path) -> FedvoxError:
-    return FedvoxError(
-        f"{out} exists with other content, which may be a person's transcripts. Choose another --out, or "
-        "move that file away."
-    )
-
-
-def _list_dropped(path: Path, labels: Labels, min_confidence: float) -> None:
+def _list_dropped(output: Output, labels: Labels, min_confidence: float) -> None:
     lines = [
         f"{clip.audio}{f' from {clip.offset:g} s' if clip.offset is not None else ''}: {reason}, "
         f"confidence {each.confidence:.2f}: {each.text}\n"
@@ -89,8 +81,7 @@ def _list_dropped(path: Path, labels: Labels, min_confidence: float) -> None:
         if (reason := each.reason_to_drop(min_confidence))
     ]
     if not lines:
-        path.unlink(missing_ok=True)
+        output.remove()
         return
-    with replacing(path, private=True) as scratch:
-        scratch.write_text("".join(lines), encoding="utf-8", errors="replace")
-    log.info(f"The clips whose labels are dropped are listed in {path}.")
+    output.write_text("".join(lines), private=True)
+    log.info(f"The clips whose labels are dropped are listed in {output.path}.")

@@ -9,8 +9,8 @@ from fedvox.decoding.kneser_ney import END, estimate, number_words
 from fedvox.decoding.settings import ORDER, ORDERS
 from fedvox.decoding.sources import read_sentences
 from fedvox.errors import FedvoxError
+from fedvox.outputs import Output
 from fedvox.text.language import LANGUAGE_CODE
-from fedvox.text.lines import read_lines
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ def lm(
     out: str | Path,
     order: int = ORDER,
     language: str | None = None,
+    overwrite: bool = False,
 ) -> LanguageModel:
     """Write an n-gram model in ARPA format, from files of public text with a sentence on each line.
 
@@ -44,12 +45,11 @@ def lm(
         raise FedvoxError(f"--order is {order}. It must be from {ORDERS[0]} to {ORDERS[-1]}.")
     if language is not None and not LANGUAGE_CODE.fullmatch(language):
         raise FedvoxError(f"--language is {language!r}. Give a code such as en or pt-BR.")
-    if out.exists() and not (out.is_file() and next(read_lines(out), "").strip() in ("\\data\\", "")):
-        raise FedvoxError(f"{out} exists and is not an ARPA file. Give --out another name, such as lm.arpa.")
+    output = Output(out, "lm", paths, overwrite).check()
     vocabulary, numbered = number_words(read_sentences(paths, language))
     tables = estimate(numbered, len(vocabulary), order)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_arpa(out, vocabulary, tables)
+    with output.file() as scratch:
+        write_arpa(scratch, vocabulary, tables)
     sentences = int((numbered == vocabulary.index(END)).sum())
     counts = [len(table.words) for table in tables]
     return LanguageModel(out, sentences, len(numbered) - 2 * sentences, len(vocabulary) - 3, counts)

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from fedvox.decoding.settings import Guidance
-from fedvox.errors import log
+from fedvox.errors import FedvoxError, log
 from fedvox.evaluation.evidence import Evaluation, Evidence
 from fedvox.evaluation.manifests import score_manifest
 from fedvox.evaluation.normalisers import choose_normaliser
 from fedvox.evaluation.scoring import Scored
-from fedvox.evaluation.utterance_scores import checked_destination, write_utterance_scores
+from fedvox.evaluation.utterance_scores import write_utterance_scores
 from fedvox.federated.workers import Workers
 from fedvox.manifest.grouping import group_rows, speakers_by_row
 from fedvox.manifest.index import Manifest
@@ -20,6 +20,7 @@ from fedvox.manifest.synthetic import manifest_path
 from fedvox.models.core.hardware import choose_device
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.folder import ModelFolder, find_model
+from fedvox.outputs import Output
 from fedvox.speech.cache import FeatureCache
 from fedvox.speech.settings import CacheSettings
 
@@ -42,12 +43,14 @@ def evaluate(
     unknown_penalty: float | None = None,
     boost_weight: float | None = None,
     beam: int | None = None,
+    overwrite: bool = False,
 ) -> Evaluation:
     """Score a run folder's, a model folder's or a Hugging Face model on every utterance of a manifest.
 
     `against` is another model to compare with. It gets the same normaliser, `lm` and `boost`.
     `by` is `speaker`, `lang` or a kept column such as `accent`: each of its values gets a score.
     `out` is a .jsonl file for each utterance's reference, transcript and errors.
+    `overwrite` replaces that file, whoever wrote it.
     `normaliser` is basic or english; by default english for Whisper in English, and otherwise basic.
     `language` is that of a multilingual model, by default the manifest's.
     `cache` uses training's feature cache, which pays when several models are scored on one manifest.
@@ -59,7 +62,13 @@ def evaluate(
     # Scoring may take hours, so mistakes in the other arguments are found first.
     other_folder = None if against is None else find_model(against)
     groups = None if by is None else group_rows(utterances, by)
-    destination = None if out is None else checked_destination(out)
+    destination = None
+    if out is not None:
+        if (out := Path(out).expanduser()).suffix.lower() != ".jsonl":
+            raise FedvoxError(
+                f"Cannot write the utterances to {out}. Name a file that ends in .jsonl as --out."
+            )
+        destination = Output(out, "eval", [model, against, utterances.path, lm, boost], overwrite).check()
 
     def scorer(folder: ModelFolder) -> Callable[[str | None], Scored]:
         spoken = folder.language(language, utterances.languages)

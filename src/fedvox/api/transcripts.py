@@ -15,10 +15,11 @@ from fedvox.audio.reading import SAMPLE_RATE, stream_array, stream_file
 from fedvox.decoding.settings import Guidance
 from fedvox.decoding.transcript import Transcript, check_format
 from fedvox.errors import FedvoxError
-from fedvox.files import make_folder, write_text
+from fedvox.files import make_folder
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.folder import find_model
 from fedvox.models.recognition import recognise_words
+from fedvox.outputs import Output
 from fedvox.progress import ProgressLines
 
 Samples = np.ndarray | torch.Tensor
@@ -51,16 +52,20 @@ def transcribe(
     unknown_penalty: float | None = None,
     boost_weight: float | None = None,
     beam: int | None = None,
+    overwrite: bool = False,
 ) -> list[Transcript]:
     """Each recording's transcript: a string in `format`, which also has `text`, `words` and `segments`.
 
     A recording is a file, an array of samples at `sample_rate`, or a pair of an array and its rate.
-    `out` is a folder that gets a file for each. `language` is for a multilingual model.
+    `out` is a folder that gets a file for each, and `overwrite` replaces files there.
+    `language` is for a multilingual model.
     `lm`, `boost` and the arguments after them guide the search, as docs/decoding.md describes.
     If some recordings fail, the others are still written, and then one error names those that failed.
     """
     guidance = Guidance(lm, boost, lm_weight, word_bonus, unknown_penalty, boost_weight, beam)
-    outcomes = list(transcribe_each(model, audio, sample_rate, format, out, language, precision, guidance))
+    outcomes = list(
+        transcribe_each(model, audio, sample_rate, format, out, language, precision, guidance, overwrite)
+    )
     if errors := [each.error for each in outcomes if each.error]:
         raise errors[0] if len(errors) == 1 else FedvoxError("\n".join(map(str, errors)))
     return [each.transcript for each in outcomes if each.transcript is not None]
@@ -75,6 +80,7 @@ def transcribe_each(
     language: str | None,
     precision: str,
     guidance: Guidance,
+    overwrite: bool,
 ) -> Iterator[Outcome]:
     """`transcribe`, a recording at a time."""
     check_format(format := format.lower())
@@ -84,16 +90,20 @@ def transcribe_each(
     loaded = folder.recogniser(folder.language(language, ()), precision, guidance)
     if out is not None:
         make_folder(out := Path(out).expanduser())
+    inputs = [model, guidance.lm, guidance.boost, *_named_like_transcripts(paths.values(), format)]
     stems, progress = _stems(paths, len(recordings)), ProgressLines()
     for at, recording in enumerate(recordings):
         name = str(recording) if at in paths else f"array {at + 1}"
         file = None if out is None else Path(out, f"{stems[at]}.{format}")
         try:
+            # Only the transcript of this very recording is the same output.
+            purpose = "transcribe", paths[at].resolve() if at in paths else name
+            output = file and Output(file, purpose, inputs, overwrite).check()
             blocks = stream_file(recording) if at in paths else _array_blocks(name, recording, sample_rate)
             label = f"Transcribing {name} ({at + 1:,} of {len(recordings):,})"
             transcript = _transcript(loaded, blocks, format, progress, label)
-            if file:
-                _write(file, transcript, paths.get(at))
+            if output:
+                output.write_text(transcript if transcript.endswith("\n") else transcript + "\n")
             yield Outcome(name, transcript, file)
         except FedvoxError as error:
             yield Outcome(name, error=error)
@@ -151,16 +161,6 @@ def _stems(paths: dict[int, Path], count: int) -> list[str]:
     return stems
 
 
-def _write(file: Path, transcript: Transcript, recording: Path | None) -> None:
-    text = transcript if transcript.endswith("\n") else transcript + "\n"
-    beside = recording and file.is_file() and file.parent.samefile(recording.parent)
-    if beside and file.read_bytes() != text.encode():
-        raise FedvoxError(
-            f"{file} lies beside its recording and may be a person's work, so it is left as it is. "
-            "Remove it, or choose another --out."
-        )
-    try:
-        make_folder(file.parent)
-        write_text(file, text)
-    except OSError as error:
-        raise FedvoxError(f"Cannot write {file}: {error.strerror}.") from None
+def _named_like_transcripts(recordings: Iterable[Path], format: str) -> list[Path]:
+    """No other recording can be in a transcript's way, and checking each against all would be quadratic."""
+    return [path for path in recordings if path.suffix.lower() == f".{format}"]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fedvox
-from fedvox.cli.output import Json, show, training_progress
+from fedvox.cli.output import Json, Overwrite, show, training_progress
 from fedvox.cli.training import Overrides, RecipeName, overrides_of
 from fedvox.privacy.accounting.epsilon import rounded_up
 
@@ -27,13 +27,20 @@ def audit(
     out: Annotated[Path, typer.Option(help="The audit's run folder.")],
     canaries: Annotated[int, typer.Option(help="More canaries can show a higher bound.")] = 1000,
     confidence: Annotated[float, typer.Option(help="The confidence level of the lower bound.")] = 0.95,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Bound epsilon from below with canary users, and measure the noise. Exits with 3 if refuted."""
     changes = overrides_of(overrides)
     with training_progress() as progress:
         result = fedvox.audit(
-            recipe, changes, out=out, canaries=canaries, confidence=confidence, progress=progress
+            recipe,
+            changes,
+            out=out,
+            canaries=canaries,
+            confidence=confidence,
+            progress=progress,
+            overwrite=overwrite,
         )
     show(asdict(result), _describe(result), as_json)
     if result.refuted:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedvox.cli.output import Json, show, stderr
+from fedvox.cli.output import Json, Overwrite, show, stderr
 from fedvox.errors import FedvoxError
 from fedvox.progress import ProgressLines
 
@@ -31,6 +31,7 @@ def download(
     out: Out,
     url: Annotated[str | None, typer.Option(help="A mirror's address for the archive.")] = None,
     sha256: Annotated[str | None, typer.Option(help="A checksum in place of the built-in one.")] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Download a public corpus, check it and unpack it."""
@@ -47,7 +48,7 @@ def download(
                 whole = f" of {total / 1e6:,.0f}" if total else ""
                 lines.update(f"Downloaded {received / 1e6:,.0f}{whole} MB")
 
-        result = download(name, out, url=url, sha256=sha256, progress=progress)
+        result = download(name, out, url=url, sha256=sha256, progress=progress, overwrite=overwrite)
     text = f"{name} is in {result.path}. Next: fedvox prepare {out} --out {out / 'manifests'}"
     show({"name": name, "path": str(result.path)}, text, as_json)
 
@@ -79,6 +80,7 @@ def prepare(
             "--untranscribed", help="Keep audio that has no text, and cut it at pauses if it is long."
         ),
     ] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a manifest for each split of a corpus."""
@@ -92,6 +94,7 @@ def prepare(
         verify=verify,
         keep=keep or (),
         untranscribed=untranscribed,
+        overwrite=overwrite,
     )
     _show_manifests(prepared, as_json)
 
@@ -106,12 +109,15 @@ def split(
     ] = None,
     iid: Annotated[bool, typer.Option("--iid", help="Give each utterance to a random user.")] = False,
     seed: Annotated[int, typer.Option(help="The same seed gives the same parts.")] = 0,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Divide a manifest by speaker, or reshuffle it to IID."""
     from fedvox.manifest.split import split
 
-    _show_manifests(split(manifest, out, parts=_percentages(part or []), iid=iid, seed=seed), as_json)
+    _show_manifests(
+        split(manifest, out, parts=_percentages(part or []), iid=iid, seed=seed, overwrite=overwrite), as_json
+    )
 
 
 def _percentages(parts: list[str]) -> dict[str, float]:

@@ -8,7 +8,7 @@ import typer
 
 import fedvox
 from fedvox.cli.options import Language, Model, Precision
-from fedvox.cli.output import Json, show
+from fedvox.cli.output import Json, Overwrite, show
 from fedvox.decoding.settings import ORDER
 from fedvox.errors import counts_by_reason
 from fedvox.speech.settings import MIN_CONFIDENCE
@@ -28,10 +28,11 @@ def export(
         bool, typer.Option("--int8", help="Quantise the weights, in onnx or ctranslate2.")
     ] = False,
     language: Language = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a model as a folder to ship, with the privacy statement in its card."""
-    path = fedvox.export(model, out=out, format=format, int8=int8, language=language)
+    path = fedvox.export(model, out=out, format=format, int8=int8, language=language, overwrite=overwrite)
     size = sum(each.stat().st_size for each in path.rglob("*") if each.is_file())
     text = f"The model is in {path} ({size / 1e6:,.1f} MB). Its README.md states its use and its privacy."
     if int8:
@@ -49,11 +50,18 @@ def label(
     ] = MIN_CONFIDENCE,
     language: Language = None,
     precision: Precision = "float32",
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Transcribe the rows that have no text, to train on. The same command again resumes."""
     result = fedvox.label(
-        model, manifest, out=out, min_confidence=min_confidence, language=language, precision=precision
+        model,
+        manifest,
+        out=out,
+        min_confidence=min_confidence,
+        language=language,
+        precision=precision,
+        overwrite=overwrite,
     )
     text = (
         f"{result.path}: {result.labelled:,} clips labelled by {result.label_by}, and {result.transcribed:,} "
@@ -70,10 +78,11 @@ def lm(
     language: Annotated[
         str | None, typer.Option(help="The text's language, such as en. Numbers are then spelt out.")
     ] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Build an n-gram language model for --lm, from public text and never from users' transcripts."""
-    built = fedvox.lm(text, out=out, order=order, language=language)
+    built = fedvox.lm(text, out=out, order=order, language=language, overwrite=overwrite)
     summary = (
         f"Wrote {built.path}: a {order}-gram model of {built.vocabulary:,} distinct words, from "
         f"{built.words:,} words in {built.sentences:,} sentences. Give it to eval or transcribe with --lm."

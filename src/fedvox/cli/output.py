@@ -17,6 +17,9 @@ stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace what --out holds, unless it is an input of this command.")
+]
 
 
 def show(result: Mapping[str, Any], text: str, as_json: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fedvox.cli.output import Json, show
+from fedvox.cli.output import Json, Overwrite, show
 from fedvox.errors import FedvoxError
 from fedvox.privacy.accounting import planning
 from fedvox.privacy.accounting.epsilon import Accountant, rounded_up
@@ -112,6 +112,7 @@ def plan(
     ] = None,
     cohorts: Annotated[str | None, typer.Option(help="Cohorts to plan for, such as 51200,102400.")] = None,
     out: Annotated[Path | None, typer.Option(help="Draw the plan in this PNG, SVG or PDF file.")] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """The users that larger cohorts would need, from a run or from a sigma that trained well.

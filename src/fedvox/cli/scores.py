@@ -21,7 +21,7 @@ from fedvox.cli.options import (
     UnknownPenalty,
     WordBonus,
 )
-from fedvox.cli.output import Json, show
+from fedvox.cli.output import Json, Overwrite, show
 
 if TYPE_CHECKING:
     from fedvox.evaluation.evidence import Evaluation, GroupScore
@@ -64,6 +64,7 @@ def evaluate(
     unknown_penalty: UnknownPenalty = None,
     boost_weight: BoostWeight = None,
     beam: Beam = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Score a model: word and character error rates in percent, with a 95% interval."""
@@ -73,6 +74,7 @@ def evaluate(
         against=against,
         by=by,
         out=out,
+        overwrite=overwrite,
         cache=cache,
         normaliser=normaliser,
         language=language,

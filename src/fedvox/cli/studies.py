@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import fedvox
-from fedvox.cli.output import Json, show
+from fedvox.cli.output import Json, Overwrite, show
 from fedvox.cli.training import RecipeName
 from fedvox.errors import FedvoxError
 
@@ -25,6 +25,7 @@ def sweep(
     jobs: Annotated[
         int | None, typer.Option(help="Runs at a time. By default one a core, or 1 on GPUs.")
     ] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Train every combination of some settings, and compare them. The same command again resumes."""
@@ -32,7 +33,9 @@ def sweep(
     from fedvox.experiments.sweep import FAILURES, REPORT, TABLE
     from fedvox.reports.pages import TUNING
 
-    done = fedvox.sweep(recipe, parse_grid(grid or []), out=out, repeats=repeats, jobs=jobs)
+    done = fedvox.sweep(
+        recipe, parse_grid(grid or []), out=out, repeats=repeats, jobs=jobs, overwrite=overwrite
+    )
     report = str(out / REPORT) if done.runs else None
     result = {"results": str(out / TABLE), "report": report, "runs": done.rows, "failures": done.failures}
     text = f"{len(done.runs):,} of {len(done.rows):,} runs finished. See {out / TABLE}"
@@ -48,8 +51,9 @@ def sweep(
 def report(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, or sweep folders.")],
     out: Annotated[Path, typer.Option(help="The page to write.", metavar="FILE.html")],
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Compare runs on one self-contained page."""
-    path = fedvox.report(runs, out=out)
+    path = fedvox.report(runs, out=out, overwrite=overwrite)
     show({"report": str(path)}, f"The report is in {path}.", as_json)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import fedvox
-from fedvox.cli.output import Json, show, training_progress
+from fedvox.cli.output import Json, Overwrite, show, training_progress
 from fedvox.errors import FedvoxError
 from fedvox.plugins import suggestion
 from fedvox.privacy.accounting.epsilon import rounded_up
@@ -28,11 +28,12 @@ Overrides = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE", help
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for the demo's two runs.")],
     quick: Annotated[bool, typer.Option("--quick", help="Only check the installation, in seconds.")] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Train a seed model and adapt it privately, on synthetic speech, in a few minutes."""
     with training_progress() as progress:
-        result = fedvox.demo(out, quick=quick, progress=progress)
+        result = fedvox.demo(out, quick=quick, progress=progress, overwrite=overwrite)
     rows = [("said", "before", "after"), *(tuple(each.values()) for each in result.transcripts)]
     lines = [
         f"WER on held-out synthetic speakers: {result.wer_before:.1f} before, {result.wer_after:.1f} after.",
@@ -73,6 +74,7 @@ def train(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check recipe and data; estimate time, memory and epsilon.")
     ] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Train a recipe. The same command again resumes."""
@@ -84,7 +86,7 @@ def train(
     if out is None:
         raise FedvoxError("Name the run's folder with --out, or add --dry-run.")
     with training_progress() as progress:
-        run = fedvox.train(recipe, changes, out=out, progress=progress)
+        run = fedvox.train(recipe, changes, out=out, progress=progress, overwrite=overwrite)
     show_run(run, as_json)
 
 

@@ -17,7 +17,7 @@ from fedvox.cli.options import (
     UnknownPenalty,
     WordBonus,
 )
-from fedvox.cli.output import Json, show, stderr
+from fedvox.cli.output import Json, Overwrite, show, stderr
 from fedvox.errors import FedvoxError
 
 app = typer.Typer()
@@ -40,6 +40,7 @@ def transcribe(
     unknown_penalty: UnknownPenalty = None,
     boost_weight: BoostWeight = None,
     beam: Beam = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Transcribe recordings, as text or as subtitles. A file that fails does not stop the others."""
@@ -52,7 +53,7 @@ def transcribe(
         raise FedvoxError("Each recording's subtitles are a file of their own. Name a folder with --out.")
     result: dict[str, list[dict[str, Any]]] = {"transcripts": [], "failed": []}
     guidance = Guidance(lm, boost, lm_weight, word_bonus, unknown_penalty, boost_weight, beam)
-    for each in transcribe_each(model, audio, None, format, out, language, precision, guidance):
+    for each in transcribe_each(model, audio, None, format, out, language, precision, guidance, overwrite):
         if each.transcript is None:
             stderr.print(f"Error: {each.error}")
             result["failed"].append({"audio": each.name, "error": str(each.error)})

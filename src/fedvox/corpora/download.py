@@ -2,7 +2,6 @@
 
 import shutil
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -13,6 +12,7 @@ import pooch
 
 from fedvox.errors import FedvoxError, log
 from fedvox.files import disk_full, is_disk_full
+from fedvox.outputs import Output
 from fedvox.plugins import suggestion
 
 _UNPACKED = "unpacked"  # A folder beside the archive.
@@ -56,6 +56,7 @@ def download(
     url: str | None = None,
     sha256: str | None = None,
     progress: Callable[[int, int | None], None] | None = None,
+    overwrite: bool = False,
 ) -> Downloaded:
     """Unpack a corpus as `out/name`, unless it is there already. `prepare` takes `out` as its source.
 
@@ -65,6 +66,7 @@ def download(
         url: A mirror's address for the archive.
         sha256: The archive's checksum, in place of the built-in one.
         progress: Called with the bytes received so far and the total, if the server states it.
+        overwrite: Fetch it again, and replace the copy that is there.
     """
     if name not in ARCHIVES:
         raise FedvoxError(
@@ -72,13 +74,12 @@ def download(
             "Common Voice asks you to accept its terms, so get it from Mozilla and run `fedvox prepare`."
         )
     target = Path(out).expanduser() / name
-    if target.is_dir() and any(target.iterdir()):
+    if target.is_dir() and any(target.iterdir()) and not overwrite:
         log.info("%s is already there.", target)
         return Downloaded(name, target)
     url, sha256 = url or ARCHIVES[name][0], sha256 or ARCHIVES[name][1]
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # Hidden, so that `prepare` never sees half a corpus, and beside the target, so that a rename moves it.
-    with tempfile.TemporaryDirectory(prefix=f".{name}.", dir=target.parent) as scratch:
+    with Output(target, "download", overwrite=overwrite).check(folder=True).folder() as corpus:
+        scratch = corpus.parent
         downloader = pooch.HTTPDownloader(progress and _Bar(progress), chunk_size=2**20, timeout=60)
         pooch.get_logger().setLevel("WARNING")  # Its notes would break into the progress bar.
         try:
@@ -96,7 +97,7 @@ def download(
                 f"Nothing was unpacked from {url}. {error} Try again. If the corpus's publisher confirms "
                 "the checksum that was found, pass it as --sha256."
             ) from None
-        Path(scratch, _UNPACKED).rename(target)
+        (scratch / _UNPACKED).rename(corpus)
     return Downloaded(name, target)
 
 

@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
 from fedvox.corpora.readers import find_listings
 from fedvox.corpora.screening import BLANK, OUTSIDE, Screen
 from fedvox.errors import FedvoxError, counts_by_reason, log
-from fedvox.files import replacing
 from fedvox.manifest.index import write_manifest
 from fedvox.manifest.paths import absolute_from
 from fedvox.manifest.rows import OWN_KEYS, parse_row, written_by_fedvox
 from fedvox.manifest.split import Summary, Tally
+from fedvox.outputs import Output
 from fedvox.text.language import LANGUAGE_CODE
 from fedvox.text.lines import read_lines
 
@@ -34,6 +34,7 @@ def prepare(
     verify: bool = False,
     keep: Sequence[str] = (),
     untranscribed: bool = False,
+    overwrite: bool = False,
 ) -> Prepared:
     """Write `out/<split>.jsonl` for every split under `source`: all of them, or none.
 
@@ -45,6 +46,7 @@ def prepare(
         verify: Decode every clip, even where Common Voice lists its duration.
         keep: Columns to copy into the manifests, beside age, gender, accent and site.
         untranscribed: Keep audio that has no text, for a model to label, and cut it at pauses if it is long.
+        overwrite: Replace a file that `prepare` did not write from these recordings, or that was edited.
     """
     source, out = Path(source).expanduser(), Path(out).expanduser()
     if language is not None and not LANGUAGE_CODE.fullmatch(language):
@@ -56,13 +58,11 @@ def prepare(
             "Leave out that --keep, or rename the column."
         )
     listings = {out / f"{each.name}.jsonl": each for each in find_listings(source, keep, untranscribed)}
-    for target, listing in listings.items():
-        if target.exists() and (target.samefile(listing.source) or not written_by_fedvox(target)):
-            raise FedvoxError(
-                f"Writing {target} would replace the source, or a file that fedvox did not write. "
-                "Choose another --out."
-            )
-    out.mkdir(parents=True, exist_ok=True)
+    sources = [listing.source for listing in listings.values() if listing.source.is_file()]
+    outputs = {
+        target: Output(target, "prepare", sources, overwrite, written_by_fedvox).check()
+        for target in listings
+    }
 
     splits: dict[str, Summary] = {}
     skipped: Counter[str] = Counter()
@@ -73,14 +73,15 @@ def prepare(
             screen, tally = Screen(spoken, verify, untranscribed), Tally()
             utterances = tally.count(screen.usable(listing.entries))
             if first := next(utterances, None):
-                scratch = pending.enter_context(replacing(target))
+                scratch = pending.enter_context(outputs[target].file(private=True))
                 namespace = corpus or listing.corpus
                 write_manifest(
                     scratch, chain([first], utterances), corpus=namespace, language=spoken, iid=listing.iid
                 )
-                _refuse_other_corpus(target, screen.recordings)
+                if not overwrite:
+                    _refuse_other_corpus(target, screen.recordings)
                 splits[listing.name] = tally.summary(target)
-            _report(target, screen, splits.get(listing.name), listing.speaker_help)
+            _report(outputs[target], screen, splits.get(listing.name), listing.speaker_help)
             if not spoken and not screen.plain_letters:
                 log.warning(
                     "%s has letters outside a-z and no language. Give --language, which decides how case "
@@ -111,18 +112,19 @@ def _refuse_other_corpus(target: Path, recordings: set[str]) -> None:
     if recordings.isdisjoint(earlier) and Path(earlier[0]).exists():
         raise FedvoxError(
             f"{target} already lists other recordings, such as {earlier[0]}. "
-            "Choose another --out, or delete that manifest."
+            "Choose another --out, or add --overwrite."
         )
 
 
-def _report(target: Path, screen: Screen, summary: Summary | None, speaker_help: str) -> None:
+def _report(manifest: Output, screen: Screen, summary: Summary | None, speaker_help: str) -> None:
+    target = manifest.path
     name, path = target.stem, target.with_suffix(".skipped.txt")
+    skipped = replace(manifest, path=path, is_ours=lambda _: written_by_fedvox(target))
     if screen.skipped:
-        with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace") as file:
-            file.writelines(screen.skipped)
+        skipped.write_text("".join(screen.skipped), private=True)
         log.warning("%s: skipped %s. They are listed in %s.", name, counts_by_reason(screen.reasons), path)
     else:
-        path.unlink(missing_ok=True)
+        skipped.remove()
     if screen.reasons[OUTSIDE] > (summary.utterances if summary else 0):
         log.warning(
             f"{name}: most segments lie outside their recordings. Times are read as seconds, unless a "

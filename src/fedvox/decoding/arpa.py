@@ -14,7 +14,6 @@ import numpy as np
 from fedvox.decoding.kneser_ney import END, START, UNKNOWN, NGrams
 from fedvox.decoding.settings import ORDERS
 from fedvox.errors import FedvoxError
-from fedvox.files import replacing
 from fedvox.progress import ProgressLines
 from fedvox.text.lines import read_lines
 
@@ -28,10 +27,10 @@ _CURE = "Give --lm a whole ARPA file, such as `fedvox lm TEXT --out FILE.arpa` w
 
 
 def write_arpa(path: Path, vocabulary: Sequence[str], tables: Sequence[NGrams]) -> None:
-    """Write the file whole or not at all, with gzip if its name ends in .gz."""
+    """Write the file, with gzip if its name ends in .gz."""
     opener, progress = gzip.open if path.suffix == ".gz" else open, ProgressLines()
     spelt = np.array(vocabulary, object)
-    with replacing(path) as scratch, opener(scratch, "wt", encoding="utf-8", newline="\n") as file:
+    with opener(path, "wt", encoding="utf-8", newline="\n") as file:
         file.write("\\data\\\n")
         file.writelines(f"ngram {order}={len(table.words)}\n" for order, table in enumerate(tables, 1))
         for order, table in enumerate(tables, 1):

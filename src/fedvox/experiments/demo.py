@@ -33,7 +33,13 @@ class Demo:
     transcripts: list[dict[str, str]]  # each a `reference`, and what the models wrote `before` and `after`
 
 
-def demo(out: str | Path, *, quick: bool = False, progress: Callable[[Progress], None] | None = None) -> Demo:
+def demo(
+    out: str | Path,
+    *,
+    quick: bool = False,
+    progress: Callable[[Progress], None] | None = None,
+    overwrite: bool = False,
+) -> Demo:
     """Train `out`/seed and `out`/private on the synthetic corpus. The same call again resumes.
 
     `quick` trains for two rounds each: enough to check an installation, and too few to learn.
@@ -41,10 +47,10 @@ def demo(out: str | Path, *, quick: bool = False, progress: Callable[[Progress],
     seed_run, private = Path(out) / "seed", Path(out) / "private"
     short = {"rounds": 2, "cohort": 4} if quick else {}
     log.info("1/2  Training a seed model centrally, on synthetic voices with English accents.")
-    train_and_report(load_recipe("demo-seed", short), seed_run, progress)
+    train_and_report(load_recipe("demo-seed", short), seed_run, progress, overwrite)
     log.info("2/2  Adapting it privately to synthetic voices with foreign accents, over a telephone line.")
     privacy = train_and_report(
-        load_recipe("demo-private", {"init": seed_run, **short}), private, progress
+        load_recipe("demo-private", {"init": seed_run, **short}), private, progress, overwrite
     ).privacy
 
     test = Manifest(manifest_path("synthetic:test"))

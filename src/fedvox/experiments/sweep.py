@@ -51,11 +51,11 @@ class Sweep:
 class CellTrainer:
     """Trains one cell after another, in a child process."""
 
-    def train(self, recipe: dict[str, Any], folder: str) -> None:
-        train_and_report(Recipe.model_validate(recipe), folder)
+    def train(self, recipe: dict[str, Any], folder: str, overwrite: bool) -> None:
+        train_and_report(Recipe.model_validate(recipe), folder, overwrite=overwrite)
 
 
-def run_sweep(cells: Sequence[Cell], out: Path, jobs: int | None = None) -> Sweep:
+def run_sweep(cells: Sequence[Cell], out: Path, jobs: int | None = None, overwrite: bool = False) -> Sweep:
     """Train or resume each cell. A finished one is only checked for changed data."""
     if jobs is not None and jobs < 1:
         raise FedvoxError(f"jobs is {jobs}. Give 1 or more.")
@@ -75,7 +75,7 @@ def run_sweep(cells: Sequence[Cell], out: Path, jobs: int | None = None) -> Swee
             )
         # A seed at a time, so that a sweep that is stopped early has covered the grid.
         tasks = sorted(folders, key=lambda folder: folders[folder].recipe.seed)
-        calls = [_call(folders[folder].recipe, folder, on_cpu) for folder in tasks]
+        calls = [_call(folders[folder].recipe, folder, on_cpu) | {"overwrite": overwrite} for folder in tasks]
         failures: dict[str, str] = {}
         warned: set[str] = set()
         write_table(out / TABLE, list(rows.values()))

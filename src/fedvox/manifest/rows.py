@@ -109,6 +109,8 @@ def common_marks(marks: set[Marks]) -> Marks:
 
 
 def written_by_fedvox(path: Path) -> bool:
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
         return b'"fedvox":' in file.readline(MAX_ROW_BYTES)
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from fedvox.errors import FedvoxError
-from fedvox.files import replacing
 from fedvox.manifest.index import Manifest, Utterance, write_manifest
+from fedvox.outputs import Output
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ def split(
     parts: Mapping[str, float] | None = None,
     iid: bool = False,
     seed: int = 0,
+    overwrite: bool = False,
 ) -> Split:
     """Write `out/<name>.jsonl` for each part: all of them, or none.
 
@@ -74,6 +75,7 @@ def split(
         iid: Give each utterance of a part to a uniformly random one of its users. Without `parts`, the
             whole manifest becomes `<its name>-iid`.
         seed: Chooses the order and the reshuffle.
+        overwrite: Replace parts that would change.
     """
     if not parts and not iid:
         raise FedvoxError("Say how to split: --part NAME=PERCENT for each part, --iid, or both.")
@@ -88,7 +90,6 @@ def split(
     chosen = _partition(source, parts, seed) if parts else {f"{source.path.stem}-iid": source.speakers}
 
     out = Path(out).expanduser()
-    out.mkdir(parents=True, exist_ok=True)
     splits = {}
     with ExitStack() as pending:
         for name, speakers in chosen.items():
@@ -96,12 +97,12 @@ def split(
             rows = np.sort(np.concatenate([source.rows(speaker) for speaker in speakers])).tolist()
             utterances = (source[row] for row in rows)
             counted = tally.count(_reshuffle(utterances, len(speakers), seed) if iid else utterances)
-            scratch = pending.enter_context(replacing(target))
+            # A part with other speakers has another purpose: runs may rest on the earlier division.
+            output = Output(target, ("split", sorted(speakers), iid and seed), [source.path], overwrite)
+            scratch = pending.enter_context(output.file(private=True))
             write_manifest(scratch, counted, corpus=source.corpus, language=source.language, iid=iid)
             if target.exists() and not filecmp.cmp(scratch, target, shallow=False):
-                raise FedvoxError(
-                    f"{target} exists with other content. Choose another --out or name, or delete it."
-                )
+                output.check()  # before any part is renamed
             splits[name] = tally.summary(target)
     return Split(splits)
 

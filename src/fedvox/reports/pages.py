@@ -11,6 +11,7 @@ from fedvox.errors import FedvoxError
 from fedvox.evaluation.evidence import FEWEST_SPEAKERS
 from fedvox.evaluation.scoring import EDITS, align
 from fedvox.files import read_json, write_text
+from fedvox.outputs import Output
 from fedvox.privacy.accounting.epsilon import rounded_up
 from fedvox.recipe.schema import PATHS
 from fedvox.reports import comparison
@@ -28,28 +29,29 @@ TUNING = (
 )
 
 
-def report(runs: str | Path | Iterable[str | Path], *, out: str | Path) -> Path:
+def report(runs: str | Path | Iterable[str | Path], *, out: str | Path, overwrite: bool = False) -> Path:
     """Write one self-contained page that compares run folders, or the runs in sweep folders.
 
     Of a run with noise, only files outside `private/` are read.
     """
     out = Path(out).expanduser()
-    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+    if out.suffix.lower() not in (".html", ".htm"):
         raise FedvoxError(f"Cannot write the report to {out}. Name a file that ends in .html.")
-    if out == RunFolder(out.parent).report and RunFolder(out.parent).privacy.exists():
-        raise FedvoxError(f"{out} is a run's own report. Choose another --out.")
     paths = [runs] if isinstance(runs, str | Path) else list(runs)
+    output = Output(out, "report", paths, overwrite).check()
+    output.write_text(report_page(paths))
+    return out
+
+
+def report_page(paths: Sequence[str | Path]) -> str:
     try:
-        found = open_all(paths)
-        page = _run_page(found[0]) if len(found) == 1 else _comparison_page(found)
+        runs = open_all(paths)
+        return _run_page(runs[0]) if len(runs) == 1 else _comparison_page(runs)
     except (KeyError, TypeError, ValueError) as error:
         raise FedvoxError(
             f"A run's files in {', '.join(map(str, paths))} are damaged ({type(error).__name__}: {error}). "
             "Restore them from a copy, or leave that run out."
         ) from error
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_text(out, page)
-    return out
 
 
 def write_run_reports(path: Path) -> None:

@@ -5,7 +5,6 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
 
-from fedvox import files
 from fedvox.privacy.accounting.epsilon import rounded_up
 from fedvox.reports.plan_table import Plan
 
@@ -47,6 +46,4 @@ def draw(result: Plan, out: Path) -> None:
     axes.grid(color="0.85", linewidth=0.6)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with files.replacing(out) as scratch:
-        figure.savefig(scratch, format=out.suffix[1:].lower(), dpi=150)
+    figure.savefig(out, format=out.suffix[1:].lower(), dpi=150)

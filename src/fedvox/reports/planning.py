@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from fedvox.errors import FedvoxError
+from fedvox.outputs import Output
 from fedvox.privacy.accounting import planning
 from fedvox.privacy.accounting.epsilon import Accountant, accountant_used, check_target, epsilon_of
 from fedvox.privacy.accounting.planning import MOST_USERS
@@ -53,6 +54,7 @@ def plan(
     cohorts: Sequence[int] = (),
     out: str | Path | None = None,
     bands: int | None = None,
+    overwrite: bool = False,
 ) -> Plan:
     """The users that each of `cohorts` would need to reach `epsilon` with the sigma and rounds of a run.
 
@@ -125,7 +127,8 @@ def plan(
         # Imported here, so that a plan without a picture does not wait for matplotlib.
         from fedvox.reports.plan_picture import draw
 
-        draw(result, Path(out).expanduser())
+        with Output(Path(out).expanduser(), "plan", [run], overwrite).check().file() as scratch:
+            draw(result, scratch)
     return result
 
 

@@ -1,17 +1,16 @@
 """Writing a model into a folder of its own, for transformers or for another runtime."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from fedvox.errors import FedvoxError, log
-from fedvox.files import disk_full, is_disk_full, write_json, write_text
-from fedvox.models.core.family import FORMAT, Runtime
+from fedvox.files import write_json, write_text
+from fedvox.models.core.family import CONFIG, FORMAT, Runtime
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.families import FAMILIES
 from fedvox.models.folder import DESCRIPTION, ExportFolder, ModelFolder
 from fedvox.models.huggingface.loading import forget_language_model
+from fedvox.outputs import Output
 from fedvox.plugins import require, suggestion
 from fedvox.runs.lineage import statement_of
 from fedvox.runs.model_card import EXAMPLE, TRAINING_CARD, export_card, privacy_section, privacy_summary
@@ -19,14 +18,22 @@ from fedvox.runs.model_card import EXAMPLE, TRAINING_CARD, export_card, privacy_
 HUGGINGFACE = "huggingface"
 
 
-def export(source: ModelFolder, out: Path, format: str, int8: bool, language: str | None) -> None:
+def export(
+    source: ModelFolder, out: Path, format: str, int8: bool, language: str | None, overwrite: bool
+) -> None:
     """The folder appears whole or not at all."""
     _check_request(source, format, int8)
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise FedvoxError(f"{out} is not an empty folder. Choose a new --out.")
+    if (
+        out.is_dir()
+        and any(out.iterdir())
+        and not any((out / name).is_file() for name in (DESCRIPTION, CONFIG))
+    ):
+        raise FedvoxError(f"{out} is not an empty folder, and holds no export. Choose a new --out.")
+    purpose = "export", source.path.resolve(), format, int8, language
+    output = Output(out, purpose, [source.path], overwrite).check(folder=True)
     _check_statement(source)
     model = _load(source, language)  # A damaged model is not handed on.
-    with _appearing_whole(out) as folder:
+    with output.folder() as folder:
         if format == HUGGINGFACE:
             _write_for_transformers(source, model, folder)
         else:
@@ -123,19 +130,3 @@ def _write_statement(
         target.card,
         export_card(model.settings, source.family, runtime, int8, statement, origin, has_training_card),
     )
-
-
-@contextmanager
-def _appearing_whole(out: Path) -> Iterator[Path]:
-    scratch = out.with_name(f".{out.name}.partial")
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir(parents=True)
-    try:
-        yield scratch
-        scratch.replace(out)
-    except Exception as error:
-        if is_disk_full(error):
-            raise disk_full(out) from None
-        raise
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)

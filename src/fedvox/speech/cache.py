@@ -7,7 +7,6 @@ import sqlite3
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from filelock import FileLock
 
 from fedvox.audio.reading import SAMPLE_RATE
 from fedvox.errors import FedvoxError, log
-from fedvox.files import is_disk_full
+from fedvox.files import cache_folder, is_disk_full
 from fedvox.manifest.index import Utterance
 from fedvox.progress import ProgressLines
 from fedvox.speech.extractor import Extractor
@@ -26,11 +25,6 @@ from fedvox.speech.perturb import Clip, Perturbed
 _PAGE, _CHECKSUM = 4096, 4  # bytes
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 SLACK_SECONDS = 1  # Listed durations are rounded, and MP3 decoders disagree by a few frames.
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedvox"
-    return Path(os.environ.get("FEDVOX_CACHE") or default)
 
 
 class FeatureCache:

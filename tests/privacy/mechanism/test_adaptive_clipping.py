@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from tests.privacy.mechanism.test_mechanism import release, sum_of
 
 from fedvox.privacy.accounting.epsilon import epsilon_of
 from fedvox.privacy.key import Key
@@ -9,6 +8,7 @@ from fedvox.privacy.ledger import Ledger, Spend
 from fedvox.privacy.mechanism.release import Mechanism
 from fedvox.privacy.plan import Sampler, plan_of
 from fedvox.privacy.settings import PrivacySettings
+from tests.privacy.mechanism.test_mechanism import release, sum_of
 
 
 def mechanism(z, rounds, cohort=200, population=400, size=1, **settings):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fedvox.errors import FedvoxError, log
 from fedvox.files import read_json
+from fedvox.outputs import OutputExistsError
 from fedvox.privacy.accounting.epsilon import epsilon_of, rounded_up
 from fedvox.recipe.loading import flatten
 from fedvox.recipe.schema import PATHS, WITHOUT_EFFECT, Recipe
@@ -45,9 +46,9 @@ def check_resume(
 ) -> dict[str, str]:
     """Refuse `inputs` that do not continue the stored run, and return their fingerprints."""
     if spec.purpose.command != purpose.command:
-        raise FedvoxError(
+        raise OutputExistsError(
             f"{folder.path} holds {spec.purpose.description}, which only `fedvox {spec.purpose.command}` "
-            "resumes. Choose a new --out."
+            "resumes. Choose a new --out, or add --overwrite."
         )
     old = flatten(spec.recipe.model_dump(), "") | spec.purpose.settings
     new = flatten(inputs.recipe.model_dump(), "") | purpose.settings
@@ -80,9 +81,10 @@ def check_resume(
     if new["rounds"] > old["rounds"] and not purpose.extensible:
         changes.append(f"rounds was {old['rounds']}, and {purpose.description} cannot be extended")
     if changes:
-        raise FedvoxError(
+        raise OutputExistsError(
             f"{folder.path} holds another run: {'; '.join(changes)}. "
-            f"Undo that to resume, or choose a new --out. The run's own settings are in {folder.recipe}."
+            "Undo that to resume, or choose a new --out, or add --overwrite to delete that run. Its own "
+            f"settings are in {folder.recipe}."
         )
     if new["rounds"] > old["rounds"] and spec.recipe.privacy.epsilon:
         raise FedvoxError(_over_budget(spec, spec.recipe.model_copy(update={"rounds": new["rounds"]})))
