@@ -72,27 +72,29 @@ class Output:
     @contextmanager
     def file(self, private: bool = False) -> Iterator[Path]:
         """Yield a scratch file, which then becomes the output. Only its owner can read a `private` one."""
-        with self._scratch() as scratch:
+        with self._scratch(self.path.absolute()) as holder:
+            # It lies beside the output, because a manifest's paths are relative to its folder.
+            scratch = holder.with_name(f"{holder.name}-file{self.path.suffix}")
             scratch.touch(OWNER_ONLY if private else 0o666)
             yield scratch
             if private:
                 scratch.chmod(OWNER_ONLY)
             sync(scratch)
-            with _locked(scratch.parent.parent):
+            with _locked(holder.parent):
                 if not (self.path.is_file() and filecmp.cmp(scratch, self.path, shallow=False)):
                     self.check()
                 self._note(scratch)
-                scratch.replace(self.path.resolve())
+                scratch.replace(self.path)
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
         """Yield a scratch folder to fill, which then takes the output's place in one step."""
-        with self._scratch() as scratch:
-            scratch.mkdir()
+        with self._scratch(self.path.resolve()) as holder:
+            (scratch := holder / "output").mkdir()
             yield scratch
             for path in (*scratch.rglob("*"), scratch):
                 sync(path)
-            with _locked(scratch.parent.parent):
+            with _locked(holder.parent):
                 self.check(folder=True)
                 self._note(scratch)
                 (_exchange if self.path.exists() else os.rename)(scratch, self.path.resolve())
@@ -107,9 +109,8 @@ class Output:
             self.check().path.unlink(missing_ok=True)
 
     @contextmanager
-    def _scratch(self) -> Iterator[Path]:
-        """A path of the output's name, in a hidden folder beside it that no other writer uses."""
-        target = self.path.resolve()
+    def _scratch(self, target: Path) -> Iterator[Path]:
+        """A hidden folder beside `target` that no other writer uses."""
         prefix = f".{target.name[:100]}."
         holder = target.with_name(f"{prefix}{secrets.token_hex(4)}.partial")
         try:
@@ -119,8 +120,8 @@ class Output:
                     _remove_abandoned(target.parent.glob(f"{escape(prefix)}????????.partial"))
                     holder.mkdir(0o700)
                     stack.enter_context(_locked(holder))
-                stack.callback(shutil.rmtree, holder, ignore_errors=True)
-                yield holder / target.name
+                stack.callback(_remove, holder)
+                yield holder
                 sync(target.parent)
         except Exception as error:
             if is_disk_full(error):
@@ -131,7 +132,11 @@ class Output:
 
     @property
     def _note_path(self) -> Path:
-        return cache_folder() / "outputs" / hashlib.sha256(bytes(self.path.resolve())).hexdigest()
+        return (
+            cache_folder()
+            / "outputs"
+            / hashlib.sha256(bytes(self.path.parent.resolve() / self.path.name)).hexdigest()
+        )
 
     def _noted(self) -> list[str]:
         return self._note_path.read_text().split() if self._note_path.is_file() else []
@@ -180,7 +185,13 @@ def _remove_abandoned(holders: Iterable[Path]) -> None:
     """What killed writers have left. A live writer holds the lock of its own."""
     for holder in holders:
         with suppress(OSError), _locked(holder, wait=False):
-            shutil.rmtree(holder)
+            _remove(holder)
+
+
+def _remove(holder: Path) -> None:
+    for file in holder.parent.glob(f"*{escape(holder.name)}-file*"):
+        file.unlink()
+    shutil.rmtree(holder, ignore_errors=True)
 
 
 def _exchange(one: Path, other: Path) -> None:

@@ -37,7 +37,7 @@ def test_lm_counts_what_it_wrote_and_may_be_run_again():
     ("text", "options", "message"),
     [
         (["text.txt", "dev.jsonl"], {}, "dev.jsonl, line 1 .* would leak"),
-        ("text.txt", {"out": "text.txt"}, "exists and is not an ARPA file"),
+        ("text.txt", {"out": "text.txt"}, "an input of this command"),
         ("text.txt", {"order": 1}, "from 2 to 6"),
         ("text.txt", {"language": "English"}, "Give a code"),
         ("missing.txt", {}, "Cannot read missing.txt"),

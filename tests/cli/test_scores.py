@@ -109,8 +109,8 @@ def test_a_long_eval_says_how_far_it_is(monkeypatch, caplog):
         ({"against": "nowhere"}, "There is no model in nowhere"),
         ({"by": "sites"}, "Did you mean 'site'"),
         ({"out": "rows.csv"}, r"ends in \.jsonl"),
-        ({"out": "test.jsonl"}, "would be lost"),
-        ({"out": "first/metrics.jsonl"}, "would be lost"),
+        ({"out": "test.jsonl"}, "an input of this command"),
+        ({"out": "first/metrics.jsonl"}, "an input of this command"),
         ({"out": "test.jsonl/rows.jsonl"}, "no writable folder"),
     ],
 )

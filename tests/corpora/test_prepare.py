@@ -116,9 +116,9 @@ def test_neither_the_source_nor_another_corpus_is_replaced(tmp_path):
     before = {path: path.read_bytes() for path in out.iterdir()}
     with pytest.raises(FedvoxError, match="already lists other recordings"):
         prepare(table(tmp_path / "two", "a.wav,two,s"), out)
-    with pytest.raises(FedvoxError, match="would replace"):
+    with pytest.raises(FedvoxError, match="Choose another --out"):
         prepare(out / "train.jsonl", out)
-    with pytest.raises(FedvoxError, match="would replace"):
+    with pytest.raises(FedvoxError, match="Choose another --out"):
         prepare(table(tmp_path / "one", "a.wav,one,s", name="notes.csv"), out)
     assert {path: path.read_bytes() for path in out.iterdir()} == before
 

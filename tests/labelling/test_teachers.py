@@ -133,7 +133,7 @@ def test_labelling_resumes_and_never_replaces_a_persons_work(teacher, audio, tmp
     assert out.read_bytes() == whole.path.read_bytes() and passes == [2] + [3] * 11
     corrected = write_rows(out, [row | {"text": "corrected"} for row in read_rows(out)]).read_bytes()
     for taken in (out, audio, tmp_path / "all.jsonl"):
-        with pytest.raises(FedvoxError, match="may be a person's transcripts"):
+        with pytest.raises(FedvoxError, match="Choose another --out"):
             label(teacher, audio, taken)
     assert out.read_bytes() == corrected
     (tmp_path / "new.journal.sqlite").write_text("not a database, and longer than its header would be" * 9)

@@ -59,7 +59,7 @@ def test_iid_spreads_utterances_evenly_and_remembers_who_spoke(tmp_path, source)
         ({"a": float("nan")}, "above 0"),
         ({"a": 0.1, "b": 0.9}, "leaves none for 'a'"),
         ({"../a": 50}, "cannot name a part"),
-        ({"a": 50, "train": 50}, r"train\.jsonl exists with other content"),
+        ({"a": 50, "train": 50}, r"train\.jsonl would replace an input"),
     ],
 )
 def test_a_refused_split_writes_nothing(tmp_path, source, parts, message):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedvox.errors import FedvoxError, log
 from fedvox.files import write_json, write_text
-from fedvox.models.core.family import CONFIG, FORMAT, Runtime
+from fedvox.models.core.family import FORMAT, WEIGHTS, Runtime
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.families import FAMILIES
 from fedvox.models.folder import DESCRIPTION, ExportFolder, ModelFolder
@@ -23,11 +23,8 @@ def export(
 ) -> None:
     """The folder appears whole or not at all."""
     _check_request(source, format, int8)
-    if (
-        out.is_dir()
-        and any(out.iterdir())
-        and not any((out / name).is_file() for name in (DESCRIPTION, CONFIG))
-    ):
+    holds_model = (out / DESCRIPTION).is_file() or (out / WEIGHTS).is_file()
+    if out.is_dir() and any(out.iterdir()) and not holds_model:  # Even --overwrite deletes no other folder.
         raise FedvoxError(f"{out} is not an empty folder, and holds no export. Choose a new --out.")
     purpose = "export", source.path.resolve(), format, int8, language
     output = Output(out, purpose, [source.path], overwrite).check(folder=True)
