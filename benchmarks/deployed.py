@@ -23,9 +23,9 @@ from tempfile import TemporaryDirectory
 
 import torch
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from fedvox.deploy.flower.loopback import LocalFederation, free_ports
 
 import fedvox
-from fedvox.deploy.flower.loopback import LocalFederation, free_ports
 from fedvox.deploy.settings import RunOptions
 from fedvox.deploy.setup.defaults import LOOPBACK
 from fedvox.deploy.setup.folder import Deployment

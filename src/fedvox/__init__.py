@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         lm,
         node,
         report,
+        serve,
         sweep,
         train,
         transcribe,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     )
     from fedvox.corpora.download import download
     from fedvox.corpora.prepare import prepare
+    from fedvox.deploy.status import status
     from fedvox.experiments.demo import demo
     from fedvox.manifest.split import split
     from fedvox.models.core.model import SpeechModel
@@ -46,6 +48,7 @@ _HOMES = {
     "recipes": "recipe.loading",
     "report": "reports.pages",
     "split": "manifest.split",
+    "status": "deploy.status",
     "SpeechModel": "models.core.model",
 }
 
@@ -68,7 +71,9 @@ __all__ = [
     "privacy",
     "recipes",
     "report",
+    "serve",
     "split",
+    "status",
     "sweep",
     "train",
     "transcribe",

@@ -1,7 +1,7 @@
 """The functions behind the commands, under the commands' names."""
 
 from fedvox.api import node
-from fedvox.api.deployment import deploy, tryout
+from fedvox.api.deployment import deploy, serve, tryout
 from fedvox.api.exports import export
 from fedvox.api.labels import label
 from fedvox.api.language_models import lm

@@ -1,7 +1,6 @@
-"""What a node's operator does: `fedvox.node.start`, and for noise at the nodes the other four."""
+"""What a node's operator does. `home` is by default $FEDVOX_HOME/node, or ~/.local/share/fedvox/node."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,11 @@ from typing import Any
 from fedvox.deploy.node.resident import resident_node
 from fedvox.deploy.node.state import AcceptedPolicy, NodeState, read_roster
 from fedvox.deploy.policy import PrivacyPolicy
-from fedvox.deploy.setup.defaults import HOME
+from fedvox.deploy.status import node_status as status
 from fedvox.errors import FedvoxError, log
 from fedvox.plugins import require
 
-__all__ = ["identity", "pin", "spent", "start", "terms"]
+__all__ = ["identity", "pin", "spent", "start", "status", "terms"]
 
 
 @dataclass(frozen=True)
@@ -26,10 +25,10 @@ class Pinned:
 
 @dataclass(frozen=True)
 class Spent:
-    """The epsilons are at the delta of the pinned terms, and count every run."""
+    """The epsilons are at the delta of the pinned terms, and count every run. A late node has none."""
 
-    epsilon: float
-    epsilon_without_sampling: float  # It holds even if replies were late.
+    epsilon: float | None
+    epsilon_without_sampling: float | None  # against someone who learns the cohorts
     delta: float
     pinned_epsilon: float
     attempts: dict[str, int]  # by run
@@ -37,9 +36,17 @@ class Spent:
 
 
 def start(
-    folder: str | Path, *, manifest: str | Path, key: str | Path, server: str, home: str | Path = HOME
+    folder: str | Path,
+    *,
+    manifest: str | Path,
+    server: str,
+    key: str | Path | None = None,
+    home: str | Path | None = None,
 ) -> None:
-    """Serve a deployment until stopped. `folder` is a copy of its node/, and `server` is HOST:PORT."""
+    """Serve a deployment until stopped. `folder` is a copy of its node/, and `server` is HOST:PORT.
+
+    `key` is by default the one that `identity` has made.
+    """
     require("flwr", "flower", "A node")
     from fedvox.deploy.flower.fleet import FleetConnection
     from fedvox.deploy.flower.messages import answering
@@ -47,54 +54,55 @@ def start(
     host, _, port = server.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 65536) or "/" in host:
         raise FedvoxError(f"{server!r} is not HOST:PORT. `fedvox deploy` prints the address.")
-    folder = Path(folder).expanduser()
-    connection = FleetConnection(server, folder / "ca.crt", Path(key).expanduser())
-    with resident_node(folder, Path(manifest), NodeState(home)) as answer:
+    bundle, state = Path(folder).expanduser(), NodeState(home)
+    key = Path(key).expanduser() if key else state.connection_key
+    connection = FleetConnection(server, bundle / "ca.crt", key, state.activity)
+    with resident_node(bundle, Path(manifest), state) as answer:
         connection.serve(answering(answer))
 
 
-def identity(*, home: str | Path = HOME) -> str:
-    """This node's public identity, for the roster. The first call makes it, and an empty ledger."""
-    return NodeState(home).make_identity()
+def identity(*, home: str | Path | None = None) -> str:
+    """This node's public identity, for the roster. The first call makes it, and node.key for the server."""
+    state = NodeState(home)
+    public = state.make_identity()
+    log.info(f"The server's operator needs {state.public_key}:\n{state.public_key.read_text().strip()}")
+    return public
 
 
 def pin(
-    terms: str | Path, *, roster: str | Path, epsilon: float | None = None, home: str | Path = HOME
+    terms: str | Path, *, roster: str | Path, epsilon: float | None = None, home: str | Path | None = None
 ) -> Pinned:
-    """Pin the terms and the roster that the operators have agreed on. The ledger is kept.
+    """Pin the terms and the roster that the operators have agreed on. What was spent stays spent.
 
-    `epsilon` is the most that this node will spend over all of its runs; by default that of the terms.
+    `epsilon` is the most that this node will spend over all of its runs. Without it, the first terms set that
+    limit, and later ones can only lower it.
     """
     if epsilon is not None and not 0 < epsilon < math.inf:
         raise FedvoxError(f"epsilon must be a finite number above 0, not {epsilon}.")
-    agreed = PrivacyPolicy.read(Path(terms).expanduser())
-    new = AcceptedPolicy(agreed, read_roster(Path(roster).expanduser()), epsilon or agreed.epsilon)
-    old = None
-    with suppress(FedvoxError):  # There may be none, and a damaged one is cured by pinning again.
-        old = NodeState(home).pin()
-    NodeState(home).write_pin(new)
-    if old and (new.epsilon > old.epsilon or new.policy.delta > old.policy.delta):
-        log.warning(
-            f"This raises the node's limit from epsilon {old.epsilon:g} at delta {old.policy.delta:g} to "
-            f"{new.epsilon:g} at {new.policy.delta:g}. If that was not meant, pin again before starting it."
-        )
-    return _shown(new)
+    policy = PrivacyPolicy.read(Path(terms).expanduser())
+    return _shown(NodeState(home).accept(policy, read_roster(Path(roster).expanduser()), epsilon))
 
 
-def terms(*, home: str | Path = HOME) -> Pinned:
+def terms(*, home: str | Path | None = None) -> Pinned:
     """What this node has pinned."""
-    return _shown(NodeState(home).pin())
+    return _shown(NodeState(home).accepted())
 
 
-def spent(*, home: str | Path = HOME) -> Spent:
-    """What this node's ledger holds. Unlike a server's privacy.json, it needs no trust in the server."""
-    pinned, ledger = NodeState(home).pin(), NodeState(home).ledger()
-    spends, attempts = list(ledger.spends), dict.fromkeys(ledger.last_attempts, 0)
-    for spend in spends:
-        attempts[spend.run] += spend.rounds
-    epsilons = (pinned.policy.epsilon_of(spends), pinned.policy.epsilon_of(spends, with_sampling=False))
-    return Spent(*epsilons, pinned.policy.delta, pinned.epsilon, attempts, ledger.overruns)
+def spent(*, home: str | Path | None = None) -> Spent:
+    """What this node's attempts have cost a speaker. Unlike privacy.json, it needs no trust in the server."""
+    accepted, attempts = NodeState(home).accepted(), NodeState(home).attempts()
+    policy, counts = accepted.policy, dict.fromkeys(attempts.last_attempts, 0)
+    for entry in attempts.entries:
+        counts[entry.spend.run] += entry.spend.rounds
+    sampled, unsampled = (
+        None
+        if attempts.overruns
+        else max(policy.epsilon_of(spends, sampling) for spends in attempts.histories())
+        for sampling in (True, False)
+    )
+    return Spent(sampled, unsampled, policy.delta, accepted.epsilon, counts, attempts.overruns)
 
 
-def _shown(pinned: AcceptedPolicy) -> Pinned:
-    return Pinned(pinned.digest.hex(), pinned.epsilon, list(pinned.roster), pinned.policy.model_dump())
+def _shown(accepted: AcceptedPolicy) -> Pinned:
+    policy = accepted.policy.model_dump()
+    return Pinned(accepted.fingerprint.hex(), accepted.epsilon, list(accepted.roster), policy)

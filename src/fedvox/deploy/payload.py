@@ -25,13 +25,13 @@ def pack(tensors: Mapping[str, Tensor]) -> bytes:
     no speaker would often be skipped, and the size of its traffic would show it.
     """
     mask = secrets.token_bytes(_MASK)
-    arrays = {name: each.detach().cpu().contiguous().numpy() for name, each in tensors.items()}
+    arrays = {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in tensors.items()}
     return mask + _masked(mask, save(arrays))
 
 
 def unpack(data: bytes, like: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The tensors, if they are finite and have exactly the names, shapes and types of `like`."""
-    if not _MASK < len(data) <= sum(each.nbytes + _HEADER for each in like.values()):
+    if not _MASK < len(data) <= sum(tensor.nbytes + _HEADER for tensor in like.values()):
         raise BadPayloadError(f"it has {len(data):,} bytes")
     try:
         arrays = load(_masked(data[:_MASK], data[_MASK:]))

@@ -19,8 +19,9 @@ from fedvox.runs.lineage import StoredSpend
 from fedvox.tensor_files import digest
 
 # Raise it when a message changes, or when a node answers the same request with another sum beyond rounding.
-PROTOCOL = 1
+PROTOCOL = 2
 VOTES = "/votes"  # beside a sum's layers. No parameter's name has a slash.
+SCORE = "/score"  # the only tensor of a reply to a trusted server that asks for the held-out score
 
 
 @with_config(ConfigDict(extra="forbid"))  # A node that ignored a field would compute something else.
@@ -33,19 +34,26 @@ class RoundRequest:
     fixed: str  # see `frozen_digest`
     precision: str  # the one that the run has stored
     computation: str  # see `computation_digest`
-    terms: str = ""  # Where the nodes add the noise: the digest of the terms,
+    policy: str = ""  # Where the nodes add the noise: the digest of their policy,
     run: str = ""  # the run's name in their ledgers,
     members: tuple[Member, ...] = ()  # and the nodes that take part in this attempt.
     # Under `server.lr: auto`, each layer's scale. Clipping comes after them, so no guarantee rests on them.
     scales: tuple[Annotated[float, Field(ge=0, allow_inf_nan=False)], ...] = ()
+    scoring: bool = False  # whether the held-out speakers are to be scored, and nobody trained
+    line_test: bool = False  # whether a node's `Readiness` is to be padded to the size of its sum
+    # These are only shown to the nodes' operators.
+    rounds: Annotated[int, Field(ge=0, le=MAX_ROUNDS)] = 0
+    connected: int = 0
+    ready: int = 0
 
 
 class Readiness(BaseModel):
     """What a node that adds its own noise says when it is ready. None of it depends on its data."""
 
     member: Member
-    pin: str  # the digest of its terms and roster
-    ledger: tuple[StoredSpend, ...]
+    fingerprint: str  # of its policy and roster
+    ledger: tuple[StoredSpend, ...]  # the attempts that may have reached a speaker who trains in this run
+    held_out_ledger: tuple[StoredSpend, ...]  # the same for one who is held out
     epsilon: float  # at which it stops answering
     last_attempt: int  # that it has answered in this run, or -1
 
@@ -60,10 +68,11 @@ class Status(IntEnum):
     MODEL = 4
     SPEAKER = 5
     FAILING = 6  # This one comes with a sum.
-    TERMS = 7
+    POLICY = 7
     ATTEMPT = 8
     BUDGET = 9
     SUPERNODE = 10
+    LATE = 11  # This one comes with a `Readiness`.
 
 
 FAULTS = {
@@ -73,26 +82,29 @@ FAULTS = {
     Status.MODEL: "cannot train the model",
     Status.SPEAKER: "cannot train its only speaker",
     Status.FAILING: "reports that most of its updates fail",
-    Status.TERMS: "has another recipe or other trainable layers, or has pinned other terms",
+    Status.POLICY: "has another recipe or other trainable layers, or has pinned other terms",
     Status.ATTEMPT: "refuses the attempt",
     Status.BUDGET: "has spent its budget",
     Status.SUPERNODE: "runs `flower-supernode` in place of `fedvox node start`",
+    Status.LATE: "has replied after the deadline, and answers no more",
 }
 
 
 def frozen_digest(model: SpeechModel, teacher_digest: str | None) -> str:
     """Of the frozen parameters, the buffers, the preprocessor and the teacher. Each node needs the same."""
-    trainable = {name for name, each in model.named_parameters(remove_duplicate=False) if each.requires_grad}
-    weights = digest({name: each for name, each in model.state_dict().items() if name not in trainable})
+    trainable = {
+        name for name, tensor in model.named_parameters(remove_duplicate=False) if tensor.requires_grad
+    }
+    weights = digest({name: tensor for name, tensor in model.state_dict().items() if name not in trainable})
     settings = sorted(
-        each for each in model.fixed_settings().items() if each[0].startswith(("preprocessor", "vocabulary"))
+        item for item in model.fixed_settings().items() if item[0].startswith(("preprocessor", "vocabulary"))
     )
     return f"{weights} {hashlib.sha256(repr(settings).encode()).hexdigest()[:16]} {teacher_digest}"
 
 
 def computation_digest(recipe: Recipe, model: SpeechModel) -> str:
     """Of the settings that nodes train with, and of the trainable layers in the order of a sum."""
-    layers = [(name, list(each.shape)) for name, each in model.named_parameters() if each.requires_grad]
+    layers = [(name, list(tensor.shape)) for name, tensor in model.named_parameters() if tensor.requires_grad]
     return hashlib.sha256(json.dumps([node_settings(recipe), layers], sort_keys=True).encode()).hexdigest()
 
 

@@ -4,28 +4,42 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedvox.errors import FedvoxError
-from fedvox.recipe.loading import flatten
+from fedvox.privacy.plan import plan_of
+from fedvox.recipe.loading import FIELDS, flatten
 from fedvox.recipe.schema import NODES, Recipe
 
 STEP_LIMIT = 100
+TRUST_THE_SERVER = "trust the server with each node's sum before noise: add privacy.noise_at=server"
 _OF_NODES = ("seed", "cohort", "model", "augment", "client", "privacy")
+# An accepted policy names these only where they are not at their defaults, so that adding one to the
+# recipe's schema changes no stored fingerprint.
+_NAMED_IF_USED = ("augment.packing", "data.held_out")
 
 
 @dataclass(frozen=True)
 class RunOptions:
     nodes: int  # that a new run waits for
-    timeout: float  # seconds
-    node_speakers: int | None = None  # the most speakers on one node; by default the population
-    fewest_nodes: int | None = None  # in an attempt, where the nodes add the noise
-    deadline: float | None = None  # seconds after which they reply
+    timeout: float | None = None  # seconds. `deploy` fills it in.
+    node_speakers: int | None = None  # the most speakers on one node, for a trusted server
+    # Where the nodes add the noise, these three are part of their policy.
+    fewest_nodes: int | None = None
+    deadline: float | None = None
+    most_speakers: int | None = None  # by default the population
     synthetic: bool = False  # whether the nodes' speech is, as it may be in a try-out
+
+
+def nodes_add_noise(recipe: Recipe) -> bool:
+    """What the recipe's plan says. The recipe must have its population."""
+    return plan_of(recipe.privacy.spend(recipe.cohort, recipe.rounds)).noise_at == "nodes"
 
 
 def node_settings(recipe: Recipe) -> dict[str, Any]:
     """The settings that decide what a node computes, by dotted key."""
     settings = flatten(recipe.model_dump(mode="json", include=set(_OF_NODES)), "The recipe")
-    if not recipe.augment.packing:  # Terms that nodes have pinned name it only where it is in use.
-        del settings["augment.packing"]
+    settings["data.held_out"] = recipe.data.held_out
+    for key in _NAMED_IF_USED:
+        if settings[key] == FIELDS[key].default:
+            del settings[key]
     return settings | ({"data.min_confidence": recipe.data.min_confidence} if recipe.data.teacher else {})
 
 
@@ -42,10 +56,6 @@ def deployable(recipe: Recipe) -> Recipe:
     if recipe.privacy.sampling != "poisson":
         raise FedvoxError(
             "Each node draws its own speakers, so a cohort has no fixed size. Set privacy.sampling=poisson."
-        )
-    if recipe.privacy.noise_at == "nodes" and recipe.privacy.noise_seed is not None:
-        raise FedvoxError(
-            "Nodes that add the noise refuse privacy.noise_seed. Set it to null, or simulate the run."
         )
     client = recipe.client
     if not client.steps and not client.step_limit:

@@ -11,8 +11,10 @@ from torch import Tensor
 from fedvox.errors import log
 from fedvox.federated.all_reduce import WorkerAllReduce
 from fedvox.federated.weights import FlatWeights
+from fedvox.privacy.ledger import Spend
 from fedvox.privacy.mechanism.clipped_sum import ClippedSum, RoundTerms
-from fedvox.privacy.secure_sum.shares import Encoding, fill_from_total, share_deviation
+from fedvox.privacy.secure_sum.encoding import Encoding, share_deviation
+from fedvox.privacy.secure_sum.shares import fill_from_total
 
 
 class Aggregator(Protocol):
@@ -64,21 +66,26 @@ class MaskedSums:
         self, terms: RoundTerms, weights: FlatWeights, diagnose: bool
     ) -> tuple[ClippedSum, dict[str, Any]]:
         """The sum has its noise already. Failed updates cannot be seen here: no reply may depend on them."""
-        words, members = np.zeros(len(weights.flat) + 1, self.encoding.word), 0
-        for reply in self.ask(terms, weights):
-            words += reply
-            members += 1
-        total, spend = self.encoding.decode(words), terms.plan.spend
-        # Masks that do not cancel leave uniform words, which are far longer than any users and noise can
-        # make.
-        noise = math.sqrt(members) * share_deviation(spend, members) * (math.sqrt(len(total)) + 10)
-        if np.linalg.norm(total) > 2 * spend.population + noise:
-            raise AttemptVoidedError(
-                "the total is too long, so a node has sent something else than its masked sum"
-            )
+        total = masked_total(self.ask(terms, weights), self.encoding, terms.plan.spend, len(weights.flat) + 1)
         summed = ClippedSum(terms, weights.flat.device)
         fill_from_total(summed, total)
         return summed, {}
+
+
+def masked_total(replies: Iterable[np.ndarray], encoding: Encoding, spend: Spend, length: int) -> np.ndarray:
+    """The members' noised total, in the units in which one user moves it by at most 1."""
+    words, members = np.zeros(length, encoding.word), 0
+    for reply in replies:
+        words += reply
+        members += 1
+    total = encoding.decode(words)
+    # Masks that do not cancel leave uniform words, which are far longer than any users and noise can make.
+    noise = math.sqrt(members) * share_deviation(spend, members) * (math.sqrt(length) + 10)
+    if np.linalg.norm(total) > 2 * spend.population + noise:
+        raise AttemptVoidedError(
+            "the total is too long, so a node has sent something other than its masked sum"
+        )
+    return total
 
 
 AGGREGATORS: dict[str, type[Aggregator]] = {

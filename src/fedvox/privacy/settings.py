@@ -51,7 +51,8 @@ class PrivacySettings(BaseModel):
         default=1, description="Correlate the noise over so many rounds. `auto` picks the least error."
     )
     noise_at: Literal["server", "nodes"] = Field(
-        default="server", description="Who adds the noise. With `nodes`, the server need not be trusted."
+        default="server",
+        description="Who adds the noise. `deploy` and `tryout` take `nodes` unless it is set.",
     )
     colluders: int = Field(
         default=1,
@@ -128,7 +129,7 @@ class PrivacySettings(BaseModel):
         if self.bands != 1 and self.noise_at == "nodes":
             raise ValueError(
                 "privacy.bands cannot go with privacy.noise_at=nodes, whose attempts may be repeated. Set "
-                "privacy.bands=1"
+                "privacy.bands=1, or trust the server with privacy.noise_at=server"
             )
         if self.bands == "auto" and not self.epsilon:
             raise ValueError("privacy.bands=auto compares calibrated noise, so it needs privacy.epsilon")

@@ -93,11 +93,16 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) 
         if changes.get("init", values.get("init")) is not None:  # The seed's own shape holds.
             values = {key: values[key] for key in values if key.removeprefix("model.") not in SHAPE_SETTINGS}
     else:
-        values = flatten(_read(Path(source).expanduser(), built_in), str(source))
+        values = read_values(source)
     for pair in _ALTERNATIVES:
         if any(changes.get(key) is not None for key in pair):
             values |= dict.fromkeys(pair)
     return build(values | changes, str(source))
+
+
+def read_values(file: str | Path) -> dict[str, Any]:
+    """What a recipe file states, by dotted key, before any of it is checked."""
+    return flatten(_read(Path(file).expanduser(), recipes()), str(file))
 
 
 def build(values: Mapping[str, Any], source: str) -> Recipe:
@@ -196,7 +201,10 @@ def as_text(value: Any) -> str:
 
 
 def to_yaml(recipe: Recipe) -> str:
-    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    values = recipe.model_dump(mode="json")
+    if not recipe.deployed and values["privacy"]["noise_at"] == "server":
+        del values["privacy"]["noise_at"]  # Deploying this file must not ask for a trusted server.
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
 def _read(path: Path, built_in: Iterable[str]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from fedvox.files import OWNER_ONLY, exclusive, make_folder, remove_scratch
 from fedvox.runs.migrations import read_statement
 
 FORMAT = 1  # of the JSON files in a run folder
+EXACT_SCORE = "held_out.json"  # of the held-out speakers: in a run's private/, and in a node's folder
 
 
 class RunFolder:

@@ -103,6 +103,25 @@ def upgrade_fingerprints(
     return upgraded
 
 
+def upgrade_policy(policy: Any, time_for_a_speaker: Callable[[float, int], float]) -> Any:
+    """A node's terms. Those of commit 00ad24a let one node hold the whole population within the deadline."""
+    with suppress(*_DAMAGE, ZeroDivisionError):
+        if not {"most_speakers", "speaker_seconds"} & policy.keys():
+            most = policy["recipe"]["privacy.population"]
+            return policy | {
+                "most_speakers": most,
+                "speaker_seconds": time_for_a_speaker(policy["deadline"], most),
+            }
+    return policy
+
+
+def upgrade_attempts(stored: dict[str, Any]) -> dict[str, Any]:
+    """A node's ledger.json. In format 1 nobody was held out, so every attempt reached all of its speakers."""
+    if stored["format"] > 1:
+        return stored
+    return stored | {"entries": [{"spend": spend, "positions": [0, 1]} for spend in stored["spends"]]}
+
+
 def _name_kinds(content: dict[str, Any]) -> None:
     """Give each ledger entry of a state or a statement its kind, which used to follow from its sampling."""
     with suppress(*_DAMAGE):

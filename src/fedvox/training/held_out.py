@@ -27,14 +27,12 @@ from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Spend
 from fedvox.privacy.plan import plan_of
 from fedvox.runs.checkpoint import HeldOutRelease
-from fedvox.runs.folder import FORMAT
+from fedvox.runs.folder import EXACT_SCORE, FORMAT
 from fedvox.runs.specification import RunSpec
 from fedvox.speech.cache import FeatureCache
 from fedvox.training.setup.inputs import Inputs
 from fedvox.training.setup.seed_model import round_zero_model
 from fedvox.training.trainer import Trainer
-
-EXACT_SCORE = "held_out.json"  # in a run's private/, and in a node's folder
 
 
 def planned_score(spec: RunSpec) -> Spend:

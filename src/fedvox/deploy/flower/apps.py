@@ -8,6 +8,7 @@ from typing import Any
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
+from flwr.supercore.utils import get_flwr_home
 
 from fedvox.errors import FedvoxError, log
 
@@ -17,26 +18,21 @@ def server_app(recipe_file: Path) -> ServerApp:
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
+        from fedvox.deploy.activity import Activity
         from fedvox.deploy.flower.grid import GridNodes
-        from fedvox.deploy.server.kind import Deployed
-        from fedvox.deploy.settings import RunOptions, deployable
+        from fedvox.deploy.server.kind import Deployed, run_deployed
+        from fedvox.deploy.settings import RunOptions
         from fedvox.recipe.loading import load_recipe
-        from fedvox.reports.pages import write_run_reports
         from fedvox.runs.folder import RunFolder
         from fedvox.runs.results import Run
-        from fedvox.training.loop import Progress
-        from fedvox.training.run import run
 
         _log_to_console()
         config: dict[str, Any] = {key.replace("-", "_"): value for key, value in context.run_config.items()}
         folder, options = RunFolder(config.pop("run")), RunOptions(**config)
-        kind = Deployed(GridNodes(grid, options.nodes, options.timeout), options)
-
-        def progress(now: Progress) -> None:
-            log.info(now if now.round == now.scored else f"round {now.round}/{now.rounds}")
-
+        activity = Activity(get_flwr_home())  # the deployment's server/
         try:
-            run(deployable(load_recipe(recipe_file)), folder, write_run_reports, progress, kind)
+            nodes = GridNodes(grid, options.nodes, config["timeout"])
+            run_deployed(load_recipe(recipe_file), folder, Deployed(nodes, options, activity))
         except FedvoxError as error:
             log.error(f"Error: {error}")
             raise

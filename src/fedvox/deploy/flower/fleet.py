@@ -20,6 +20,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from fedvox.deploy.activity import Activity
 from fedvox.errors import FedvoxError, log
 
 TESTED = "1.42.0"
@@ -56,8 +57,8 @@ _PASSING = (502, 503, 504)  # from the gateway, while the SuperLink is down
 
 
 class FleetConnection:
-    def __init__(self, address: str, authority: Path, key: Path) -> None:
-        self._address, self._key_path = address, key
+    def __init__(self, address: str, authority: Path, key: Path, activity: Activity) -> None:
+        self._address, self._key_path, self._activity = address, key, activity
         secret = _read_key(key)
         self._public = public_key_to_bytes(secret.public_key())
         signing: list[Any] = [
@@ -75,6 +76,7 @@ class FleetConnection:
         """Answer messages until the process is ended. It outlives the server, and any number of runs."""
         node, leaving = self._activate(), threading.Event()
         log.info(f"Connected to {self._address} as node {node.node_id}.")
+        self._activity.update(connected=True, faulty=False)
         threading.Thread(target=self._beat, args=(node, leaving), daemon=True).start()
         try:
             last = time.monotonic()
@@ -106,7 +108,7 @@ class FleetConnection:
                 ):
                     raise self._refusal(error.response) from None
             if said != (said := True):
-                log.warning(
+                self._report(
                     f"The server does not accept {self._key_path} yet: it is not registered, or is still in "
                     "use."
                 )
@@ -152,14 +154,14 @@ class FleetConnection:
                     object_ids_to_push=set(pushed.objects_to_push),
                 )
         except Exception as error:  # Its run has ended, say. The server counts this node as missing.
-            log.warning(f"A message was dropped: {type(error).__name__}: {str(error)[:200]}")
+            self._report(f"A message was dropped: {type(error).__name__}: {str(error)[:200]}")
 
     def _call(self, method: Callable[[Any], Any], request: Any) -> Any:
         """Wait out a server that is down. Flower's own client gives up if it dies during a TLS handshake."""
         said = False
         while True:
             try:
-                return method(request)
+                response = method(request)
             except httpx.HTTPError as error:
                 if isinstance(error, httpx.HTTPStatusError) and error.response.status_code not in _PASSING:
                     raise
@@ -170,8 +172,17 @@ class FleetConnection:
                     ) from None
                 if said != (said := True):
                     reason = str(error).partition("\n")[0] or type(error).__name__
-                    log.warning(f"Cannot reach {self._address} ({reason}). Trying again until it answers.")
+                    self._report(f"Cannot reach {self._address} ({reason}). Trying again until it answers.")
+                    self._activity.update(connected=False)
+            else:
+                if said:
+                    self._activity.update(connected=True, faulty=False)
+                return response
             time.sleep(_RETRY_SECONDS)
+
+    def _report(self, fault: str) -> None:
+        log.warning(fault)
+        self._activity.fault(fault)
 
     def _refusal(self, response: httpx.Response) -> FedvoxError:
         if response.status_code == httpx.codes.UNAUTHORIZED and "date" in response.headers:
@@ -196,5 +207,5 @@ def _read_key(path: Path) -> ec.EllipticCurvePrivateKey:
         ):
             return key
     raise FedvoxError(
-        f"{path} is not a node's key. Make one with `ssh-keygen -t ecdsa -b 384 -N '' -f node.key`."
+        f"{path} is not a node's key. `fedvox node identity` makes one, which is used without --key."
     )

@@ -1,7 +1,9 @@
 """The nodes as the server reaches them, through Flower's grid."""
 
+import threading
 import time
 from collections.abc import Iterator
+from queue import Empty, SimpleQueue
 
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
@@ -12,7 +14,7 @@ from fedvox.deploy.server.connection import Reply
 from fedvox.errors import log
 
 POLL_SECONDS = 0.1
-CHECK_FACTOR = 100  # A check fills the nodes' caches, so it may take so many times as long as a round.
+_MOST_POLLS_A_SECOND = 20  # for all nodes together
 
 _IF_REFUSED = (
     "Flower turns away a node whose key is not registered, or whose clock is 5 s ahead or 305 s behind."
@@ -21,7 +23,7 @@ _IF_REFUSED = (
 
 class GridNodes:
     def __init__(self, grid: Grid, expected: int, timeout: float) -> None:
-        self._grid, self.expected, self._timeout = grid, expected, timeout
+        self._grid, self._expected, self._timeout = grid, expected, timeout
 
     def online(self, fewest: int, patient: bool = False) -> list[int]:
         deadline, said = time.monotonic() + self._timeout, None
@@ -29,32 +31,57 @@ class GridNodes:
             if time.monotonic() > deadline and not patient:
                 break
             if said != (said := len(nodes)):
-                log.info(f"Waiting for nodes: {said} of {self.expected} are connected. {_IF_REFUSED}")
+                log.info(f"Waiting for nodes: {said} of {self._expected} are connected. {_IF_REFUSED}")
             time.sleep(POLL_SECONDS)
         return nodes
 
-    def ask(self, nodes: list[int], request: RoundRequest, weights: bytes | None) -> Iterator[Reply]:
+    def ask(
+        self, nodes: list[int], request: RoundRequest, weights: bytes | None, seconds: float
+    ) -> Iterator[Reply]:
+        """Flower's `pull_messages` waits for each upload that has begun, so every node gets a thread."""
         content = request_content(request, weights)
         kind, group = (MessageType.TRAIN, str(request.round + 1)) if weights else (MessageType.QUERY, "")
-        seconds = self._timeout * (1 if weights or request.run else CHECK_FACTOR)
         messages = [Message(content, node, kind, ttl=seconds, group_id=group) for node in nodes]
-        ids = self._grid.push_messages(messages)
-        waiting = {each: node for each, node in zip(ids, nodes, strict=False) if each}
-        deadline, reminder = time.monotonic() + seconds, time.monotonic() + self._timeout
-        while waiting and (now := time.monotonic()) < deadline:
-            if now > reminder:
-                log.info(
-                    f"Still checking the nodes {sorted(waiting.values())}. They may be filling their caches."
-                )
-                reminder += self._timeout
-            time.sleep(POLL_SECONDS)
-            for message in self._grid.pull_messages(list(waiting)):
-                node = waiting.pop(message.metadata.reply_to_message_id, None)
-                if node is not None and message.has_error():
-                    log.warning(f"Flower reports of node {node}: {str(message.error.reason)[:200]!r}")
-                if node is None or message.has_error() or message.metadata.src_node_id != node:
-                    continue
+        sent = dict(zip(nodes, self._grid.push_messages(messages), strict=False))
+        waiting = {node for node, message_id in sent.items() if message_id}
+        deadline, ended = time.monotonic() + seconds, threading.Event()
+        arrived: SimpleQueue[tuple[int, Message | Exception]] = SimpleQueue()
+
+        def pull(node: int) -> None:
+            try:
+                while not ended.wait(max(POLL_SECONDS, len(waiting) / _MOST_POLLS_A_SECOND)):
+                    for message in self._grid.pull_messages([sent[node]]):
+                        if message.metadata.reply_to_message_id == sent[node]:
+                            return arrived.put((node, message))
+            except Exception as error:
+                arrived.put((node, error))
+
+        for node in sorted(waiting):
+            threading.Thread(target=pull, args=(node,), daemon=True).start()
+        try:
+            while waiting:
+                left = deadline - time.monotonic()
                 try:
-                    yield Reply(node, *read_reply(message.content))
-                except (KeyError, ValueError):
-                    log.warning(f"The reply of node {node} is refused: it is not one of fedvox's.")
+                    node, message = arrived.get(timeout=min(max(left, 0), self._timeout))
+                except Empty:
+                    if left <= self._timeout:
+                        return
+                    log.info(f"Still waiting for the nodes {sorted(waiting)}.")
+                    continue
+                waiting.remove(node)
+                if reply := _read(node, message):
+                    yield reply
+        finally:
+            ended.set()
+
+
+def _read(node: int, message: Message | Exception) -> Reply | None:
+    if isinstance(message, Exception) or message.has_error():
+        reason = message if isinstance(message, Exception) else message.error.reason
+        log.warning(f"Flower reports of node {node}: {str(reason)[:200]!r}")
+    elif message.metadata.src_node_id == node:
+        try:
+            return Reply(node, *read_reply(message.content))
+        except (KeyError, ValueError):
+            log.warning(f"The reply of node {node} is refused: it is not one of fedvox's.")
+    return None

@@ -12,7 +12,7 @@ _REQUEST = TypeAdapter(RoundRequest)
 
 
 def request_content(request: RoundRequest, weights: bytes | None) -> RecordDict:
-    return _content({"order": _REQUEST.dump_json(request)}, weights or b"")
+    return _content({"request": _REQUEST.dump_json(request)}, weights or b"")
 
 
 def answering(
@@ -25,7 +25,7 @@ def answering(
             log.error(f"The server does not use protocol {PROTOCOL}. Install its version of fedvox here.")
             return _reply_content(Status.VERSION, b"")
         try:
-            request = _REQUEST.validate_json(content.config_records["settings"]["order"])  # type: ignore[arg-type]
+            request = _REQUEST.validate_json(content.config_records["settings"]["request"])  # type: ignore[arg-type]
             weights = _payload(content) or None
         except (KeyError, ValueError):
             log.error("This node cannot read a message. Check that it has the server's version of fedvox.")

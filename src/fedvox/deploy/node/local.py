@@ -2,26 +2,40 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 
+from fedvox.deploy.node.clock import SpeakerClock, TimedClient
+from fedvox.deploy.node.state import NodeState
 from fedvox.deploy.payload import pack, unpack
-from fedvox.deploy.protocol import RoundRequest, Status, computation_digest, frozen_digest, reply_tensors
+from fedvox.deploy.protocol import (
+    SCORE,
+    RoundRequest,
+    Status,
+    computation_digest,
+    frozen_digest,
+    reply_tensors,
+)
 from fedvox.errors import FedvoxError, log
+from fedvox.evaluation.held_out import Counts, bounded_sum
 from fedvox.federated.all_reduce import WorkerAllReduce
-from fedvox.federated.client import Client
 from fedvox.federated.failures import UpdatesFailedError, describe, most_fail
 from fedvox.manifest.index import Manifest
 from fedvox.models.core.hardware import choose_device, choose_precision
 from fedvox.models.folder import find_seed_model
+from fedvox.optim.average import swapped
 from fedvox.privacy.accounting.epsilon import check_delta
+from fedvox.privacy.held_out import split_users
 from fedvox.privacy.mechanism.clipped_sum import ClippedSum, RoundTerms
 from fedvox.privacy.mechanism.clipping import Clipper
 from fedvox.privacy.plan import Plan, Sampler, plan_of
 from fedvox.recipe.schema import Recipe
 from fedvox.speech.settings import Precision
+from fedvox.training.held_out import count_errors_of, write_exact_score
 from fedvox.training.setup.check import UnusableDataError, check_training
 from fedvox.training.setup.inputs import common_languages, teacher_of
 from fedvox.training.setup.machine import precision_of
@@ -41,24 +55,26 @@ class NodeError(FedvoxError):
 class Node:
     """A model and a manifest, loaded once, and labelled here if the recipe has a teacher.
 
-    `labels` is the folder that keeps the labels. `seed` and `teacher` are those models' folders, unless they
-    are on the hub.
+    `seed` and `teacher` are those models' folders, unless they are on the hub.
     """
 
     def __init__(
         self,
         recipe: Recipe,
         manifest: str | Path,
-        labels: Path,
+        state: NodeState,
         seed: Path | None = None,
         teacher: Path | None = None,
     ) -> None:
-        self.recipe = recipe
+        self.recipe, self._state = recipe, state
         with report_as(Status.MANIFEST):
             # One row must not cost the whole node.
             self.manifest = Manifest(manifest, skip_bad_rows=True, to_label=bool(recipe.data.teacher))
             if self.manifest.iid or not self.manifest.speakers:
                 raise FedvoxError(f"The rows of {manifest} must name the people who spoke them.")
+        self._transcribed = self.manifest  # without a teacher's labels
+        self.training, self.held_out = split_users(self.manifest.speakers, recipe.data.held_out)
+        self._seed_counts: dict[str, Counts] = {}
         with report_as(Status.SEED):
             seed_model = find_seed_model(seed or recipe.init) if recipe.init else None
             self._model, _ = round_zero_model(recipe, seed_model)
@@ -69,12 +85,14 @@ class Node:
             self._fixed = frozen_digest(self._model, self._teacher.digest)
         with report_as(Status.MODEL):
             # Several nodes on one machine may share the folder of labels.
-            out = labels / f"{hashlib.sha256(bytes(self.manifest.path.resolve())).hexdigest()[:16]}.jsonl"
+            name = hashlib.sha256(bytes(self.manifest.path.resolve())).hexdigest()[:16]
+            out = state.path / "labels" / f"{name}.jsonl"
             self._teacher.label(self.manifest, out)
             self.manifest = self._teacher.labelled(self.manifest, out)
             self._device = choose_device(recipe.device)
             self._prepare(precision_of(recipe, family_of_run(seed_model)))
             self._computation = computation_digest(recipe, self._model)
+            self._seed_weights = self.client.weights.flat.clone() if self.held_out else torch.zeros(0)
 
     @property
     def _unusable(self) -> Status:
@@ -84,7 +102,7 @@ class Node:
         recipe, model = self.recipe, self._model.to(self._device)
         model.prepare_to_run(precision)
         self._task = open_task(recipe, self._teacher, model, self.manifest)
-        self.client = Client(model, self._task, recipe.client, recipe.seed)
+        self.client = TimedClient(model, self._task, recipe.client, recipe.seed)
 
     def close(self) -> None:
         self._task.cache.close()
@@ -104,7 +122,7 @@ class Node:
             except UnusableDataError as error:
                 raise NodeError(self._unusable, str(error)) from None
         task = self._task
-        for speaker in speakers if self.recipe.cache.gigabytes else ():
+        for speaker in self.training if self.recipe.cache.gigabytes else ():
             try:
                 for clip in task.cached_clips(task.trainable(self.manifest.rows(speaker))):
                     if not task.cache.holds(clip):
@@ -120,7 +138,7 @@ class Node:
             )
         if request.computation != self._computation:
             raise NodeError(
-                Status.TERMS,
+                Status.POLICY,
                 "The server has another recipe, or its model has other trainable layers. Copy its folder "
                 "node/ again, and install its versions of fedvox and of the model's code.",
             )
@@ -130,32 +148,32 @@ class Node:
         if len(scales) not in (0, len(own.sizes)):
             raise FedvoxError(f"The server sent {len(scales)} scales for {len(own.sizes)} layers.")
         self.client.scales = scales
-        own.flat.copy_(torch.cat([each.flatten() for each in unpack(weights, own.named(own.flat)).values()]))
+        own.flat.copy_(
+            torch.cat([layer.flatten() for layer in unpack(weights, own.named(own.flat)).values()])
+        )
 
-    def sum_round(self, plan: Plan, number: int, clip: float | None) -> tuple[ClippedSum, bool]:
-        """The clipped sum of a cohort that is drawn here, and whether most of this node's updates fail."""
-        own = self.client.weights
-        terms = RoundTerms(plan, number, Clipper(self.recipe.privacy, own.sizes).with_bound(clip))
-        # A secret key here is this node's own, and serves one round.
-        sampler = Sampler(self.manifest.speakers, new_key(self.recipe))
-        speakers = WorkerAllReduce(self.client, sampler, tolerates_errors=True)
-        summed, diagnostics = speakers.sum_cohort(terms, own, diagnose=False)
-        if diagnostics["failure"]:
-            log.warning(
-                f"{diagnostics['failed']} speakers count as zero in this round: {diagnostics['failure']}"
-            )
-        self.manifest.check_unedited()
-        # A node of one speaker is seldom drawn, so it could not otherwise tell that it is broken.
-        if (
-            most_fail(diagnostics["failed"], diagnostics["cohort"])
-            or len(sampler.users) == 1 > diagnostics["cohort"]
-        ):
-            try:
-                speakers.check_updates(terms, own, diagnostics)
-            except UpdatesFailedError as error:
-                log.error(f"Most of this node's updates fail. {error}")
-                return summed, True
-        return summed, False
+    def sum_round(
+        self, plan: Plan, number: int, clip: float | None, speakers: list[str], clock: SpeakerClock | None
+    ) -> ClippedSum:
+        """The clipped sum of a cohort that is drawn here from `speakers`."""
+        self.client.clock = clock
+        return self._sum_cohort(self._cohort(speakers), self._round(plan, number, clip))[0]
+
+    def score_seed(self, clock: SpeakerClock | None = None) -> None:
+        """Count the seed model's errors on the held-out speakers."""
+        if self.held_out:
+            with swapped([self.client.weights.flat], [self._seed_weights]):
+                timing = clock.timing if clock else nullcontext
+                self._seed_counts = count_errors_of(self.held_out, self._transcribed, self._model, timing)
+
+    def score(self, speakers: list[str], clock: SpeakerClock | None = None) -> np.ndarray:
+        """The bounded sum for the seed and the loaded weights. The exact score stays on this node."""
+        timing = clock.timing if clock else nullcontext
+        counts = count_errors_of(speakers, self._transcribed, self._model, timing)
+        self._transcribed.check_unedited()
+        with suppress(OSError, FedvoxError):  # The reply matters more.
+            write_exact_score(self._state.path, self._seed_counts, counts)
+        return bounded_sum(self._seed_counts, counts)
 
     def answer(self, request: RoundRequest, weights: bytes | None) -> tuple[Status, bytes]:
         """The reply to a round of a trusted server, or with no `weights` to its check."""
@@ -169,11 +187,45 @@ class Node:
             self.check()
             return Status.READY, b""
         self.load_weights(weights, request.scales)
+        if request.scoring:
+            self.score_seed()
+            return Status.READY, pack({SCORE: torch.from_numpy(self.score(self.held_out))})
         plan = plan_of(self.recipe.privacy.spend(self.recipe.cohort, self.recipe.rounds))
-        summed, failing = self.sum_round(plan, request.round, request.clip or None)
+        cohort, round_terms = (
+            self._cohort(self.training),
+            self._round(plan, request.round, request.clip or None),
+        )
+        summed, diagnostics = self._sum_cohort(cohort, round_terms)
+        status, own = Status.READY, self.client.weights
+        # A node of one speaker is seldom drawn, so it could not otherwise tell that it is broken.
+        undrawn = len(self.training) == 1 > diagnostics["cohort"]
+        if undrawn or most_fail(diagnostics["failed"], diagnostics["cohort"]):
+            try:
+                cohort.check_updates(round_terms, own, diagnostics)
+            except UpdatesFailedError as error:
+                log.error(f"Most of this node's updates fail. {error}")
+                status = Status.FAILING
         # The sum is sent even so: one more failing speaker must not decide whether the others count.
-        payload = pack(reply_tensors(self.client.weights.named(summed.total), summed.votes))
-        return Status.FAILING if failing else Status.READY, payload
+        return status, pack(reply_tensors(own.named(summed.total), summed.votes))
+
+    def _round(self, plan: Plan, number: int, clip: float | None) -> RoundTerms:
+        return RoundTerms(
+            plan, number, Clipper(self.recipe.privacy, self.client.weights.sizes).with_bound(clip)
+        )
+
+    def _cohort(self, speakers: list[str]) -> WorkerAllReduce:
+        """A secret key here is this node's own, and serves one round."""
+        return WorkerAllReduce(self.client, Sampler(speakers, new_key(self.recipe)), tolerates_errors=True)
+
+    def _sum_cohort(
+        self, cohort: WorkerAllReduce, round_terms: RoundTerms
+    ) -> tuple[ClippedSum, dict[str, Any]]:
+        summed, diagnostics = cohort.sum_cohort(round_terms, self.client.weights, diagnose=False)
+        if failure := diagnostics["failure"]:
+            log.warning(message := f"{diagnostics['failed']} speakers count as zero in this round: {failure}")
+            self._state.activity.fault(message)
+        self.manifest.check_unedited()
+        return summed, diagnostics
 
 
 @contextmanager

@@ -1,126 +1,212 @@
-"""A node that trusts no server: it adds its share of the noise, masks its sum, and keeps its own ledger."""
+"""A node that trusts no server: it adds its share of the noise, masks its sum, and counts its attempts."""
 
 import hashlib
 import json
+import math
 import re
-import time
+import secrets
+import threading
 from dataclasses import asdict, replace
 
 import numpy as np
+import torch
 
+from fedvox.deploy.node import clock
+from fedvox.deploy.node.attempts import LATE, positions_of
+from fedvox.deploy.node.clock import SpeakerClock
 from fedvox.deploy.node.local import Node, NodeError, report_as
 from fedvox.deploy.node.state import NodeState
+from fedvox.deploy.policy import DEADLINE_FACTOR
 from fedvox.deploy.protocol import Readiness, RoundRequest, Status
 from fedvox.deploy.settings import node_settings
 from fedvox.errors import FedvoxError, log
+from fedvox.evaluation.held_out import ENTRIES
+from fedvox.federated.failures import most_fail
 from fedvox.privacy.accounting.epsilon import rounded_up
+from fedvox.privacy.ledger import Spend
 from fedvox.privacy.plan import plan_of
 from fedvox.privacy.secure_sum.masks import Masker
-from fedvox.privacy.secure_sum.shares import noised_vector
+from fedvox.privacy.secure_sum.shares import noised_vector, with_share
 
-_MARGIN = 1.5  # on the time that all of a node's speakers took, which the deadline must leave
+_MARGIN = 2  # on the times that a node measures before it joins
+_BLANKS = b" \t\r\n" * 64  # a table that turns any byte into white space
 
 
 class MaskedNode:
-    """No refusal, and no reply's time or size, depends on the data. The caller holds the home's lock."""
+    """No refusal, and no reply's time or size, depends on the data. The caller holds the state's lock."""
 
-    def __init__(self, node: Node, home: NodeState) -> None:
-        self._node, self._home, self._pin, self._ledger = node, home, home.pin(), home.ledger()
-        self._policy = self._pin.policy
-        ours = node_settings(node.recipe)
+    def __init__(self, node: Node, state: NodeState) -> None:
+        self._node, self._state = node, state
+        self._accepted, self._attempts = state.accepted(), state.attempts()
+        self._policy, own = self._accepted.policy, node_settings(node.recipe)
         if differing := [
-            key for key in ours | self._policy.recipe if ours.get(key) != self._policy.recipe.get(key)
+            key for key in own | self._policy.recipe if own.get(key) != self._policy.recipe.get(key)
         ]:
             raise FedvoxError(
-                f"The recipe has another {differing[0]} than the terms that are pinned in {home.path}. "
+                f"The recipe has another {differing[0]} than the terms that are pinned in {state.path}. "
                 "Agree on the new terms with the other operators, and pin them."
             )
-        self._masker = Masker(home.identity(), self._pin.roster, self._pin.digest)
+        self._masker = Masker(state.identity(), self._accepted.roster, self._accepted.fingerprint)
+        self._accepted.check_roster(self._masker.member.identity)
+        self._check_size()
+        self._noting_lateness = threading.Lock()
 
-    def check_deadline(self) -> None:
-        """Train every speaker once, before joining. Nothing of it leaves the node."""
-        spend, started = self._policy.spend(1), time.monotonic()
+    def check_speed(self) -> None:
+        """Train or score every speaker once, before joining. Nothing of it leaves the node."""
+        node, policy, spend = self._node, self._policy, self._policy.spend()
+        trial, started = SpeakerClock(), clock.now()
         everyone = plan_of(replace(spend, cohort=spend.population))
-        summed, _ = self._node.sum_round(everyone, 0, self._policy.largest_clip)
-        self._policy.encoding.encode(noised_vector(summed, self._policy.fewest_nodes))
-        if (needed := _MARGIN * (time.monotonic() - started)) > self._policy.deadline:
-            raise FedvoxError(
-                f"The terms' deadline is {self._policy.deadline:g} s, and this node needs {needed:.1f} s to "
-                "be sure of training all of its speakers. A late reply would tell of its cohort. Agree on "
-                "a longer --deadline."
-            )
+        summed = node.sum_round(everyone, 0, policy.largest_clip, node.training, trial)
+        policy.encoding().encode(noised_vector(summed, policy.fewest_nodes))
+        self._check_trial(trial, clock.now() - started, scoring=False)
+        trial, started = SpeakerClock(), clock.now()
+        node.score_seed(trial)
+        self._check_trial(trial, clock.now() - started, scoring=True)
 
     def answer(self, request: RoundRequest, weights: bytes | None) -> tuple[Status, bytes]:
         """The reply to an attempt, or with no `weights` to the question whether this node is ready."""
-        if request.terms != self._policy.digest or not re.fullmatch("[0-9a-f]{16}", request.run):
-            raise NodeError(Status.TERMS, "The server's terms are not the pinned ones.")
+        if self._attempts.overruns:
+            return Status.LATE, self._readiness(request.run)
+        if request.policy != self._policy.digest or not re.fullmatch("[0-9a-f]{16}", request.run):
+            raise NodeError(Status.POLICY, "The server's terms are not the pinned ones.")
         self._node.check_request(request)
         with report_as(Status.MANIFEST):  # Found only after training, an edit would void every attempt.
             self._node.manifest.check_unedited()
         if weights is None:
-            ledger, last = self._ledger.spends, self._ledger.last_attempts.get(request.run, -1)
-            ready = Readiness(
-                member=self._masker.member,
-                pin=self._pin.digest.hex(),
-                ledger=ledger,
-                epsilon=self._pin.epsilon,
-                last_attempt=last,
-            )
-            return Status.READY, ready.model_dump_json().encode()
+            # JSON may end in white space. Flower would not upload padding that it has seen before.
+            size = request.line_test * len(self._node.client.weights.flat) * self._policy.word_bits // 8
+            return Status.READY, self._readiness(request.run) + secrets.token_bytes(size).translate(_BLANKS)
         with report_as(Status.ATTEMPT):
             self._check_attempt(request)
             self._node.load_weights(weights, request.scales)
         self._record(request)
+        speakers = self._node.held_out if request.scoring else self._node.training
         words = self._masks(request, weights)
-        # The time starts here: the accountant and the masks read no data, and `check_deadline` times neither.
-        deadline = time.monotonic() + self._policy.deadline
+        # The time starts here: the accountant and the masks read no data.
+        seconds = self._policy.times(request.scoring)[0]
+        deadline = clock.now() + seconds
+        watchdog = threading.Timer(seconds, self._note_lateness)  # Killing a late node must not hide it.
+        watchdog.daemon = True
+        watchdog.start()
         try:
-            summed, _ = self._node.sum_round(plan_of(self._policy.spend(1)), request.round, request.clip)
-            words += self._policy.encoding.encode(noised_vector(summed, len(request.members)))
-            return Status.READY, words.tobytes()
+            words += self._policy.encoding(request.scoring).encode(self._noised_sum(request, speakers))
+            payload = words.tobytes()
         finally:
-            self._wait_until(deadline)
+            watchdog.cancel()
+            if clock.now() > deadline:
+                self._note_lateness()
+            clock.wait_until(deadline)
+        return (
+            (Status.LATE, self._readiness(request.run))
+            if self._attempts.overruns
+            else (Status.READY, payload)
+        )
+
+    def _noised_sum(self, request: RoundRequest, speakers: list[str]) -> np.ndarray:
+        spend, members = self._policy.spend(request.scoring), len(request.members)
+        own_times = SpeakerClock(self._policy.times(request.scoring)[1])
+        if request.scoring:
+            return with_share(torch.from_numpy(self._node.score(speakers, own_times)), spend, members)
+        summed = self._node.sum_round(plan_of(spend), request.round, request.clip, speakers, own_times)
+        return noised_vector(summed, members)
+
+    def _readiness(self, run: str) -> bytes:
+        def costliest(scoring: bool) -> tuple[Spend, ...]:
+            histories = self._attempts.histories(positions_of(self._policy.held_out, scoring))
+            return tuple(max(histories, key=self._policy.epsilon_of) if histories[1:] else histories[0])
+
+        readiness = Readiness(
+            member=self._masker.member,
+            fingerprint=self._accepted.fingerprint.hex(),
+            ledger=costliest(scoring=False),
+            held_out_ledger=costliest(scoring=True),
+            epsilon=self._accepted.epsilon,
+            last_attempt=self._attempts.last_attempts.get(run, -1),
+        )
+        return readiness.model_dump_json().encode()
+
+    def _check_size(self) -> None:
+        node, policy = self._node, self._policy
+        for count, most, kind in (
+            (len(node.manifest.speakers), policy.most_speakers, "speakers"),
+            (len(node.held_out), policy.most_held_out, "held-out speakers"),
+        ):
+            if count > most:
+                raise FedvoxError(
+                    f"This node has {count:,} {kind}, and the terms' deadline covers {most:,}. Ask for terms "
+                    "with a larger --node-speakers."
+                )
+
+    def _check_trial(self, trial: SpeakerClock, seconds: float, scoring: bool) -> None:
+        """Speakers who need more than their time only count as zero. Steps that are too long make it late."""
+        if not trial.taken:
+            return
+        policy, (deadline, own_time) = self._policy, self._policy.times(scoring)
+        besides = _MARGIN * (sum(trial.longest_steps) + seconds - sum(trial.taken))
+        spare = deadline - len(trial.taken) * own_time
+        factor = max(_MARGIN * max(trial.taken) / own_time, besides / spare)
+        advice = f"A --deadline of {math.ceil(factor * policy.deadline):,} s would leave this node a margin."
+        work, slow = "scored" if scoring else "trained", sum(taken > own_time for taken in trial.taken)
+        facts = (
+            f"The terms give a speaker {own_time:.3g} s to be {work}, and {slow:,} of this node's "
+            f"{len(trial.taken):,} need more, up to {max(trial.taken):.3g} s. They would count as zero."
+        )
+        if most_fail(slow, len(trial.taken)):
+            raise FedvoxError(f"{facts} {advice}")
+        if besides > spare:
+            raise FedvoxError(
+                f"The deadline is {DEADLINE_FACTOR} times the speakers' own times, which leaves {spare:.3g} s, "
+                f"and this node needs {besides:.3g} s to be sure of stopping each in time. {advice}"
+            )
+        if slow:
+            log.warning(f"{facts} {advice}")
 
     def _check_attempt(self, request: RoundRequest) -> None:
-        terms = self._policy
-        if len(request.members) < terms.fewest_nodes:
+        policy = self._policy
+        if len(request.members) < policy.fewest_nodes:
             raise FedvoxError(
-                f"The attempt has {len(request.members)} nodes, and the fewest are {terms.fewest_nodes}."
+                f"The attempt has {len(request.members)} nodes, and the fewest are {policy.fewest_nodes}."
             )
         self._masker.check(request.members)
-        if not terms.smallest_clip <= request.clip <= terms.largest_clip:
+        if request.scoring and not policy.held_out:
+            raise FedvoxError("The attempt asks for a score, and the pinned terms hold nobody out.")
+        if not (request.scoring or policy.smallest_clip <= request.clip <= policy.largest_clip):
             raise FedvoxError(f"The attempt's clipping bound, {request.clip:g}, is outside the pinned range.")
-        if request.round <= self._ledger.last_attempts.get(request.run, -1):
+        if request.round <= self._attempts.last_attempts.get(request.run, -1):
             raise FedvoxError(
                 f"Attempt {request.round + 1} of this run has been answered, or a later one has."
             )
 
     def _record(self, request: RoundRequest) -> None:
         """On disk before any data is touched."""
-        ledger = self._ledger.with_attempt(self._policy.spend(1, request.run), request.round)
-        if not (spent := self._policy.epsilon_of(list(ledger.spends))) <= self._pin.epsilon:
+        policy, positions = self._policy, positions_of(self._policy.held_out, request.scoring)
+        attempts = self._attempts.with_attempt(
+            policy.spend(request.scoring, request.run), positions, request.round
+        )
+        if (
+            not (spent := max(map(policy.epsilon_of, attempts.histories(positions))))
+            <= self._accepted.epsilon
+        ):
             raise NodeError(
                 Status.BUDGET,
                 f"Another attempt would bring this node to epsilon {rounded_up(spent, 4)}, past the pinned "
-                f"{self._pin.epsilon:g}.",
+                f"{self._accepted.epsilon:g}.",
             )
-        self._ledger = ledger
-        self._home.write_ledger(ledger)
+        self._attempts = attempts
+        self._state.write_attempts(attempts)
 
     def _masks(self, request: RoundRequest, weights: bytes) -> np.ndarray:
-        words = np.zeros(len(self._node.client.weights.flat) + 1, self._policy.encoding.word)
+        length = ENTRIES if request.scoring else len(self._node.client.weights.flat) + 1
+        words = np.zeros(length, self._policy.encoding(request.scoring).word)
         # Nodes that were told different things get masks that do not cancel.
         digest = hashlib.sha256(json.dumps(asdict(request)).encode() + hashlib.sha256(weights).digest())
         self._masker.mask(words, request.members, digest.digest())
         return words
 
-    def _wait_until(self, deadline: float) -> None:
-        if (left := deadline - time.monotonic()) >= 0:
-            time.sleep(left)
-            return
-        log.error(
-            f"This reply is {-left:.1f} s late, which tells the server of its cohort. Agree on a longer "
-            "deadline."
-        )
-        self._ledger = self._ledger.model_copy(update={"overruns": self._ledger.overruns + 1})
-        self._home.write_ledger(self._ledger)
+    def _note_lateness(self) -> None:
+        with self._noting_lateness:
+            if not self._attempts.overruns:
+                self._attempts = self._attempts.model_copy(update={"overruns": 1})
+                self._state.write_attempts(self._attempts)
+                log.error(LATE)
+                self._state.activity.fault(LATE)

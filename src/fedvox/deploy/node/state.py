@@ -1,20 +1,25 @@
-"""What a node keeps across runs: its identity, its pinned terms and roster, and its ledger."""
+"""What a node keeps across runs: its keys, the policy and roster that it has accepted, and its attempts."""
 
 import hashlib
+import os
 import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
+from fedvox.deploy.activity import Activity
+from fedvox.deploy.node import attempts
+from fedvox.deploy.node.attempts import Attempts
 from fedvox.deploy.policy import FORMAT, PrivacyPolicy
-from fedvox.errors import FedvoxError
+from fedvox.deploy.setup.certificates import write_node_key
+from fedvox.deploy.setup.defaults import NODE_FOLDER
+from fedvox.errors import FedvoxError, log
 from fedvox.files import exclusive, make_folder, read_json, replacing, write_json
-from fedvox.privacy.ledger import MAX_NODES, Ledger, Spend
 from fedvox.privacy.secure_sum.masks import identity_of
-from fedvox.runs.lineage import StoredSpend
+from fedvox.runs.migrations import upgrade_attempts
 from fedvox.text.lines import read_lines
 
 _HEXADECIMAL = re.compile("[0-9a-fA-F]{20,}")
@@ -24,115 +29,138 @@ _HEXADECIMAL = re.compile("[0-9a-fA-F]{20,}")
 class AcceptedPolicy:
     policy: PrivacyPolicy
     roster: tuple[str, ...]  # sorted
-    epsilon: float  # at which this node stops answering; the terms' own, unless its operator chose another
+    epsilon: float  # at which this node stops answering
 
     @property
-    def digest(self) -> bytes:
+    def fingerprint(self) -> bytes:
         """Operators compare it with each other, and every signed key and every mask depends on it."""
         return hashlib.sha256(" ".join([self.policy.digest, *self.roster]).encode()).digest()
 
-
-class NodeLedger(BaseModel):
-    """Every attempt that the node has answered, in any run."""
-
-    format: int = FORMAT
-    spends: tuple[StoredSpend, ...] = ()
-    last_attempts: dict[str, int] = {}  # by run
-    overruns: int = 0  # attempts that were answered after their deadline
-
-    def with_attempt(self, spend: Spend, number: int) -> "NodeLedger":
-        spends, last = Ledger(own=self.spends).record(spend).own, self.last_attempts | {spend.run: number}
-        return self.model_copy(update={"spends": spends, "last_attempts": last})
+    def check_roster(self, own_identity: str) -> None:
+        """One identity too many would let a colluder count twice, and shrink the others' noise."""
+        if own_identity not in self.roster:
+            raise FedvoxError(
+                f"This node's identity, {own_identity}, is not on the roster. Add it, for every operator."
+            )
+        if len(self.roster) != (nodes := self.policy.privacy.nodes):
+            raise FedvoxError(
+                f"The roster has {len(self.roster)} identities, and these terms are for {nodes} nodes. Pin a "
+                "roster with one line from each node's operator, or have the terms written for another "
+                "--nodes."
+            )
 
 
 class NodeState:
     """An owner-only folder. Rolling it back, or running two copies of it, voids the guarantee."""
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
-        self._identity, self._pin = self.path / "identity", self.path / "pin.json"
-        self._ledger = self.path / "ledger.json"
+    def __init__(self, path: str | Path | None = None) -> None:
+        shared = os.environ.get("FEDVOX_HOME")
+        self.path = Path(path or (Path(shared) / "node" if shared else NODE_FOLDER)).expanduser()
+        self.activity = Activity(self.path)
+        self.connection_key, self.public_key = self.path / "node.key", self.path / "node.key.pub"
+        self._identity_file, self._accepted_file = self.path / "identity", self.path / "pin.json"
+        self._attempts_file = self.path / "ledger.json"
 
     def locked(self) -> AbstractContextManager[object]:
         return exclusive(self.path, f"A node is running with {self.path}")
 
     def make_identity(self) -> str:
-        """The public identity. An existing one is kept."""
-        if not self._identity.exists():
+        """The public identity. Existing keys are kept."""
+        if not self._identity_file.exists():
             make_folder(self.path, 0o700)
             with self.locked():
-                if not self._ledger.exists():  # first, so that an identity without a ledger has lost it
-                    self.write_ledger(NodeLedger())
-                with replacing(self._identity, private=True) as scratch:
+                if not self._attempts_file.exists():  # first, so that an identity without one has lost it
+                    self.write_attempts(Attempts(entries=(), last_attempts={}, overruns=0))
+                with replacing(self._identity_file, private=True) as scratch:
                     scratch.write_bytes(Ed25519PrivateKey.generate().private_bytes_raw())
+        if not self.public_key.exists():
+            write_node_key(self.connection_key)
         return identity_of(self.identity())
 
     def identity(self) -> Ed25519PrivateKey:
-        if not self._identity.is_file():
+        if not self._identity_file.is_file():
             raise FedvoxError(f"{self.path} has no identity. Make one with `fedvox node identity`.")
         try:
-            return Ed25519PrivateKey.from_private_bytes(self._identity.read_bytes())
+            return Ed25519PrivateKey.from_private_bytes(self._identity_file.read_bytes())
         except ValueError:
-            raise FedvoxError(f"{self._identity} is damaged. Restore that file alone from a copy.") from None
-
-    def has_pin(self) -> bool:
-        return self._pin.exists()
-
-    def pin(self) -> AcceptedPolicy:
-        if not self.has_pin():
-            raise FedvoxError(f"{self.path} has pinned no terms. Pin them with `fedvox node pin`.")
-        stored = read_json(self._pin, FORMAT)
-        try:
-            return AcceptedPolicy(
-                PrivacyPolicy.parse(stored["terms"], self._pin),
-                tuple(stored["roster"]),
-                float(stored["epsilon"]),
-            )
-        except (KeyError, TypeError, ValueError):
-            raise FedvoxError(f"{self._pin} is damaged. Pin the terms again.") from None
-
-    def write_pin(self, pin: AcceptedPolicy) -> None:
-        if (own := identity_of(self.identity())) not in pin.roster:
             raise FedvoxError(
-                f"This node's identity, {own}, is not on the roster. Add it, for every operator."
-            )
-        if not pin.policy.fewest_nodes <= len(pin.roster) <= MAX_NODES:
-            raise FedvoxError(
-                f"The roster has {len(pin.roster)} identities, and these terms need from "
-                f"{pin.policy.fewest_nodes} to {MAX_NODES}. Give each node's on a line of its own."
-            )
-        with self.locked():
-            content = {"terms": pin.policy.model_dump(), "roster": pin.roster, "epsilon": pin.epsilon}
-            write_json(self._pin, {"format": FORMAT, **content}, private=True)
-
-    def ledger(self) -> NodeLedger:
-        self.identity()
-        try:
-            stored = read_json(self._ledger, FORMAT)
-            return NodeLedger(
-                spends=stored["spends"], last_attempts=stored["last_attempts"], overruns=stored["overruns"]
-            )
-        except (FileNotFoundError, KeyError, TypeError, ValidationError):
-            raise FedvoxError(
-                f"{self._ledger} is missing or damaged, so what this node has spent is unknown. Restore the "
-                "latest copy. An older one would void the guarantee."
+                f"{self._identity_file} is damaged. Restore that file alone from a copy."
             ) from None
 
-    def write_ledger(self, ledger: NodeLedger) -> None:
-        write_json(self._ledger, ledger.model_dump(), private=True)
+    def has_accepted(self) -> bool:
+        return self._accepted_file.exists()
+
+    def accepted(self) -> AcceptedPolicy:
+        if not self.has_accepted():
+            raise FedvoxError(f"{self.path} has pinned no terms. Pin them with `fedvox node pin`.")
+        stored = read_json(self._accepted_file, FORMAT)
+        try:
+            policy = PrivacyPolicy.parse(stored["terms"], self._accepted_file)
+            return AcceptedPolicy(policy, tuple(stored["roster"]), float(stored["epsilon"]))
+        except (KeyError, TypeError, ValueError):
+            raise FedvoxError(f"{self._accepted_file} is damaged. Pin the terms again.") from None
+
+    def accept(self, policy: PrivacyPolicy, roster: tuple[str, ...], epsilon: float | None) -> AcceptedPolicy:
+        """`epsilon` is the operator's own limit. Without one, a policy can lower the limit but not raise it."""
+        identity = identity_of(self.identity())
+        with self.locked():
+            accepted = AcceptedPolicy(policy, roster, epsilon or self._limit_under(policy))
+            accepted.check_roster(identity)
+            content = {"terms": policy.model_dump(), "roster": roster, "epsilon": accepted.epsilon}
+            write_json(self._accepted_file, {"format": FORMAT, **content}, private=True)
+        return accepted
+
+    def attempts(self) -> Attempts:
+        self.identity()
+        try:
+            return Attempts.model_validate(upgrade_attempts(read_json(self._attempts_file, attempts.FORMAT)))
+        except (FileNotFoundError, KeyError, TypeError, ValidationError):
+            raise FedvoxError(
+                f"{self._attempts_file} is missing or damaged, so what this node has spent is unknown. "
+                "Restore the latest copy. An older one would void the guarantee."
+            ) from None
+
+    def write_attempts(self, answered: Attempts) -> None:
+        write_json(self._attempts_file, {"format": attempts.FORMAT, **answered.model_dump()}, private=True)
+
+    def _limit_under(self, policy: PrivacyPolicy) -> float:
+        if not self.has_accepted() and not self.attempts().entries:
+            return policy.epsilon
+        try:
+            earlier = self.accepted()
+        except FedvoxError:
+            raise FedvoxError(
+                f"{self._accepted_file} is missing or damaged, so this node's limit is unknown. State it "
+                "with --epsilon."
+            ) from None
+        if policy.delta > earlier.policy.delta:
+            raise FedvoxError(
+                f"These terms would raise this node's delta from {earlier.policy.delta:g} to "
+                f"{policy.delta:g}. If you agree to that, state the limit at the new delta with --epsilon."
+            )
+        if policy.epsilon > earlier.epsilon:
+            log.warning(
+                f"These terms ask for epsilon {policy.epsilon:g}. This node's limit stays at "
+                f"{earlier.epsilon:g}, so it will refuse a run that needs more. Only --epsilon raises it."
+            )
+        return min(policy.epsilon, earlier.epsilon)
 
 
 def read_roster(path: Path) -> tuple[str, ...]:
     """An identity a line, with any name around it. A # at the start or after an identity begins a comment."""
-    found: set[str] = set()
+    roster: set[str] = set()
     for number, line in enumerate(read_lines(path), 1):
         head = line.partition("#")[0]
         words = _HEXADECIMAL.findall(head) or _HEXADECIMAL.findall(line if head.strip() else "")  # Site #2
-        for word in words:
-            if len(word) != 64:
-                raise FedvoxError(
-                    f"{path}, line {number}: an identity has 64 digits, and this has {len(word)}. Copy it "
-                    "again from `fedvox node identity`."
-                )
-            found.add(word.lower())
-    return tuple(sorted(found))
+        if lengths := [len(word) for word in words if len(word) != 64]:
+            raise FedvoxError(
+                f"{path}, line {number}: an identity has 64 digits, and this has {lengths[0]}. Copy it "
+                "again from `fedvox node identity`."
+            )
+        if len(identities := set(map(str.lower, words))) > 1:
+            raise FedvoxError(
+                f"{path}, line {number} has {len(identities)} identities, which would let one operator "
+                "count as several. Keep the one that `fedvox node identity` printed."
+            )
+        roster |= identities
+    return tuple(sorted(roster))

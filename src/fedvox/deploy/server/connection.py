@@ -10,6 +10,8 @@ from fedvox.deploy.protocol import RoundRequest, Status
 from fedvox.files import OWNER_ONLY
 from fedvox.runs.folder import FORMAT, RunFolder
 
+NO_ANSWER = "gave no answer"
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -19,13 +21,16 @@ class Reply:
 
 
 class Nodes(Protocol):
-    expected: int
-
     def online(self, fewest: int, patient: bool = False) -> list[int]:
         """The connected nodes, once there are `fewest`. Unless `patient`, the wait ends at the timeout."""
 
-    def ask(self, nodes: list[int], request: RoundRequest, weights: bytes | None) -> Iterator[Reply]:
-        """The replies that come in time, at most one from a node. Without `weights` this is the check."""
+    def ask(
+        self, nodes: list[int], request: RoundRequest, weights: bytes | None, seconds: float
+    ) -> Iterator[Reply]:
+        """The replies that come within `seconds`, at most one from a node. No node holds up another's.
+
+        Without `weights` this is the check, or the question whether a node is ready.
+        """
 
 
 @dataclass

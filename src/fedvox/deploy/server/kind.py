@@ -2,16 +2,25 @@
 
 from dataclasses import dataclass
 
+from fedvox.deploy.activity import Activity
 from fedvox.deploy.server.connection import Nodes
 from fedvox.deploy.server.masked import MaskedServerTrainer
 from fedvox.deploy.server.trusted import TrustedServerTrainer
-from fedvox.deploy.settings import RunOptions
+from fedvox.deploy.settings import RunOptions, deployable
+from fedvox.errors import log
 from fedvox.privacy.plan import plan_of
+from fedvox.recipe.schema import Recipe
+from fedvox.reports.pages import write_run_reports
+from fedvox.runs.folder import RunFolder
 from fedvox.runs.specification import Purpose
 from fedvox.training.federated import FederatedTrainer
 from fedvox.training.kind import RunKind
+from fedvox.training.loop import Progress
+from fedvox.training.run import run
 from fedvox.training.setup.inputs import Inputs
 from fedvox.training.trainer import Start
+
+_TRAINERS = {"server": TrustedServerTrainer, "nodes": MaskedServerTrainer}  # by the place of the noise
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,7 @@ class Deployed(RunKind):
 
     nodes: Nodes
     options: RunOptions
+    activity: Activity
 
     def purpose(self) -> Purpose:
         return Purpose(synthetic=self.options.synthetic)
@@ -29,8 +39,18 @@ class Deployed(RunKind):
         assert inputs.recipe.deployed and inputs.recipe.checkpoint_seconds == 0  # See `deployable`.
 
     def trainer(self, start: Start) -> FederatedTrainer:
-        options, plan = self.options, start.spec.plan
-        if plan and plan_of(plan).noise_at == "server":
-            return TrustedServerTrainer(start, self.nodes, options.node_speakers)
-        assert options.fewest_nodes and options.deadline  # `deploy` has written both.
-        return MaskedServerTrainer(start, self.nodes, options.fewest_nodes, options.deadline)
+        assert start.spec.plan  # A deployed run is federated.
+        return _TRAINERS[plan_of(start.spec.plan).noise_at](start, self.nodes, self.options, self.activity)
+
+
+def run_deployed(recipe: Recipe, folder: RunFolder, kind: Deployed) -> None:
+    """Train or resume, and keep the record that `fedvox status` reads."""
+
+    def progress(now: Progress) -> None:
+        log.info(now if now.round == now.scored else f"round {now.round}/{now.rounds}")
+        deadline = kind.options.deadline
+        kind.activity.expect_end(now.seconds_left or (deadline and deadline * (now.rounds - now.round)))
+
+    with kind.activity.running():
+        kind.activity.update(ready=None, ends_at=None)
+        run(deployable(recipe), folder, write_run_reports, progress, kind)

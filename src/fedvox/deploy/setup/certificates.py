@@ -18,7 +18,7 @@ VALID = timedelta(days=730)
 def write_certificates(host: str, authority: Path, certificate: Path, key: Path) -> None:
     """A server certificate for `host` and loopback. Its authority's key is not kept, so it signs no other."""
     signer, server = (ec.generate_private_key(ec.SECP384R1()) for _ in range(2))
-    issuer, subject = (x509.Name.from_rfc4514_string(f"CN=fedvox {each}") for each in ("authority", "server"))
+    issuer, subject = (x509.Name.from_rfc4514_string(f"CN=fedvox {role}") for role in ("authority", "server"))
     now = datetime.now(UTC)
 
     def signed(name: x509.Name, own: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType) -> str:
@@ -35,7 +35,7 @@ def write_certificates(host: str, authority: Path, certificate: Path, key: Path)
 
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
     write_text(authority, signed(issuer, signer, x509.BasicConstraints(True, 0), signs_certificates))
-    names = x509.SubjectAlternativeName([_name(each) for each in dict.fromkeys([host, LOOPBACK])])
+    names = x509.SubjectAlternativeName([_name(address) for address in dict.fromkeys([host, LOOPBACK])])
     write_text(certificate, signed(subject, server, x509.BasicConstraints(False, None), names))
     write_text(key, _secret(server, PrivateFormat.PKCS8), private=True)
 
