@@ -44,6 +44,8 @@ from fedvox.training.setup.inputs import open_inputs
 
 
 class Relay(socketserver.ThreadingTCPServer):
+    """A TCP proxy on loopback that counts the bytes in each direction."""
+
     daemon_threads = True
 
     def __init__(self, target: int) -> None:
@@ -65,8 +67,8 @@ class Relay(socketserver.ThreadingTCPServer):
             sink.shutdown(socket.SHUT_WR)
 
 
-def megabytes(federation: LocalFederation, server: Path) -> dict[str, int]:
-    """Of the largest node, and of all the server's processes together. It needs Linux."""
+def resident_megabytes(federation: LocalFederation, server: Path) -> dict[str, int]:
+    """The memory of the largest node, and of all the server's processes together. It needs Linux."""
     nodes = {str(process.pid) for name, process in federation.processes.items() if name.startswith("node")}
     sizes = {}
     for process in Path("/proc").glob("[0-9]*"):
@@ -82,9 +84,9 @@ def megabytes(federation: LocalFederation, server: Path) -> dict[str, int]:
 def masking_seconds(parameters: int = 10**6, nodes: int = 10) -> float:
     """One node's work on one thread: checking the keys, adding its noise, rounding and masking."""
     identities = [Ed25519PrivateKey.generate() for _ in range(nodes)]
-    maskers = [Masker(each, list(map(identity_of, identities)), b"") for each in identities]
+    maskers = [Masker(key, list(map(identity_of, identities)), b"") for key in identities]
     members, spend = (
-        [each.member for each in maskers],
+        [masker.member for masker in maskers],
         Spend("poisson", 1, 1500, 2, 1, nodes=nodes, colluders=1),
     )
     clipper = Clipper(PrivacySettings(clip=1), {"layer": parameters})
@@ -114,7 +116,7 @@ def main() -> None:
         deployment = Deployment(folder / "deployment", port=port, link_port=link_port)
         deployment.write(recipe, run.path, RunOptions(nodes, timeout=600))
         manifests, relay = partition_speakers(Manifest(recipe.data.train), nodes, folder), Relay(link_port)
-        marks = []  # the time and the bytes so far, whenever a round has been published
+        snapshots = []  # the time and the bytes so far, whenever a round has been published
         memory = []
         with LocalFederation(deployment) as federation:
             federation.start_link()
@@ -123,15 +125,15 @@ def main() -> None:
             for node, manifest in manifests.items():
                 federation.start_node(node, manifest)
             federation.start("run", deployment.start())
-            while len(marks) <= recipe.rounds:
+            while len(snapshots) <= recipe.rounds:
                 federation.check()
-                if (run.statement() or {"rounds": -1})["rounds"] >= len(marks):
-                    marks.append((time.monotonic(), sum(relay.sizes["up"]), sum(relay.sizes["down"])))
-                    memory.append(megabytes(federation, deployment.server))
+                if (run.statement() or {"rounds": -1})["rounds"] >= len(snapshots):
+                    snapshots.append((time.monotonic(), sum(relay.sizes["up"]), sum(relay.sizes["down"])))
+                    memory.append(resident_megabytes(federation, deployment.server))
                 time.sleep(0.05)
         payload = json.loads(run.traffic.read_text().splitlines()[-1])
         seconds, up, down = (
-            median(b - a for a, b in pairwise(column)) for column in zip(*marks, strict=True)
+            median(b - a for a, b in pairwise(column)) for column in zip(*snapshots, strict=True)
         )
         result = {
             "parameters": simulated.privacy["parameters"],

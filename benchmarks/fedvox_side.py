@@ -18,7 +18,7 @@ from workloads import (
     SERVER_RATE,
     SIGMA,
     WORKLOADS,
-    Kept,
+    KeptBlocks,
 )
 
 from fedvox.audio.log_mel import FRAMES_PER_SECOND
@@ -87,7 +87,7 @@ class FedvoxSide:
     def losses(self) -> list[Tensor]:
         return [loss for update in self._client.updates.values() for loss in update.losses]
 
-    def prepare(self, cohort: int, kept: Kept) -> None:
+    def prepare(self, cohort: int, kept: KeptBlocks) -> None:
         self._client.updates = {}
         if cohort != self._mechanism.plan.spend.cohort:
             self._set_cohort(cohort, self._mechanism.ledger)

@@ -42,8 +42,14 @@ RUNS: dict[str, dict[str, Any]] = {
     "central, 2 workers": {"mode": "central", "workers": 2},
     "SCAFFOLD, 2 workers": {"client.scaffold": True, "workers": 2},
 }
-AIMS = ("anywhere", "checkpointing", "publishing", "anywhere")
-PUBLIC = ("metrics.jsonl", "privacy.json", "evaluation.json", "model/model.safetensors", "model/README.md")
+TARGET_PHASES = ("anywhere", "checkpointing", "publishing", "anywhere")
+PUBLISHED_FILES = (
+    "metrics.jsonl",
+    "privacy.json",
+    "evaluation.json",
+    "model/model.safetensors",
+    "model/README.md",
+)
 
 
 def write_recipe(folder: Path, settings: dict[str, Any], rounds: int) -> Path:
@@ -69,26 +75,26 @@ def survivors(leader: int, patience: float = 60) -> list[int]:
     """The processes that are still alive, after `patience` seconds, of those that `leader` started."""
     deadline = time.monotonic() + patience
     while True:
-        found = []
+        alive = []
         for path in Path("/proc").glob("[0-9]*/stat"):
             with suppress(OSError, ValueError):
                 state, _, _, session, *_ = path.read_text().rpartition(")")[2].split()
                 if int(session) == leader and state != "Z":
-                    found.append(int(path.parent.name))
-        if not found or time.monotonic() >= deadline:
-            return found
+                    alive.append(int(path.parent.name))
+        if not alive or time.monotonic() >= deadline:
+            return alive
         time.sleep(0.02)
 
 
-def kill_once(recipe: Path, folder: RunFolder, rng: random.Random, aim: str, longest: float) -> str:
+def kill_once(recipe: Path, folder: RunFolder, rng: random.Random, target_phase: str, longest: float) -> str:
     """Start the command and kill it at a random moment. Returns what it was doing.
 
-    Writes take a small share of the time, so some kills go on to wait for the next file of their `aim`.
+    Writes take a small share of the time, so some kills wait for the next write of their `target_phase`.
     """
     # Forked from a process that has done the imports, which would otherwise take most of the time.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["dp_accounting", "fedvox.api", "fedvox.cli.main"])
-    log, before = folder.path.with_name("log"), _written(folder.privacy)
+    log, before = folder.path.with_name("log"), _modified_at(folder.privacy)
     process = context.Process(target=_train, args=(recipe, folder.path, log, torch.get_num_threads()))
     process.start()
 
@@ -97,13 +103,13 @@ def kill_once(recipe: Path, folder: RunFolder, rng: random.Random, aim: str, lon
             time.sleep(0.0002)
 
     try:
-        if aim == "beginning":
+        if target_phase == "beginning":
             wait_for(folder.key.exists)
         else:
-            wait_for(lambda: _written(folder.privacy) != before)
+            wait_for(lambda: _modified_at(folder.privacy) != before)
             time.sleep(rng.uniform(0, longest))
-            if aim in ("checkpointing", "publishing"):
-                wait_for(lambda: _writing(folder) == aim)
+            if target_phase in ("checkpointing", "publishing"):
+                wait_for(lambda: _writing(folder) == target_phase)
     finally:
         process.kill()
         process.join()
@@ -120,7 +126,7 @@ def _train(recipe: Path, out: Path, log: Path, threads: int) -> None:
     with log.open("w") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
-    torch.set_num_threads(threads)  # as in the reference run, for they decide the order of a sum
+    torch.set_num_threads(threads)  # as in the reference run, because threads change a sum's rounding
     sys.argv = ["fedvox", "train", str(recipe), "--out", str(out)]
     command_line()
 
@@ -136,57 +142,63 @@ def _writing(folder: RunFolder) -> str | None:
 
 def survive(recipe: Path, kills: int, rng: random.Random, longest: float = 0.15) -> Counter[str]:
     """Run `recipe` to its end, as many times as it takes to land `kills` kills."""
-    landed: Counter[str] = Counter()
-    while landed.total() < kills:
+    kills_by_phase: Counter[str] = Counter()
+    while kills_by_phase.total() < kills:
         folder = RunFolder(Path(tempfile.mkdtemp(dir=recipe.parent)) / "run")
-        reached, seen = 0, ""
-        while landed.total() < kills:
-            aim = AIMS[landed.total() % len(AIMS)] if landed else "beginning"
-            doing = kill_once(recipe, folder, rng, aim, longest)
-            if doing == "finished":
+        checkpointed_round, published_metrics = 0, ""
+        while kills_by_phase.total() < kills:
+            target_phase = (
+                TARGET_PHASES[kills_by_phase.total() % len(TARGET_PHASES)] if kills_by_phase else "beginning"
+            )
+            phase = kill_once(recipe, folder, rng, target_phase, longest)
+            if phase == "finished":
                 break
-            landed[doing] += 1
-            reached, seen = check_killed(folder, reached, seen)
-        check_finished(recipe, folder, seen)
-    return landed
+            kills_by_phase[phase] += 1
+            checkpointed_round, published_metrics = check_killed(
+                folder, checkpointed_round, published_metrics
+            )
+        check_finished(recipe, folder, published_metrics)
+    return kills_by_phase
 
 
-def check_killed(folder: RunFolder, reached: int, seen: str) -> tuple[int, str]:
+def check_killed(folder: RunFolder, checkpointed_round: int, published_metrics: str) -> tuple[int, str]:
     """The checkpoint's round and the published metrics, which may only have grown."""
     statement = folder.statement()
     if statement is None:
         assert not folder.metrics.exists(), "metrics were published without a statement"
-        return reached, seen
+        return checkpointed_round, published_metrics
     spec, state, _ = load_checkpoint(folder)
     metrics = folder.metrics.read_text() if folder.metrics.exists() else ""
-    assert state.round >= reached, "a checkpointed round was lost"
+    assert state.round >= checkpointed_round, "a checkpointed round was lost"
     assert spec.plan is None or state.spent.ledger.rounds == state.round, "the ledger miscounts"
     published = [statement["rounds"], *(json.loads(line)["round"] for line in metrics.splitlines())]
     assert max(published) <= state.round, "a round was published before its checkpoint"
-    assert metrics.startswith(seen), "a published row changed"
+    assert metrics.startswith(published_metrics), "a published row changed"
     return state.round, metrics
 
 
-def check_finished(recipe: Path, folder: RunFolder, seen: str) -> None:
+def check_finished(recipe: Path, folder: RunFolder, published_metrics: str) -> None:
     fedvox.train(recipe, out=folder.path)
     reference = folder.path.with_name("uninterrupted")
     with mock.patch.object(Key, "generate", return_value=Key(folder.key.read_bytes())):
         fedvox.train(recipe, out=reference)
-    assert folder.metrics.read_text().startswith(seen), "a published row changed"
-    for name in PUBLIC:
+    assert folder.metrics.read_text().startswith(published_metrics), "a published row changed"
+    for name in PUBLISHED_FILES:
         assert (folder.path / name).read_bytes() == (reference / name).read_bytes(), f"{name} differs"
-    ours, theirs = ({path.relative_to(top) for path in top.rglob("*")} for top in (folder.path, reference))
-    assert ours == theirs, f"stray or missing files: {ours ^ theirs}"
+    resumed_files, reference_files = (
+        {path.relative_to(top) for path in top.rglob("*")} for top in (folder.path, reference)
+    )
+    assert resumed_files == reference_files, f"stray or missing files: {resumed_files ^ reference_files}"
 
 
-def _written(path: Path) -> int | None:
+def _modified_at(path: Path) -> int | None:
     return path.stat().st_mtime_ns if path.exists() else None
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--seed", type=int, default=0, help="of the moments")
+    parser.add_argument("--seed", type=int, default=0, help="seeds the moments of the kills")
     arguments = parser.parse_args()
     rng, total = random.Random(arguments.seed), Counter[str]()
     for number, (name, settings) in enumerate(RUNS.items()):

@@ -1,4 +1,4 @@
-"""Starting a contestant's processes, connected as torchrun would connect them, on loopback only."""
+"""Starting one implementation's processes, connected as torchrun would connect them, on loopback only."""
 
 import os
 import socket
@@ -26,10 +26,10 @@ class Launched:
         self, command: Sequence[str | Path], processes: int, threads: int, environment: Mapping[str, str]
     ) -> None:
         path = [str(Path(fedvox.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-        ours = {"PYTHONPATH": os.pathsep.join(path), "OMP_NUM_THREADS": str(threads)}
+        defaults = {"PYTHONPATH": os.pathsep.join(path), "OMP_NUM_THREADS": str(threads)}
         shared = {
             **os.environ,
-            **ours,
+            **defaults,
             **environment,
             **(self._rendezvous(processes) if processes > 1 else {}),
         }

@@ -29,7 +29,7 @@ from fedvox.models.folder import find_model
 
 
 def join(manifest: Manifest, minutes: float, path: Path) -> int:
-    """Returns how many times the clips come."""
+    """Write the clips end to end, and return how many times they are repeated."""
     repeats = max(1, int(np.ceil(minutes * 60 / manifest.durations.sum())))
     with soundfile.SoundFile(path, "w", SAMPLE_RATE, 1) as file:
         for clip in [*manifest] * repeats:
@@ -37,7 +37,7 @@ def join(manifest: Manifest, minutes: float, path: Path) -> int:
     return repeats
 
 
-def transcribed(model: str, path: Path, language: str) -> tuple[dict[str, Any], float]:
+def transcribe_with_peak_memory(model: str, path: Path, language: str) -> tuple[dict[str, Any], float]:
     command = [sys.executable, "-m", "fedvox", "transcribe", model, str(path), "--language", language]
     process, peak = subprocess.Popen([*command, "--format", "json", "--out", str(path.parent)], stdout=2), 0.0
     while process.poll() is None:
@@ -57,7 +57,7 @@ def main() -> None:
     language = manifest.language or "en"
     with tempfile.TemporaryDirectory() as scratch:
         repeats = join(manifest, arguments.minutes, Path(scratch, "joined.wav"))
-        transcript, peak = transcribed(arguments.model, Path(scratch, "joined.wav"), language)
+        transcript, peak = transcribe_with_peak_memory(arguments.model, Path(scratch, "joined.wav"), language)
     orthography = folder.recogniser(folder.language(language, ()), "float32").orthography
     normaliser = choose_normaliser(None, orthography, manifest)
     reference = " ".join([*map(normaliser.reference, manifest)] * repeats)

@@ -20,20 +20,20 @@ Multiply = Callable[[Tensor, Tensor], Tensor]
 
 
 def matmul_gflops(device: torch.device) -> dict[str, float]:
-    """The rate of a GPU, or of all cores of a CPU, by each way to multiply. The largest is the limit.
+    """The rate of a GPU, or of all cores of a CPU, with each matmul kernel. The largest is the limit.
 
     The best trial counts, so that a disturbance cannot lower the rate and flatter a share of it.
     """
-    ways: dict[str, tuple[Multiply, torch.dtype]] = {"float32": (torch.mm, torch.float32)}
+    kernels: dict[str, tuple[Multiply, torch.dtype]] = {"float32": (torch.mm, torch.float32)}
     if device.type == "cpu" and HAS_BOTH_LIBRARIES:
-        ways["float32_onednn"] = onednn_linear, torch.float32
+        kernels["float32_onednn"] = onednn_linear, torch.float32
     if has_bfloat16(device):
-        ways["bfloat16"] = torch.mm, torch.bfloat16
-    return {name: _best(multiply, dtype, device) / 1e9 for name, (multiply, dtype) in ways.items()}
+        kernels["bfloat16"] = torch.mm, torch.bfloat16
+    return {name: _best(multiply, dtype, device) / 1e9 for name, (multiply, dtype) in kernels.items()}
 
 
 def _best(multiply: Multiply, dtype: torch.dtype, device: torch.device) -> float:
-    """The cores try one product each as well as one together."""
+    """The best FLOPS, trying both a separate product on each core and one product on all cores."""
     on_gpu, rates = device.type == "cuda", []
     for streams, threads in arrangements(1 if on_gpu else CORES):
         with (

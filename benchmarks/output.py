@@ -35,6 +35,8 @@ def _lines(results: dict[str, Any], indent: str) -> list[str]:
             lines += [indent + key, *_lines(value, indent + "  ")]
         else:
             values = value if isinstance(value, list) else [value]
-            text = "  ".join(f"{each:.4g}" if isinstance(each, float) else str(each) for each in values)
+            text = "  ".join(
+                f"{number:.4g}" if isinstance(number, float) else str(number) for number in values
+            )
             lines.append(f"{indent + key:40} {text}")
     return lines

@@ -18,7 +18,7 @@ PFL = "0.6.0"
 
 
 def choose(named: Path | None, offline: bool) -> Path | None:
-    """The interpreter that runs pfl. `offline`, it is this one or one that is installed already, or none."""
+    """The interpreter that runs pfl. With `offline` nothing is installed, so there may be none."""
     if not offline:
         python = named or install()
     elif find_spec("pfl"):
@@ -32,28 +32,30 @@ def choose(named: Path | None, offline: bool) -> Path | None:
 
 def install() -> Path:
     """The environment's interpreter. Only the first call installs anything."""
-    stamp, ours = FOLDER / "installed", "".join(f"{each}\n" for each in site.getsitepackages())
-    if not (stamp.exists() and stamp.read_text() == PFL + ours):
+    stamp, our_packages = FOLDER / "installed", "".join(f"{folder}\n" for folder in site.getsitepackages())
+    if not (stamp.exists() and stamp.read_text() == PFL + our_packages):
         print(f"Installing pfl {PFL} in {FOLDER}", file=sys.stderr)
         venv.create(FOLDER, clear=True, with_pip=True, symlinks=True)
         packages = sysconfig.get_path("purelib", "venv", {"base": str(FOLDER)})
-        Path(packages, "fedvox-environment.pth").write_text(ours)  # searched after the peer's own packages
+        Path(packages, "fedvox-environment.pth").write_text(
+            our_packages
+        )  # searched after the peer's own packages
         command = [PYTHON, "-m", "pip", "install", "--quiet", "--no-warn-conflicts", f"pfl=={PFL}"]
         if subprocess.run(command, stdout=sys.stderr).returncode:
             sys.exit("pip could not install the peer; see above.")
-        stamp.write_text(PFL + ours)
+        stamp.write_text(PFL + our_packages)
     return PYTHON
 
 
 def check(python: Path) -> None:
     """Exit unless the interpreter has the right pfl, and the torch that fedvox runs on."""
     code = "from importlib.metadata import version as v; print('pfl', v('pfl'), 'and torch', v('torch'))"
-    found = subprocess.run([python, "-c", code], stdout=subprocess.PIPE, text=True).stdout.strip()
+    installed = subprocess.run([python, "-c", code], stdout=subprocess.PIPE, text=True).stdout.strip()
     wanted = f"pfl {PFL} and torch {version('torch')}"
-    if found != wanted:
+    if installed != wanted:
         sys.exit(
-            f"{python} has {found or 'no pfl'}, and a fair comparison needs {wanted}. "
-            "With --peer, name a Python that has those, and what fedvox needs but for dp-accounting."
+            f"{python} has {installed or 'no pfl'}, and a fair comparison needs {wanted}. "
+            "With --peer, name a Python that has those, and fedvox's dependencies except dp-accounting."
         )
 
 

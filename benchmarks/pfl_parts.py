@@ -35,9 +35,9 @@ class PrivateRounds:
     def __init__(self, model: PyTorchModel, local: NNTrainHyperParams) -> None:
         self._model, self._local, self._algorithm, self.done = model, local, FederatedAveraging(), 0
 
-    def run(self, mine: list[Dataset], cohort: int, clip: float, noise_multiplier: float) -> None:
+    def run(self, own_users: list[Dataset], cohort: int, clip: float, noise_multiplier: float) -> None:
         users = _Cohort()
-        users.users = iter(mine)
+        users.users = iter(own_users)
         mechanism = CentrallyAppliedPrivacyMechanism(GaussianMechanism(clip, noise_multiplier))
         self.done += 1
         central = NNAlgorithmParams(self.done, NEVER, cohort, val_cohort_size=None)

@@ -15,7 +15,7 @@ from pfl_parts import PrivateRounds
 from plain_model import Padded, PlainTransformer
 from teams import Setup, serve
 from torch import Tensor, nn
-from workloads import CLIP, GRADIENT_CLIP, LOCAL_RATE, SEED, SERVER_RATE, SIGMA, WORKLOADS, Kept
+from workloads import CLIP, GRADIENT_CLIP, LOCAL_RATE, SEED, SERVER_RATE, SIGMA, WORKLOADS, KeptBlocks
 
 from fedvox.federated.weights import keyed_rng, seed_torch
 from fedvox.federated.workers import Workers
@@ -24,12 +24,12 @@ from fedvox.models.core.objective import Batch
 
 
 class Lamb(torch.optim.Optimizer):
-    """Neither pfl nor PyTorch has one."""
+    """The LAMB optimizer, which neither pfl nor PyTorch provides."""
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
         super().__init__(parameters, {"lr": lr})
         self._layers = self.param_groups[0]["params"]
-        self._moments = [(torch.zeros_like(each), torch.zeros_like(each)) for each in self._layers]
+        self._moments = [(torch.zeros_like(layer), torch.zeros_like(layer)) for layer in self._layers]
         self._steps = 0
 
     @torch.no_grad()
@@ -45,7 +45,7 @@ class Lamb(torch.optim.Optimizer):
             weights.addcmul_(direction, trust, value=-self.defaults["lr"])
 
 
-class Trainee(nn.Module):
+class PflModule(nn.Module):
     """The module that pfl asks for.
 
     A user's batch arrives ready, bound to `step`, so pfl spends nothing on slicing or converting it.
@@ -75,12 +75,12 @@ class PflSide:
         model, batches = workload.build_model(), map(workload.batch, range(setup.users))
         self._batches = [Padded.of(batch, device) if setup.plain else batch for batch in batches]
         self._placeholder = torch.zeros(1, device=device)
-        self._trainee = Trainee(PlainTransformer(model) if setup.plain else model).to(device)
-        self.losses = self._trainee.losses
+        self._module = PflModule(PlainTransformer(model) if setup.plain else model).to(device)
+        self.losses = self._module.losses
         model = PyTorchModel(
-            self._trainee,
+            self._module,
             partial(torch.optim.SGD, foreach=True),  # not the default on a CPU, and faster
-            Lamb(self._trainee.parameters(), SERVER_RATE),
+            Lamb(self._module.parameters(), SERVER_RATE),
             amp_dtype=getattr(torch, setup.precision),
         )
         local = NNTrainHyperParams(
@@ -91,14 +91,14 @@ class PflSide:
         )
         self._rounds = PrivateRounds(model, local)
 
-    def prepare(self, cohort: int, kept: Kept) -> None:
+    def prepare(self, cohort: int, kept: KeptBlocks) -> None:
         self.losses.clear()
         steps = [self._step(user, iter(kept[user])) for user in self._workers.share(list(kept), self._cost)]
-        self._mine = [Dataset((self._placeholder,), train_kwargs={"step": step}) for step in steps]
+        self._own_users = [Dataset((self._placeholder,), train_kwargs={"step": step}) for step in steps]
         self._cohort = cohort
 
     def train(self) -> None:
-        self._rounds.run(self._mine, self._cohort, CLIP, SIGMA * self._cohort)
+        self._rounds.run(self._own_users, self._cohort, CLIP, SIGMA * self._cohort)
 
     def report(self) -> dict[str, Any]:
         return {}
@@ -109,7 +109,7 @@ class PflSide:
         return batch.real.numel() if self._plain else len(batch.features)
 
     def _step(self, user: str, kept: Iterator[list[int]]) -> Callable[[], Tensor]:
-        model, batch = self._trainee.model, self._batches[int(user)]
+        model, batch = self._module.model, self._batches[int(user)]
         if self._plain:
             return lambda: model.loss(batch, next(kept))
         # The generator of `Client.update`, so that the module drops what it dropped there.
@@ -123,5 +123,5 @@ def _packed_loss(model: nn.Module, batch: Batch, rng: np.random.Generator) -> Te
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", module="pfl")  # of its use of PyTorch
+    warnings.filterwarnings("ignore", module="pfl")  # pfl warns about its own use of PyTorch.
     serve(PflSide)

@@ -34,7 +34,7 @@ class Padded(NamedTuple):
         real = torch.arange(max(batch.lengths)) < torch.tensor(batch.lengths)[:, None]
         targets = torch.from_numpy(np.concatenate(batch.targets))
         frames = real[:, ::STRIDE].sum(1).tolist()
-        tensors = (each.to(device) for each in (features, real, targets))
+        tensors = (tensor.to(device) for tensor in (features, real, targets))
         return cls(*tensors, frames, [len(target) for target in batch.targets])
 
 
@@ -116,9 +116,9 @@ def check_same_function(workload: Workload) -> float:
     loss, plain_loss = ctc_loss(logits, frames, batch.targets), plain.loss(padded, range(2))
     (loss + plain_loss).backward()
     plain_logits = plain(padded.features, padded.real, range(2))[padded.real[:, ::STRIDE]]
-    gradients = _in_plain_layout({name: each.grad for name, each in ours.named_parameters()})
+    gradients = _in_plain_layout({name: tensor.grad for name, tensor in ours.named_parameters()})
     pairs = [(logits, plain_logits), (loss, plain_loss)]
-    pairs += [(gradients[name], each.grad) for name, each in plain.named_parameters()]
+    pairs += [(gradients[name], tensor.grad) for name, tensor in plain.named_parameters()]
     difference = torch.stack([(one - other).norm() / other.norm() for one, other in pairs]).max().item()
     if not difference < TOLERANCE:
         raise SystemExit(f"The plain model differs from fedvox's by {difference:.2g}. Make them agree.")

@@ -90,16 +90,16 @@ def start_training(manifest: Path) -> None:
         recipe = Path(scratch) / "recipe.yaml"
         recipe.write_text(json.dumps(RECIPE | {"data": {"train": str(manifest)}}))
         command = [sys.executable, "-m", "fedvox", "train", recipe, "--out", Path(scratch) / "run"]
-        environment, started, said = os.environ | {"FEDVOX_CACHE": scratch}, time.perf_counter(), ""
+        environment, started, printed = os.environ | {"FEDVOX_CACHE": scratch}, time.perf_counter(), ""
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
             assert process.stderr
-            while "round 1/" not in said:
-                said += process.stderr.readline() or sys.exit(f"fedvox train ended early:\n{said}")
+            while "round 1/" not in printed:
+                printed += process.stderr.readline() or sys.exit(f"fedvox train ended early:\n{printed}")
             wall, peaks = time.perf_counter() - started, list(family_peaks_mib(process.pid).values())
             process.kill()
             process.stderr.read()  # It closes when the other worker has ended too.
-    each = " + ".join(f"{peak:.0f}" for peak in peaks)
-    print(f"{'train':12} {wall:6.1f} s wall {'':12} {sum(peaks):6.0f} MiB peak ({each})", flush=True)
+    by_worker = " + ".join(f"{peak:.0f}" for peak in peaks)
+    print(f"{'train':12} {wall:6.1f} s wall {'':12} {sum(peaks):6.0f} MiB peak ({by_worker})", flush=True)
 
 
 def run_step(name: str, folder: Path) -> None:

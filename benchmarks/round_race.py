@@ -39,9 +39,9 @@ def race(
     device = workload.device()
     workers = CORES if device.type == "cpu" else 1
     cohort = cohort or workload.users_per_worker * workers
-    about: dict[str, Any] = {"device": device.type, "torch": torch.__version__, "cohort": cohort}
+    conditions: dict[str, Any] = {"device": device.type, "torch": torch.__version__, "cohort": cohort}
     if python:
-        about["model_difference"] = check_same_function(workload)
+        conditions["model_difference"] = check_same_function(workload)
     before = matmul_gflops(device)
     with ExitStack() as stack:
         teams: Teams = {}
@@ -53,41 +53,49 @@ def race(
         rates = {way: max(rate, before[way]) for way, rate in matmul_gflops(device).items()}
         limit = max(rates.values())
         results = {
-            precision: {who: summarise(workload, team, rounds[team], limit) for who, team in each.items()}
-            for precision, each in teams.items()
+            precision: {who: summarise(workload, team, rounds[team], limit) for who, team in by_name.items()}
+            for precision, by_name in teams.items()
         }
     best = {
         who: max(
-            (each[who] for each in results.values() if who in each), key=lambda one: one["useful_gflops"]
+            (by_name[who] for by_name in results.values() if who in by_name),
+            key=lambda one: one["useful_gflops"],
         )
         for who in results[precisions[0]]
     }
     headline = {
         key: best["fedvox"][key] for key in ("audio_seconds_per_second", "peak_memory_mib", "matmul_share")
     }
-    about |= {"matmul_gflops": limit, "matmul_gflops_by_way": rates}
+    conditions |= {"matmul_gflops": limit, "matmul_gflops_by_way": rates}
     return (
-        ratios(best) | headline | about | best | {key: ratios(each) | each for key, each in results.items()}
+        ratios(best)
+        | headline
+        | conditions
+        | best
+        | {key: ratios(by_name) | by_name for key, by_name in results.items()}
     )
 
 
 def ratios(results: Results) -> dict[str, Any]:
-    """Of useful work a second. Within a precision that is the ratio of audio seconds a second too, but each
-    precision drops blocks of its own."""
+    """Ratios of useful work per second.
+
+    Within one precision they equal those of audio seconds per second. Across precisions they do not, because
+    each precision drops other blocks.
+    """
     pairs = {
         "ratio": ("fedvox", "pfl"),
         "engine_ratio": ("fedvox", "pfl_with_fedvox_model"),
         "model_ratio": ("pfl_with_fedvox_model", "pfl"),
     }
     return {
-        key: results[above]["useful_gflops"] / results[below]["useful_gflops"]
-        for key, (above, below) in pairs.items()
-        if above in results and below in results
+        key: results[numerator]["useful_gflops"] / results[denominator]["useful_gflops"]
+        for key, (numerator, denominator) in pairs.items()
+        if numerator in results and denominator in results
     }
 
 
 def warmed_up(stack: ExitStack, setup: Setup, python: Path | None, both_models: bool) -> dict[str, Team]:
-    """The contestants of one precision. Each has trained every user, and so has met every shape."""
+    """The contestants of one precision. Each has trained every user, so every tensor shape is warmed up."""
     ours = stack.enter_context(Team("fedvox_side.py", setup))
     warm_up, trial = ours.run(setup.users), ours.run(setup.users)
     teams = {"fedvox": ours}
@@ -117,7 +125,7 @@ def fastest(stack: ExitStack, python: Path, setup: Setup, warm_up: Round, trial:
 
 def alternate(teams: Teams, cohort: int, repeats: int) -> dict[Team, list[Round]]:
     """fedvox goes first in each precision, since the others repeat its dropped blocks."""
-    rounds: dict[Team, list[Round]] = {team: [] for each in teams.values() for team in each.values()}
+    rounds: dict[Team, list[Round]] = {team: [] for by_name in teams.values() for team in by_name.values()}
     for repeat in range(repeats):
         for precision, contestants in teams.items():
             kept = None
@@ -130,8 +138,8 @@ def alternate(teams: Teams, cohort: int, repeats: int) -> dict[Team, list[Round]
 
 
 def summarise(workload: Workload, team: Team, rounds: list[Round], limit: float) -> dict[str, Any]:
-    speeds = [workload.audio_seconds(each.kept) / each.seconds for each in rounds]
-    useful = median(workload.useful_flops(each.kept) / each.seconds for each in rounds) / 1e9
+    speeds = [workload.audio_seconds(timed.kept) / timed.seconds for timed in rounds]
+    useful = median(workload.useful_flops(timed.kept) / timed.seconds for timed in rounds) / 1e9
     summary = {
         "precision": team.setup.precision,
         "audio_seconds_per_second": median(speeds),

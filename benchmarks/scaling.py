@@ -22,29 +22,29 @@ def workers(base: Setup, repeats: int) -> dict[str, Any]:
         "two": replace(base, processes=2),
         "one_with_two_threads": replace(base, threads=2),
     }
-    found = measure({name: (setup, base.users) for name, setup in cases.items()}, repeats)
+    measured = measure({name: (setup, base.users) for name, setup in cases.items()}, repeats)
     return {
-        "speedup": ratio(found, "seconds", "one", "two"),
-        "speedup_of_threads": ratio(found, "seconds", "one", "one_with_two_threads"),
-    } | found
+        "speedup": ratio(measured, "seconds", "one", "two"),
+        "speedup_of_threads": ratio(measured, "seconds", "one", "one_with_two_threads"),
+    } | measured
 
 
 def cohort(base: Setup, repeats: int) -> dict[str, Any]:
     """Both cases hold the same batches, so any difference in memory is the engine's."""
     setup = replace(base, processes=2)
-    found = measure({"small": (setup, base.users), "tenfold": (setup, 10 * base.users)}, repeats)
+    measured = measure({"small": (setup, base.users), "tenfold": (setup, 10 * base.users)}, repeats)
     return {
-        "time_ratio": ratio(found, "seconds", "tenfold", "small"),
-        "memory_ratio": ratio(found, "peak_memory_mib", "tenfold", "small"),
-    } | found
+        "time_ratio": ratio(measured, "seconds", "tenfold", "small"),
+        "memory_ratio": ratio(measured, "peak_memory_mib", "tenfold", "small"),
+    } | measured
 
 
 def population(base: Setup, repeats: int, large: int) -> dict[str, Any]:
     """Poisson cohorts vary in size, so the ratio is that of a user's time, beyond drawing the cohort."""
     sizes = {"small": 7000, "large": large}
     cases = {name: (replace(base, population=size), base.users) for name, size in sizes.items()}
-    found = measure(cases, repeats)
-    return {"time_ratio": ratio(found, "seconds_per_user_beyond_drawing", "large", "small")} | found
+    measured = measure(cases, repeats)
+    return {"time_ratio": ratio(measured, "seconds_per_user_beyond_drawing", "large", "small")} | measured
 
 
 def measure(cases: dict[str, tuple[Setup, int]], repeats: int) -> Measured:
@@ -63,27 +63,27 @@ def measure(cases: dict[str, tuple[Setup, int]], repeats: int) -> Measured:
 
 def summarise(team: Team, rounds: list[Round]) -> dict[str, Any]:
     return {
-        "seconds": median(each.seconds for each in rounds),
-        "drawing_seconds": median(each.phases["drawing"] for each in rounds),
+        "seconds": median(timed.seconds for timed in rounds),
+        "drawing_seconds": median(timed.phases["drawing"] for timed in rounds),
         "seconds_per_user_beyond_drawing": median(
-            (each.seconds - each.phases["drawing"]) / max(1, len(each.kept)) for each in rounds
+            (timed.seconds - timed.phases["drawing"]) / max(1, len(timed.kept)) for timed in rounds
         ),
         "peak_memory_mib": team.peak_mib(),
         "population": team.setup.population or len(rounds[0].kept),
-        "users": [len(each.kept) for each in rounds],
-        "runs": [each.seconds for each in rounds],
+        "users": [len(timed.kept) for timed in rounds],
+        "runs": [timed.seconds for timed in rounds],
     }
 
 
-def ratio(found: Measured, key: str, above: str, below: str) -> float:
-    return found[above][key] / found[below][key]
+def ratio(measured: Measured, key: str, numerator: str, denominator: str) -> float:
+    return measured[numerator][key] / measured[denominator][key]
 
 
 def main() -> None:
     parser = output.parser(__doc__)
     parser.add_argument("--repeats", type=output.positive, default=3, help="timed rounds of each case")
     parser.add_argument("--cohort", type=output.positive, default=24, help="users a round")
-    parser.add_argument("--population", type=output.positive, default=7_000_000, help="the large one")
+    parser.add_argument("--population", type=output.positive, default=7_000_000, help="the larger population")
     parser.add_argument("--only", choices=["workers", "cohort", "population"], help="make one comparison")
     arguments = parser.parse_args()
     base = Setup("words", arguments.cohort, processes=1, threads=1)

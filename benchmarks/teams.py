@@ -1,4 +1,4 @@
-"""Ordering rounds from a contestant's processes, and their own side of that exchange.
+"""A team is the processes of one implementation, fedvox or pfl. It trains a timed round on request.
 
 A team stays alive between its rounds, blocked on its input, so contestants can alternate while warm.
 """
@@ -18,7 +18,7 @@ import torch
 from launch import Launched
 from peaks import peak_mib
 from torch import Tensor, distributed
-from workloads import WORKLOADS, Kept
+from workloads import WORKLOADS, KeptBlocks
 
 from fedvox.training.setup.machine import using_device
 
@@ -37,7 +37,7 @@ class Setup:
 @dataclass(frozen=True)
 class Round:
     seconds: float  # of the slowest process
-    kept: Kept
+    kept: KeptBlocks
     loss: float  # the mean over all local steps
     phases: dict[str, float]  # of the first process
     gpu_mib: float  # the peak so far
@@ -54,7 +54,7 @@ class Team(Launched):
             command, setup.processes, setup.threads, {"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {}
         )
 
-    def run(self, cohort: int, kept: Kept | None = None) -> Round:
+    def run(self, cohort: int, kept: KeptBlocks | None = None) -> Round:
         """Train the next round. fedvox reports the blocks that it kept, and pfl is given them."""
         for process in self.processes:
             with suppress(BrokenPipeError):  # A dead process shows in its empty reply.
@@ -82,7 +82,7 @@ class Side(Protocol):
 
     losses: list[Tensor]  # of this process's steps in the last round
 
-    def prepare(self, cohort: int, kept: Kept) -> None: ...
+    def prepare(self, cohort: int, kept: KeptBlocks) -> None: ...
 
     def train(self) -> None: ...
 
@@ -90,7 +90,7 @@ class Side(Protocol):
 
 
 def serve(build: Callable[[Setup], Side]) -> None:
-    """Train the rounds that the `Team` orders. Every contestant gets fedvox's allocator setting."""
+    """Train the rounds that the `Team` requests. Every contestant gets fedvox's allocator setting."""
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What a library prints must not be taken for a reply.
     setup = Setup(**json.loads(sys.argv[1]))
@@ -98,8 +98,8 @@ def serve(build: Callable[[Setup], Side]) -> None:
     gpu = device.type == "cuda"
     with using_device(device, setup.threads):
         side = build(setup)
-        for order in sys.stdin:
-            side.prepare(**json.loads(order))
+        for request in sys.stdin:
+            side.prepare(**json.loads(request))
             if setup.processes > 1:
                 distributed.barrier()
             started = time.perf_counter()

@@ -28,7 +28,7 @@ SAMPLE_RATE = 16_000
 SERVER_RATE = 0.002  # Speed does not depend on it, and at this rate the loss falls.
 
 
-class Trainee(nn.Module):
+class PflModule(nn.Module):
     """The module that pfl asks for. A user's data is the numbers of its clips."""
 
     def __init__(self, job: dict[str, Any], attention: str, cache: Path | None) -> None:
@@ -66,8 +66,10 @@ class Trainee(nn.Module):
         recordings = (soundfile.read(self._clips[row]["audio"], dtype="float32") for row in rows)
         clips = [soxr.resample(samples, rate, SAMPLE_RATE) for samples, rate in recordings]
         with torch.autocast("cpu", enabled=False):
-            found = self._processor.feature_extractor(clips, sampling_rate=SAMPLE_RATE, return_tensors="pt")
-        return found.input_features
+            extracted = self._processor.feature_extractor(
+                clips, sampling_rate=SAMPLE_RATE, return_tensors="pt"
+            )
+        return extracted.input_features
 
     def _encoded(self, row: int, cache: Path) -> Tensor:
         path, dtype = cache / f"{row}.npy", self.network.proj_out.weight.dtype
@@ -82,23 +84,23 @@ class Trainee(nn.Module):
 def train(job: dict[str, Any], attention: str, cache: Path | None) -> dict[str, Any]:
     rank, processes = int(os.environ["RANK"]), int(os.environ.get("WORLD_SIZE", 1))
     np.random.seed(0)  # pfl's processes draw the same noise only if they start from one seed.
-    trainee = Trainee(job, attention, cache)
-    server = torch.optim.Adam([each for each in trainee.parameters() if each.requires_grad], SERVER_RATE)
-    model = PyTorchModel(trainee, torch.optim.SGD, server, amp_dtype=getattr(torch, job["precision"]))
+    module = PflModule(job, attention, cache)
+    server = torch.optim.Adam([layer for layer in module.parameters() if layer.requires_grad], SERVER_RATE)
+    model = PyTorchModel(module, torch.optim.SGD, server, amp_dtype=getattr(torch, job["precision"]))
     local = NNTrainHyperParams(local_batch_size=None, local_num_epochs=1, local_learning_rate=1)
     rounds, losses, started = PrivateRounds(model, local), [], time.perf_counter()
     for batches in job["rounds"]:
-        mine = [Dataset((torch.tensor(batch),)) for batch in batches[rank::processes]]
-        trainee.losses = []
-        rounds.run(mine, len(batches), job["clip"], job["noise_multiplier"])
-        losses.append(float(np.mean(trainee.losses or [0])))
+        own_users = [Dataset((torch.tensor(batch),)) for batch in batches[rank::processes]]
+        module.losses = []
+        rounds.run(own_users, len(batches), job["clip"], job["noise_multiplier"])
+        losses.append(float(np.mean(module.losses or [0])))
     return {"seconds": time.perf_counter() - started, "losses": losses}
 
 
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What a library prints must not be taken for a reply.
-    warnings.filterwarnings("ignore", module="pfl")  # of its use of PyTorch
+    warnings.filterwarnings("ignore", module="pfl")  # pfl warns about its own use of PyTorch.
     keep_freed_memory()  # as fedvox does
     path = Path(sys.argv[1])
     job, reports = json.loads(path.read_text()), []

@@ -29,7 +29,7 @@ from fedvox.speech.cache import FeatureCache
 from fedvox.training.setup.inputs import open_inputs
 
 PEERS = {"pfl": False, "pfl_cached": True}  # whether it keeps the encoder's output
-TIE = 1.05  # fedvox gives up this much speed for less memory. The peers keep their fastest arrangement.
+SLOWDOWN_FOR_LESS_MEMORY = 1.05  # that fedvox accepts. pfl keeps its fastest arrangement.
 
 
 def race(arguments: argparse.Namespace, precisions: list[str], python: Path | None) -> dict[str, Any]:
@@ -37,27 +37,41 @@ def race(arguments: argparse.Namespace, precisions: list[str], python: Path | No
     with TemporaryDirectory() as scratch:
         manifest = manifest_of(arguments.corpus, arguments.speakers, Path(scratch))
         for precision in precisions:
-            ours = []
+            fedvox_runs = []
             for workers, threads in arrangements(CORES):
                 folder = Path(mkdtemp(dir=scratch))
                 output.say(f"whisper: fedvox in {precision} with workers={workers}")
                 run = train_cold(overrides_for(manifest, arguments, precision) | {"workers": workers}, folder)
-                ours.append(summary(run) | {"precision": precision, "processes": workers, "threads": threads})
-            close = [one for one in ours if one["seconds"] <= TIE * min(each["seconds"] for each in ours)]
-            chosen = min(close, key=lambda one: one["peak_memory_mib"])
-            results[precision] = {"fedvox": chosen | {"arrangements": ours}}
+                fedvox_runs.append(
+                    summary(run) | {"precision": precision, "processes": workers, "threads": threads}
+                )
+            nearly_fastest = [
+                one
+                for one in fedvox_runs
+                if one["seconds"] <= SLOWDOWN_FOR_LESS_MEMORY * min(other["seconds"] for other in fedvox_runs)
+            ]
+            chosen = min(nearly_fastest, key=lambda one: one["peak_memory_mib"])
+            results[precision] = {"fedvox": chosen | {"arrangements": fedvox_runs}}
             job = job_of(RunFolder(folder / "run"), manifest)
             if python:
                 results[precision] |= peer_results(python, job, precision, folder)
     best = {
-        who: min((each[who] for each in results.values()), key=lambda one: one["seconds"])
+        who: min((by_name[who] for by_name in results.values()), key=lambda one: one["seconds"])
         for who in results[precisions[0]]
     }
     uses = sum(len(batch) for batches in job["rounds"] for batch in batches)
-    about = {"speakers": arguments.speakers, "clips": len(manifest), "uses_of_a_clip": uses / len(manifest)}
+    conditions = {
+        "speakers": arguments.speakers,
+        "clips": len(manifest),
+        "uses_of_a_clip": uses / len(manifest),
+    }
     headline = {key: best["fedvox"][key] for key in ("seconds", "peak_memory_mib")}
     return (
-        ratios(best) | headline | about | best | {key: ratios(each) | each for key, each in results.items()}
+        ratios(best)
+        | headline
+        | conditions
+        | best
+        | {key: ratios(by_name) | by_name for key, by_name in results.items()}
     )
 
 
@@ -90,7 +104,7 @@ def job_of(folder: RunFolder, manifest: Manifest) -> dict[str, Any]:
     return {
         "model": recipe.init,
         "trainable": list(inputs.layers),
-        "clips": [{"audio": str(each.audio), "text": each.text} for each in clips],
+        "clips": [{"audio": str(clip.audio), "text": clip.text} for clip in clips],
         "rounds": [
             [batch(user, number) for user in sampler.cohort(plan_of(spec.plan), number)]
             for number in range(recipe.rounds)
@@ -107,7 +121,7 @@ def peer_results(python: Path, job: dict[str, Any], precision: str, folder: Path
         return timed([python, Path(__file__).with_name("whisper_pfl_side.py"), path], *arrangement, {})
 
     output.say(f"whisper: trying the arrangements of pfl in {precision}")
-    ways = [{"cached": each, "attention": kind} for each in PEERS.values() for kind in ("sdpa", "eager")]
+    ways = [{"cached": cached, "attention": kind} for cached in PEERS.values() for kind in ("sdpa", "eager")]
     # Two rounds of one user a core. With a cache, the first fills it and the second uses it.
     batches = list(islice(chain.from_iterable(job["rounds"]), CORES))
     trials = [
@@ -120,7 +134,7 @@ def peer_results(python: Path, job: dict[str, Any], precision: str, folder: Path
     results = {}
     for who, cached in PEERS.items():
         _, way, arrangement = min(
-            (each for each in trials if each[1]["cached"] == cached), key=lambda t: t[0]
+            (trial for trial in trials if trial[1]["cached"] == cached), key=lambda trial: trial[0]
         )
         output.say(f"whisper: {who} in {precision}")
         whole = run(job["rounds"], [way], arrangement)

@@ -1,4 +1,6 @@
-"""How a cold whisper-private run grows with ten times the speakers and clips.
+"""How a private run of Whisper's decoder, with an empty cache, grows with ten times the speakers and clips.
+
+It trains only the decoder's biases and norms: see DECODER_ONLY in whisper_runs.py.
 
 The cohort grows too, so each clip is used as often. `seconds_per_user` is the time of the rounds, filling
 the cache included, over the expected number of updates. Memory is summed over the workers.

@@ -20,7 +20,7 @@ CLIP, SIGMA = 0.01, 1e-5
 SERVER_RATE = 0.002
 LETTERS_PER_SECOND = 10
 
-Kept = dict[str, list[list[int]]]
+KeptBlocks = dict[str, list[list[int]]]
 """The blocks that were not dropped, by user and step."""
 
 
@@ -46,7 +46,9 @@ class Workload:
     def lengths(self, user: int) -> list[int]:
         """Feature frames of the user's clips, shortest first as in `SpeechTask.batch`."""
         seconds = np.random.default_rng([SEED, user]).uniform(*self.seconds, self.clips)
-        return sorted(round(each * FRAMES_PER_SECOND) for each in seconds[seconds.cumsum() <= BATCH_SECONDS])
+        return sorted(
+            round(length * FRAMES_PER_SECOND) for length in seconds[seconds.cumsum() <= BATCH_SECONDS]
+        )
 
     def batch(self, user: int) -> Batch:
         rng, lengths = np.random.default_rng([SEED, user, 1]), self.lengths(user)
@@ -55,12 +57,12 @@ class Workload:
         features = rng.standard_normal((sum(lengths), BINS), np.float32)
         return Batch(features, lengths, [Symbols(alphabet).encode("".join(text)) for text in texts])
 
-    def audio_seconds(self, kept: Kept) -> float:
+    def audio_seconds(self, kept: KeptBlocks) -> float:
         """Audio counts once for each step that trains on it."""
         frames = sum(sum(self.lengths(int(user))) * len(steps) for user, steps in kept.items())
         return frames / FRAMES_PER_SECOND
 
-    def useful_flops(self, kept: Kept) -> int:
+    def useful_flops(self, kept: KeptBlocks) -> int:
         """The operations of the model's matrix products, on real frames and in blocks that were kept.
 
         A multiply-add is two operations, and each product has two more of its size in the backward pass.
@@ -74,9 +76,9 @@ class Workload:
         width, outputs, total = self.model.width, len(self.model.alphabet) + 1, 0
         for user, steps in kept.items():
             for frames in (ceil(length / STRIDE) for length in self.lengths(int(user))):
-                ends = 4 * frames * KERNEL * BINS * 2 * width + 6 * frames * width * outputs
+                front_and_head = 4 * frames * KERNEL * BINS * 2 * width + 6 * frames * width * outputs
                 block = 6 * frames * (4 * width**2 + 2 * width * self.model.mlp) + 12 * frames**2 * width
-                total += sum(ends + block * len(blocks) for blocks in steps)
+                total += sum(front_and_head + block * len(blocks) for blocks in steps)
         return total
 
 

@@ -8,7 +8,7 @@ _IS_GLIBC = platform.libc_ver()[0] == "glibc"
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from returning each step's tensors to the kernel, only to fault them in again."""
+    """Keep freed memory in the process, so that the next step's tensors cause no new page faults."""
     if _IS_GLIBC:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
@@ -16,6 +16,6 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """Tensors of ever new sizes leave gaps in the heap, which would add up over much audio."""
+    """Give freed memory back to the kernel. Tensors of varying sizes fragment the heap over long audio."""
     if _IS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)

@@ -31,6 +31,7 @@ def resolve(kind: str, name: str, built_in: Mapping[str, T]) -> T:
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional library, or name the extra that installs it."""
     if not find_spec(module):
         raise FedvoxError(
             f"{purpose} needs {module}, which is not installed. In fedvox's folder, run "

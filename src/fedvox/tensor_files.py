@@ -1,4 +1,4 @@
-"""Safetensors files with a format version and a checksum, written whole or not at all."""
+"""Safetensors files with a format version and a checksum, written atomically."""
 
 import json
 import zlib
@@ -23,7 +23,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     checksum = zlib.crc32(text.encode()) ^ _checksum(arrays)
     with replacing(path) as scratch:
         try:
-            # One entry, because safetensors orders several at random and equal runs should give equal bytes.
+            # A single metadata entry keeps the bytes repeatable: safetensors orders several at random.
             save_file(arrays, scratch, {"fedvox": f"{checksum:08x}{text}"})
         except SafetensorError as error:
             raise (
@@ -35,21 +35,21 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
 def read_tensors(path: Path) -> dict[str, Tensor]:
     try:
         with safe_open(path, "np") as file:
-            stored = file.metadata()["fedvox"]
+            metadata = file.metadata()["fedvox"]
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
-        whole = int(stored[:8], 16) == zlib.crc32(stored[8:].encode()) ^ _checksum(arrays)
+        intact = int(metadata[:8], 16) == zlib.crc32(metadata[8:].encode()) ^ _checksum(arrays)
     except FileNotFoundError:
         raise FedvoxError(f"{path} is missing. Restore it, or train again in a new folder.") from None
     except (SafetensorError, KeyError, TypeError, ValueError):
-        whole = False
-    if not whole:
+        intact = False
+    if not intact:
         raise FedvoxError(f"{path} is corrupt. Restore it from a copy, or train again in a new folder.")
-    check_format(path, json.loads(stored[8:]), FORMAT)
+    check_format(path, json.loads(metadata[8:]), FORMAT)
     return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
 def digest(tensors: Mapping[str, Tensor]) -> str:
-    """Tells one set of weights from another."""
+    """A short checksum that identifies a set of weights. It is not cryptographic."""
     arrays = {name: tensor.float().cpu().contiguous().numpy() for name, tensor in tensors.items()}
     return f"{_checksum(arrays):08x}"
 

@@ -14,7 +14,7 @@ from fedvox.privacy.accounting.epsilon import rounded_up
 if TYPE_CHECKING:
     from fedvox.experiments.audit import Audit
 
-REFUTED = 3  # 1 is a user's mistake, and 2 a wrong argument.
+REFUTED_STATUS = 3  # The exit status 1 means a user's mistake, and 2 a wrong argument.
 
 app = typer.Typer()
 
@@ -25,7 +25,9 @@ def audit(
     overrides: Overrides = None,
     *,
     out: Annotated[Path, typer.Option(help="The audit's run folder.")],
-    canaries: Annotated[int, typer.Option(help="More canaries can show a higher bound.")] = 1000,
+    canaries: Annotated[
+        int, typer.Option(help="The number of planted users. More can show a larger epsilon.")
+    ] = 1000,
     confidence: Annotated[float, typer.Option(help="The confidence level of the lower bound.")] = 0.95,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -42,12 +44,12 @@ def audit(
             progress=progress,
             overwrite=overwrite,
         )
-    show(asdict(result), _describe(result), as_json)
+    show(asdict(result), _describe_audit(result), as_json)
     if result.refuted:
-        raise typer.Exit(REFUTED)
+        raise typer.Exit(REFUTED_STATUS)
 
 
-def _describe(result: "Audit") -> str:
+def _describe_audit(result: "Audit") -> str:
     lines = [
         f"Claimed: epsilon {rounded_up(result.epsilon)} at delta {result.delta:g}.",
         f"Canaries: a lower bound of {result.epsilon_lower_bound:.3g} with {100 * result.confidence:g}% "

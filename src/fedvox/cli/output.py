@@ -23,8 +23,9 @@ Overwrite = Annotated[
 
 
 def show(result: Mapping[str, Any], text: str, as_json: bool) -> None:
+    """Print a command's result, as JSON or as text."""
     if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK") != "0":
-        return  # Under torchrun, one worker speaks for all.
+        return  # Under torchrun, only rank 0 prints the result.
     print(json.dumps(result, ensure_ascii=False, allow_nan=False) if as_json else text)
 
 
@@ -38,7 +39,7 @@ def training_progress() -> Iterator[Callable[["Progress"], None]]:
     with bars.Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as display:
         bar, lines = display.add_task("getting ready", total=None), ProgressLines()
 
-        def show(progress: "Progress") -> None:
+        def update(progress: "Progress") -> None:
             nonlocal lines
             line = str(progress)
             display.update(bar, description=line, completed=progress.round, total=progress.rounds)
@@ -48,4 +49,4 @@ def training_progress() -> Iterator[Callable[["Progress"], None]]:
             elif not stderr.is_terminal:
                 lines.update(progress.between_scores())
 
-        yield show
+        yield update

@@ -23,7 +23,7 @@ def sweep(
     out: Annotated[Path, typer.Option(help="The folder for the runs, table and report.", metavar="DIR")],
     repeats: Annotated[int, typer.Option(help="Seeds for each combination.")] = 1,
     jobs: Annotated[
-        int | None, typer.Option(help="Runs at a time. By default one a core, or 1 on GPUs.")
+        int | None, typer.Option(help="Runs at a time. By default one per core, or 1 on GPUs.")
     ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -33,17 +33,22 @@ def sweep(
     from fedvox.experiments.sweep import FAILURES, REPORT, TABLE
     from fedvox.reports.pages import TUNING
 
-    done = fedvox.sweep(
+    swept = fedvox.sweep(
         recipe, parse_grid(grid or []), out=out, repeats=repeats, jobs=jobs, overwrite=overwrite
     )
-    report = str(out / REPORT) if done.runs else None
-    result = {"results": str(out / TABLE), "report": report, "runs": done.rows, "failures": done.failures}
-    text = f"{len(done.runs):,} of {len(done.rows):,} runs finished. See {out / TABLE}"
+    report = str(out / REPORT) if swept.runs else None
+    result = {
+        "results": str(out / TABLE),
+        "report": report,
+        "runs": swept.rows,
+        "failures": swept.failures,
+    }
+    text = f"{len(swept.runs):,} of {len(swept.rows):,} runs finished. See {out / TABLE}"
     show(result | {"notice": TUNING}, f"{text}{f' and {report}' if report else ''}.", as_json)
-    if done.failures:
+    if swept.failures:
         raise FedvoxError(
-            f"{len(done.failures):,} of {len(done.rows):,} runs failed; the reasons are in {out / FAILURES}. "
-            "The same command tries them again."
+            f"{len(swept.failures):,} of {len(swept.rows):,} runs failed. "
+            f"The reasons are in {out / FAILURES}. Run the same command to try them again."
         )
 
 

@@ -34,7 +34,7 @@ def demo(
     """Train a seed model and adapt it privately, on synthetic speech, in a few minutes."""
     with training_progress() as progress:
         result = fedvox.demo(out, quick=quick, progress=progress, overwrite=overwrite)
-    rows = [("said", "before", "after"), *(tuple(each.values()) for each in result.transcripts)]
+    rows = [("said", "before", "after"), *(tuple(example.values()) for example in result.transcripts)]
     lines = [
         f"WER on held-out synthetic speakers: {result.wer_before:.1f} before, {result.wer_after:.1f} after.",
         f"Each of the {result.speakers:,} users has epsilon {rounded_up(result.epsilon)} "
@@ -52,10 +52,12 @@ def recipes(
     """List the built-in recipes, or print one to edit."""
     texts = fedvox.recipes()
     if name is None:
-        about = {each: text.partition("\n")[0].lstrip("# ") for each, text in texts.items()}
-        width = max(map(len, about))
+        summaries = {recipe: text.partition("\n")[0].lstrip("# ") for recipe, text in texts.items()}
+        width = max(map(len, summaries))
         show(
-            {"recipes": about}, "\n".join(f"{each:{width}}  {line}" for each, line in about.items()), as_json
+            {"recipes": summaries},
+            "\n".join(f"{recipe:{width}}  {line}" for recipe, line in summaries.items()),
+            as_json,
         )
     elif name in texts:
         show({"name": name, "yaml": texts[name]}, texts[name].rstrip(), as_json)
@@ -81,7 +83,7 @@ def train(
     changes = overrides_of(overrides)
     if dry_run:
         estimate = fedvox.dry_run(recipe, changes)
-        show(asdict(estimate), _describe(estimate), as_json)
+        show(asdict(estimate), _describe_estimate(estimate), as_json)
         return
     if out is None:
         raise FedvoxError("Name the run's folder with --out, or add --dry-run.")
@@ -109,15 +111,17 @@ def show_run(run: "Run", as_json: bool) -> None:
         result |= {key: evaluation[key] for key in ("public_wer", "against_public")}
     if "teacher_wer" in evaluation:
         result["teacher_wer"] = evaluation["teacher_wer"]
-        score += f"The teacher's is {evaluation['teacher_wer']:.1f}. "
+        score += f"The teacher's WER is {evaluation['teacher_wer']:.1f}. "
     lines = [f"{score}{run.privacy['summary']}", f"The model and report.html are in {run.path}.", run.verdict]
     show(result, "\n".join(lines), as_json)
 
 
-def _describe(estimate: "Estimate") -> str:
+def _describe_estimate(estimate: "Estimate") -> str:
     from fedvox.training.loop import as_duration
 
-    labelling = f" and {as_duration(estimate.labelling_seconds)} to label" * bool(estimate.labelling_seconds)
+    labelling = f" and {as_duration(estimate.labelling_seconds)} for the teacher's labels" * bool(
+        estimate.labelling_seconds
+    )
     privacy = "no guarantee"
     if estimate.epsilon is not None:
         privacy = (
@@ -125,11 +129,11 @@ def _describe(estimate: "Estimate") -> str:
             f"noise multiplier {estimate.noise_multiplier:.4g}"
         )
     return (
-        f"The recipe and its data are in order: {estimate.utterances:,} utterances, "
+        f"The recipe and its data passed the checks: {estimate.utterances:,} utterances, "
         f"{estimate.speakers:,} speakers, {estimate.parameters:,} parameters.\n"
         f"Time:    about {as_duration(estimate.seconds)} with workers={estimate.workers}, "
         f"plus {as_duration(estimate.caching_seconds)} if the cache is empty{labelling}\n"
-        f"Memory:  about {estimate.memory_bytes / 1e9:.1f} GB a worker, computing in {estimate.precision}\n"
+        f"Memory:  about {estimate.memory_bytes / 1e9:.1f} GB per worker, computing in {estimate.precision}\n"
         f"Disk:    {estimate.cache_bytes / 1e9:.2f} GB of cached features\n"
         f"Privacy: {privacy}"
     )

@@ -42,13 +42,14 @@ class NodeSums:
         for node, total, votes in self.ask(terms, weights):
             if summed.add_sum(total, votes, self.node_users):
                 log.warning(
-                    f"Node {node}'s sum is too large for {self.node_users} speakers, and is scaled down."
+                    f"Node {node}'s sum has a larger norm than {self.node_users} speakers can give, "
+                    "so it is scaled down."
                 )
         return summed, {}
 
 
 class AttemptVoidedError(Exception):
-    """The nodes that answered have spent a round, and there is no sum. The argument says why."""
+    """The nodes that answered have spent a round's budget, but no sum came of it. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,12 @@ class MaskedSums:
             words += reply
             members += 1
         total, spend = self.encoding.decode(words), terms.plan.spend
-        # Masks that do not cancel leave uniform words, which are far longer than any users and noise can
-        # make.
-        noise = math.sqrt(members) * share_deviation(spend, members) * (math.sqrt(len(total)) + 10)
-        if np.linalg.norm(total) > 2 * spend.population + noise:
+        # Masks that do not cancel leave uniform random integers, whose norm is far larger than any that
+        # users and noise can produce.
+        noise_bound = math.sqrt(members) * share_deviation(spend, members) * (math.sqrt(len(total)) + 10)
+        if np.linalg.norm(total) > 2 * spend.population + noise_bound:
             raise AttemptVoidedError(
-                "the total is too long, so a node has sent something else than its masked sum"
+                "the total's norm is too large, so some node has sent something other than its masked sum"
             )
         summed = ClippedSum(terms, weights.flat.device)
         fill_from_total(summed, total)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedvox.federated.client import Client, Update
-from fedvox.federated.diagnostics import Tally
+from fedvox.federated.diagnostics import DiagnosticSums
 from fedvox.federated.failures import (
     FEWEST_JUDGED,
     NOT_FINITE,
@@ -23,7 +23,7 @@ from fedvox.federated.workers import Workers
 from fedvox.privacy.mechanism.clipped_sum import ClippedSum, RoundTerms, layer_norms
 from fedvox.privacy.plan import Sampler
 
-REPEATS = 8  # users whom a diagnosed round trains twice, to measure the variance within a user
+USERS_TRAINED_TWICE = 8  # in a round with diagnostics, to measure the variance within a user
 
 
 @dataclass(frozen=True)
@@ -54,59 +54,63 @@ class WorkerAllReduce:
     def sum_cohort(
         self, terms: RoundTerms, weights: FlatWeights, diagnose: bool
     ) -> tuple[ClippedSum, dict[str, Any]]:
-        """The sum, however many of its updates have failed."""
-        server, scaffold, sizes = weights.flat.clone(), self.scaffold, list(weights.sizes.values())
-        tally, failure = Tally(len(sizes)), ""
-        summed = ClippedSum(terms, server.device, len(tally.vector) + (len(server) if scaffold else 0))
-        tallies, control_change = summed.spare.tensor_split([len(tally.vector)])
+        """The clipped sum and its diagnostics. Unlike `gather`, it accepts any number of failures."""
+        server_weights, scaffold, sizes = weights.flat.clone(), self.scaffold, list(weights.sizes.values())
+        sums, last_error = DiagnosticSums(len(sizes)), ""
+        summed = ClippedSum(
+            terms, server_weights.device, len(sums.vector) + (len(server_weights) if scaffold else 0)
+        )
+        shared_sums, control_change = summed.spare.tensor_split([len(sums.vector)])
         cohort = self.sampler.cohort(terms.plan, terms.number)
         for user in self.workers.share(cohort, self.client.cost):
             correction = scaffold.correction(user) if scaffold else None
-            repeat = None
-            if diagnose and user in cohort[:REPEATS]:
-                repeat = layer_norms(self._train(user, server, terms, correction, 1).delta.split(sizes))
-            update = self._train(user, server, terms, correction, 0)
+            repeated_norms = None
+            if diagnose and user in cohort[:USERS_TRAINED_TWICE]:
+                repeated_norms = layer_norms(
+                    self._train(user, server_weights, terms, correction, 1).delta.split(sizes)
+                )
+            update = self._train(user, server_weights, terms, correction, 0)
             if scaffold and correction is not None:
                 control_change += scaffold.record(user, terms.number, correction, update)
             clipped = summed.add_user(update.delta)
-            tally.add(cohort=1, failed=clipped is None)
-            failure = update.error or failure
+            sums.add(cohort=1, failed=clipped is None)
+            last_error = update.error or last_error
             if diagnose and clipped:
-                tally.add_user(update, *clipped, terms.clipper.bounds(clipped[0]), repeat)
-        self.client.load(server)
+                sums.add_user(update, *clipped, terms.clipper.bounds(clipped[0]), repeated_norms)
+        self.client.load(server_weights)
 
-        tallies.copy_(torch.from_numpy(tally.vector))
+        shared_sums.copy_(torch.from_numpy(sums.vector))
         self.workers.sum(summed.message)
-        tally.vector[:] = tallies.cpu().numpy()
-        diagnostics: dict[str, Any] = tally.summary() | {"failure": failure}
+        sums.vector[:] = shared_sums.cpu().numpy()
+        diagnostics: dict[str, Any] = sums.summary() | {"failure": last_error}
         if not diagnose:
             return summed, {key: diagnostics[key] for key in ("cohort", "failed", "failure")}
         diagnostics["layers"]["signal_norm"] = layer_norms(summed.layers) / terms.plan.spend.cohort
         return summed, diagnostics
 
     def check_updates(self, terms: RoundTerms, weights: FlatWeights, diagnostics: dict[str, Any]) -> None:
-        """Raise UpdatesFailedError if most fail. With a small cohort, other users are tried too."""
-        cohort, server = set(self.sampler.cohort(terms.plan, terms.number)), weights.flat.clone()
+        """Raise UpdatesFailedError if most updates fail. A small cohort is judged with extra users."""
+        cohort, server_weights = set(self.sampler.cohort(terms.plan, terms.number)), weights.flat.clone()
         outside = [user for user in self.sampler.users if user not in cohort]
-        others = evenly_spaced(outside, max(0, FEWEST_JUDGED - len(cohort)))
-        failures, cause = server.new_zeros(1), diagnostics["failure"]
-        for user in self.workers.share(others, self.client.cost):
-            update = self._train(user, server, terms, None, 0)
+        extra_users = evenly_spaced(outside, max(0, FEWEST_JUDGED - len(cohort)))
+        failures, cause = server_weights.new_zeros(1), diagnostics["failure"]
+        for user in self.workers.share(extra_users, self.client.cost):
+            update = self._train(user, server_weights, terms, None, 0)
             failures += not update.delta.isfinite().all()
             cause = cause or update.error
-        self.client.load(server)
+        self.client.load(server_weights)
         self.workers.sum(failures)
-        failed, tried = diagnostics["failed"] + int(failures), len(cohort) + len(others)
+        failed, tried = diagnostics["failed"] + int(failures), len(cohort) + len(extra_users)
         if most_fail(failed, tried):
             raise UpdatesFailedError(
                 f"{failed:,} of {tried:,} updates failed: {(cause or NOT_FINITE).rstrip('.')}."
             )
 
     def _train(
-        self, user: str, server: Tensor, terms: RoundTerms, correction: Tensor | None, draw: int
+        self, user: str, server_weights: Tensor, terms: RoundTerms, correction: Tensor | None, draw: int
     ) -> Update:
         try:
-            return self.client.update(user, server, terms.number, correction=correction, draw=draw)
+            return self.client.update(user, server_weights, terms.number, correction=correction, draw=draw)
         except Exception as error:
             if not self.tolerates_errors:
                 raise

@@ -42,7 +42,7 @@ class Update:
 
 
 class Client:
-    """Trains one user after another on one model. Nothing that a user leaves in it reaches the next.
+    """Trains one user after another on one model. No state carries over from one user to the next.
 
     With `scales`, a layer's weights are its scale times the coordinates in which the client descends, clips
     its gradient and gives its delta. A layer whose scale is 0 does not move.
@@ -57,7 +57,7 @@ class Client:
         self.scales: Sequence[float] = ()
 
     def load(self, server: Tensor) -> None:
-        """Make the model the server's."""
+        """Reset the model to the server's weights and the initial buffers."""
         self.weights.flat.copy_(server)
         self._buffers.restore()
 
@@ -108,34 +108,44 @@ class Client:
         return islice(batches(), steps)
 
     def _descend(self, server: Tensor) -> tuple[list[int], Tensor]:
-        """One step along the clipped gradient. Dropped layers have none, and cost nothing."""
+        """Take one SGD step along the clipped gradient. Layers that layer drop skipped have no gradient."""
         settings = self._settings
-        found = {n: each.grad for n, each in enumerate(self.weights.parameters) if each.grad is not None}
+        gradient_of_layer = {
+            n: parameter.grad
+            for n, parameter in enumerate(self.weights.parameters)
+            if parameter.grad is not None
+        }
         if settings.prox:
-            pulls = self.weights.layers((self.weights.flat - server).mul_(settings.prox))
-            found = {n: pull.add_(found[n]) if n in found else pull for n, pull in enumerate(pulls)}
-        layers, gradients = [self._layers[number] for number in found], list(found.values())
-        scales = [self.scales[number] for number in found] if self.scales else []
-        if scales:
+            proximal_terms = self.weights.layers((self.weights.flat - server).mul_(settings.prox))
+            gradient_of_layer = {
+                n: term.add_(gradient_of_layer[n]) if n in gradient_of_layer else term
+                for n, term in enumerate(proximal_terms)
+            }
+        layers, gradients = (
+            [self._layers[number] for number in gradient_of_layer],
+            list(gradient_of_layer.values()),
+        )
+        scales = [self.scales[number] for number in gradient_of_layer] if self.scales else []
+        if scales:  # This gives the gradient in calibrated coordinates, where it is clipped.
             torch._foreach_mul_(gradients, scales)
         norms = torch.stack(torch._foreach_norm(gradients))
-        if scales:
+        if scales:  # This turns a step in those coordinates into a change of the weights.
             torch._foreach_mul_(gradients, scales)
         rate = settings.lr
         if settings.gradient_clip is not None:
-            shrink = (settings.gradient_clip / norms.norm()).clamp(max=1)
-            if shrink.is_cpu:
-                rate *= shrink.item()
+            clip_factor = (settings.gradient_clip / norms.norm()).clamp(max=1)
+            if clip_factor.is_cpu:
+                rate *= clip_factor.item()
             else:  # Reading the factor would make the host wait for the GPU.
-                torch._foreach_mul_(gradients, shrink)
+                torch._foreach_mul_(gradients, clip_factor)
         torch._foreach_add_(layers, gradients, alpha=-rate)
-        return list(found), norms
+        return list(gradient_of_layer), norms
 
 
 def _prefetched(batches: Iterator[Any]) -> Iterator[Any]:
     """Prepare each batch in a thread while the one before it trains."""
     with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = thread.submit(next, batches, None)
+        next_batch = thread.submit(next, batches, None)
+        while (batch := next_batch.result()) is not None:
+            next_batch = thread.submit(next, batches, None)
             yield batch

@@ -1,4 +1,4 @@
-"""What a round looked like before noise. No epsilon covers any of it."""
+"""Statistics of a round's updates before noise. The privacy guarantee does not cover them."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ _TOTALS = ("cohort", "failed", "deltas", "steps", "loss", "repeats")
 _BY_LAYER = ("norm", "norm_squared", "clipped", "bound", "gradient_steps", "gradient_norm", "within")
 
 
-class Tally:
+class DiagnosticSums:
     """Sums over users, in one vector that can travel with the round's all-reduce."""
 
     def __init__(self, layers: int) -> None:
@@ -30,13 +30,13 @@ class Tally:
         norms: np.ndarray,
         factors: np.ndarray,
         bounds: np.ndarray,
-        repeat: np.ndarray | None,
+        repeated_norms: np.ndarray | None,
     ) -> None:
-        """One finite delta. `repeat` has the layer norms of the same user's delta under other randomness."""
+        """Count a finite delta. `repeated_norms` come from training its user again with other randomness."""
         bounds = np.nan_to_num(bounds, posinf=0)
         self.add(deltas=1, norm=norms, norm_squared=norms**2, clipped=factors < 1, bound=bounds)
-        if repeat is not None and np.isfinite(repeat).all():
-            self.add(repeats=1, within=(norms - repeat) ** 2 / 2)
+        if repeated_norms is not None and np.isfinite(repeated_norms).all():
+            self.add(repeats=1, within=(norms - repeated_norms) ** 2 / 2)
         for loss, (layers, gradients) in zip(update.losses, update.gradient_norms, strict=True):
             self.add(steps=1, loss=loss.item())
             self._sums["gradient_steps"][layers] += 1

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from fedvox.errors import FedvoxError
 
-# A run is judged by at least this many users, so that one with bad data cannot stop it.
+# At least this many users are tried before a run is stopped, so that one with bad data cannot stop it.
 FEWEST_JUDGED = 15
 NOT_FINITE = "the delta was not finite, so client.lr or server.lr may be too high"
 
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class UpdatesFailedError(FedvoxError):
-    """Most updates failed, so a round would release little but noise. Nothing has been spent on it."""
+    """Most updates failed, so a round would release little but noise. The round has cost no budget."""
 
 
 def describe(error: Exception) -> str:

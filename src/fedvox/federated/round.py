@@ -32,8 +32,8 @@ def run_round(
     # 4. The sum gets its noise and is divided by the expected cohort, and the ledger counts the round.
     mean = mechanism.release(summed)
     # 5. The result is the gradient of the server optimizer.
-    trust = optimizer.step(weights.layers(weights.flat), weights.layers(mean), terms.number)
+    trust_ratios = optimizer.step(weights.layers(weights.flat), weights.layers(mean), terms.number)
     if "layers" in diagnostics:
-        noise = mechanism.deviations * np.sqrt(terms.clipper.sizes) / terms.plan.spend.cohort
-        diagnostics["layers"] |= {"noise_norm": noise, "trust_ratio": trust.cpu().numpy()}
+        noise_norms = mechanism.deviations * np.sqrt(terms.clipper.sizes) / terms.plan.spend.cohort
+        diagnostics["layers"] |= {"noise_norm": noise_norms, "trust_ratio": trust_ratios.cpu().numpy()}
     return RoundResult(mean, diagnostics)

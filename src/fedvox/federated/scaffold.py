@@ -30,13 +30,13 @@ class Scaffold:
 
     def correction(self, user: str) -> Tensor:
         """c - c_i, which is added to each local gradient."""
-        own = self.controls.read(user)
-        return self.mean.clone() if own is None else self.mean - own.to(self.mean.device)
+        control = self.controls.read(user)
+        return self.mean.clone() if control is None else self.mean - control.to(self.mean.device)
 
     def record(self, user: str, round_number: int, correction: Tensor, update: Update) -> Tensor:
         """Store c_i' = c_i - c + delta / (steps * rate), and return what that adds to c."""
-        old = self.mean - correction
+        old_control = self.mean - correction
         usable = update.losses and bool(update.delta.isfinite().all())
-        new = update.delta / (len(update.losses) * self._rate) - correction if usable else old
-        self.controls.write(user, round_number, new)
-        return (new - old) / self._population
+        new_control = update.delta / (len(update.losses) * self._rate) - correction if usable else old_control
+        self.controls.write(user, round_number, new_control)
+        return (new_control - old_control) / self._population

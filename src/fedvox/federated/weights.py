@@ -11,10 +11,10 @@ class FlatWeights:
     """Moves the parameters into one buffer, so that copying or subtracting all of them is one call."""
 
     def __init__(self, model: nn.Module) -> None:
-        named = {name: each for name, each in model.named_parameters() if each.requires_grad}
+        named = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
         self.parameters = list(named.values())
-        self.sizes = {name: each.numel() for name, each in named.items()}
-        self.flat = torch.cat([each.detach().reshape(-1).float() for each in self.parameters])
+        self.sizes = {name: tensor.numel() for name, tensor in named.items()}
+        self.flat = torch.cat([tensor.detach().reshape(-1).float() for tensor in self.parameters])
         for parameter, layer in zip(self.parameters, self.layers(self.flat), strict=True):
             parameter.data = layer
 
@@ -29,7 +29,7 @@ class FlatWeights:
 
 
 class Buffers:
-    """A copy of a model's buffers, such as BatchNorm's, which would carry a user's data around the noise."""
+    """A copy of a model's buffers. Left alone, BatchNorm's statistics would leak a user's data unnoised."""
 
     def __init__(self, model: nn.Module) -> None:
         self._copies = [
@@ -50,7 +50,7 @@ def keyed_rng(*key: str | int) -> np.random.Generator:
 
 
 def seed_torch(rng: np.random.Generator, device: torch.device) -> None:
-    """Seed what a model on `device` may draw from. `torch.manual_seed` would visit every backend."""
+    """Seed the generators of the CPU and of `device`. `torch.manual_seed` would also seed all others."""
     seed = int(rng.integers(2**63))
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":

@@ -1,4 +1,4 @@
-"""The processes that share a run, as one of them sees the others."""
+"""Communication between the worker processes of a run."""
 
 import heapq
 from collections.abc import Callable, Sequence
@@ -40,7 +40,7 @@ class Workers:
         """The leader's text."""
         data = text.encode()
         self.broadcast(size := torch.tensor(len(data), device=self.device))
-        # With a spare byte, because a tensor cannot be made from none.
+        # The spare byte is there because a tensor cannot be made from an empty buffer.
         padded = torch.frombuffer(bytearray(data.ljust(int(size) + 1)), dtype=torch.uint8).to(self.device)
         self.broadcast(padded)
         return padded[:-1].cpu().numpy().tobytes().decode()
@@ -53,14 +53,14 @@ class Workers:
         self.sum(sizes)
         # Each fills its own part of a buffer of zeros. The last byte is spare, as in `broadcast_text`.
         starts = [0, *sizes.cumsum(0).tolist()]
-        mine = bytearray(starts[-1] + 1)
-        mine[starts[self.rank] : starts[self.rank + 1]] = data
-        self.sum(joined := torch.frombuffer(mine, dtype=torch.uint8).to(self.device))
-        whole = joined.cpu().numpy().tobytes()
-        return [whole[start:end].decode() for start, end in pairwise(starts)]
+        buffer = bytearray(starts[-1] + 1)
+        buffer[starts[self.rank] : starts[self.rank + 1]] = data
+        self.sum(joined := torch.frombuffer(buffer, dtype=torch.uint8).to(self.device))
+        all_bytes = joined.cpu().numpy().tobytes()
+        return [all_bytes[start:end].decode() for start, end in pairwise(starts)]
 
     def meet(self) -> None:
-        """Wait until every worker is here."""
+        """A barrier: wait until every worker has called this."""
         present = torch.ones(1, device=self.device)
         self.sum(present)
         present.item()
@@ -69,13 +69,13 @@ class Workers:
         """This worker's users. Each goes, largest workload first, to the least loaded worker."""
         if self.count == 1:
             return list(users)
-        loads, mine = [(0.0, rank) for rank in range(self.count)], []
-        for price, user in sorted(((cost(user), user) for user in users), reverse=True):
+        loads, own_users = [(0.0, rank) for rank in range(self.count)], []
+        for user_cost, user in sorted(((cost(user), user) for user in users), reverse=True):
             load, rank = loads[0]
-            heapq.heapreplace(loads, (load + price, rank))
+            heapq.heapreplace(loads, (load + user_cost, rank))
             if rank == self.rank:
-                mine.append(user)
-        return mine
+                own_users.append(user)
+        return own_users
 
     def _collective(self, call: Callable[[], object]) -> None:
         if self.count > 1:

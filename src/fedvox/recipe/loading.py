@@ -21,28 +21,28 @@ BUILT_IN = Path(__file__).with_name("built_in")
 REQUIRED = "???"  # marks a value that the user must give
 MAX_BYTES = 100_000
 # Overriding one of a pair clears the other, so that `privacy.sigma=1e-5` works on any recipe.
-_ALTERNATIVES = [("privacy.epsilon", "privacy.sigma"), ("client.steps", "client.epochs")]
+_EXCLUSIVE_PAIRS = [("privacy.epsilon", "privacy.sigma"), ("client.steps", "client.epochs")]
 
 
-def _fields(model: type[BaseModel], prefix: str = "") -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _dotted_fields(model: type[BaseModel], prefix: str = "") -> dict[str, Any]:
+    fields: dict[str, Any] = {}
     for name, field in model.model_fields.items():
-        kind = field.annotation
-        if isinstance(kind, type) and not get_origin(kind) and issubclass(kind, BaseModel):
-            found |= _fields(kind, f"{prefix}{name}.")
+        annotation = field.annotation
+        if isinstance(annotation, type) and not get_origin(annotation) and issubclass(annotation, BaseModel):
+            fields |= _dotted_fields(annotation, f"{prefix}{name}.")
         else:
-            found[prefix + name] = field
-    return found
+            fields[prefix + name] = field
+    return fields
 
 
-FIELDS = _fields(Recipe)  # by dotted key
+FIELDS = _dotted_fields(Recipe)  # the pydantic field of every setting, by dotted key
 _SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
 
 
-class _Loader(yaml.SafeLoader):
+class _TextLoader(yaml.SafeLoader):
     """Leaves every scalar but null as text, for the settings' own types to read.
 
-    YAML 1.1 would make text of 1e-9, a boolean of `no` and the number 30 of the folder `0036`.
+    YAML 1.1 would read 1e-9 as text, `no` as a boolean, and the folder name `0036` as the number 30.
     """
 
     def construct_document(self, node: yaml.Node) -> Any:
@@ -75,8 +75,10 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-_Loader.yaml_implicit_resolvers = {}
-_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(null|Null|NULL|~|)$"), [*"nN~", ""])
+_TextLoader.yaml_implicit_resolvers = {}
+_TextLoader.add_implicit_resolver(
+    "tag:yaml.org,2002:null", re.compile(r"^(null|Null|NULL|~|)$"), [*"nN~", ""]
+)
 
 
 def recipes() -> dict[str, str]:
@@ -90,11 +92,11 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) 
     built_in, changes = recipes(), flatten(overrides or {}, "The overrides")
     if isinstance(source, str) and source in built_in:
         values = flatten(_parse(built_in[source], source), source)
-        if changes.get("init", values.get("init")) is not None:  # The seed's own shape holds.
+        if changes.get("init", values.get("init")) is not None:  # The seed model fixes the shape.
             values = {key: values[key] for key in values if key.removeprefix("model.") not in SHAPE_SETTINGS}
     else:
         values = flatten(_read(Path(source).expanduser(), built_in), str(source))
-    for pair in _ALTERNATIVES:
+    for pair in _EXCLUSIVE_PAIRS:
         if any(changes.get(key) is not None for key in pair):
             values |= dict.fromkeys(pair)
     return build(values | changes, str(source))
@@ -104,11 +106,11 @@ def build(values: Mapping[str, Any], source: str) -> Recipe:
     """A recipe from dotted keys."""
     if missing := [key for key, value in values.items() if value == REQUIRED]:
         cure = " ".join(f"{key}=..." for key in missing)
-        seed = " init is a run folder, a Hugging Face model, or null for random weights." * (
+        init_hint = " init is a run folder, a Hugging Face model, or null for random weights." * (
             "init" in missing
         )
         raise FedvoxError(
-            f"{source} needs a value for {', '.join(missing)}. Add {cure} to the command.{seed}"
+            f"{source} needs a value for {', '.join(missing)}. Add {cure} to the command.{init_hint}"
         )
     nested: dict[str, Any] = {section: {} for section in _SECTIONS}
     for key, value in values.items():
@@ -116,21 +118,21 @@ def build(values: Mapping[str, Any], source: str) -> Recipe:
         field = FIELDS[key]
         # Clearing a key leaves None where that has a meaning of its own, and otherwise the default.
         if value is not None or type(None) in get_args(field.annotation):
-            (nested[section] if section else nested)[name] = _typed(value, field.annotation)
-    if str(nested.get("format")).isdecimal():  # before the rest, which a newer format may have changed
+            (nested[section] if section else nested)[name] = _converted(value, field.annotation)
+    if str(nested.get("format")).isdecimal():  # Checked first, since a newer format may have other keys.
         nested["format"] = int(nested["format"])
         check_format(Path(source), nested, FORMAT)
     try:
         return Recipe.model_validate(nested)
     except ValidationError as error:
-        raise FedvoxError(f"{source}: " + " ".join(_explained(error.errors()))) from None
+        raise FedvoxError(f"{source}: " + " ".join(_error_sentences(error.errors()))) from None
 
 
-def _typed(value: Any, kind: Any) -> Any:
+def _converted(value: Any, annotation: Any) -> Any:
     """Two conversions that pydantic does not make: a path to text, and 2e3 to a whole number."""
     if int in (
-        kind,
-        *(get_args(each)[0] if get_origin(each) else each for each in get_args(kind)),
+        annotation,
+        *(get_args(branch)[0] if get_origin(branch) else branch for branch in get_args(annotation)),
     ) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d\d?", str(value)):
         return float(value)
     return str(value) if isinstance(value, Path) else value
@@ -142,24 +144,26 @@ def flatten(content: Mapping[str, Any], source: str, prefix: str = "") -> dict[s
     for name, value in content.items():
         key = f"{prefix}{name}"
         if key in FIELDS:
-            found = {key: value}
+            entries = {key: value}
         elif key in _SECTIONS and value is None:
-            found = {each: None for each in FIELDS if each.startswith(f"{key}.")}
+            entries = {dotted_key: None for dotted_key in FIELDS if dotted_key.startswith(f"{key}.")}
         elif key in _SECTIONS and isinstance(value, Mapping):
-            found = flatten(value, source, f"{key}.")
+            entries = flatten(value, source, f"{key}.")
         elif key in _SECTIONS:
-            example = next(each for each in FIELDS if each.startswith(f"{key}."))
+            example = next(dotted_key for dotted_key in FIELDS if dotted_key.startswith(f"{key}."))
             raise FedvoxError(f"{source}: {key} is a section. Set a key in it, such as {example}.")
         else:
-            raise FedvoxError(f"{source}: there is no key {key!r}.{_nearest(key)}")
-        if twice := [each for each in found if values.get(each) is not None]:
-            raise FedvoxError(f"{source}: {twice[0]} is set twice. Keep one.")
-        values |= found
+            raise FedvoxError(f"{source}: there is no key {key!r}.{_key_suggestion(key)}")
+        if repeated := [dotted_key for dotted_key in entries if values.get(dotted_key) is not None]:
+            raise FedvoxError(f"{source}: {repeated[0]} is set twice. Keep one.")
+        values |= entries
     return values
 
 
-def _nearest(key: str) -> str:
-    same_name = [each for each in FIELDS if each.rpartition(".")[2] == key.rpartition(".")[2].lower()]
+def _key_suggestion(key: str) -> str:
+    same_name = [
+        known_key for known_key in FIELDS if known_key.rpartition(".")[2] == key.rpartition(".")[2].lower()
+    ]
     if same_name:
         return f" Did you mean {' or '.join(map(repr, same_name))}?"
     return suggestion(key, [*FIELDS, *_SECTIONS]) or " The manual lists the keys under Settings."
@@ -214,7 +218,7 @@ def _read(path: Path, built_in: Iterable[str]) -> dict[str, Any]:
 
 def _parse(text: str | bytes, source: str) -> dict[str, Any]:
     try:
-        content = yaml.load(text, _Loader)
+        content = yaml.load(text, _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise FedvoxError(f"{source} is not valid YAML: {error}") from None
     if not isinstance(content, dict):
@@ -222,8 +226,8 @@ def _parse(text: str | bytes, source: str) -> dict[str, Any]:
     return content
 
 
-def _explained(errors: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-    """A sentence for each key. A key that takes a number or a word has an error for either."""
+def _error_sentences(errors: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    """A sentence for each key. A key that takes a number or a keyword has one error for each of the two."""
     for key, same_key in groupby(errors, _key_of):
         error, *others = same_key
         if error["type"] == "missing":
@@ -231,15 +235,15 @@ def _explained(errors: Iterable[Mapping[str, Any]]) -> Iterator[str]:
         elif error["type"] == "value_error":
             yield f"{error['ctx']['error']}."
         else:
-            words = "".join(
-                f", or {each['ctx']['expected']}" for each in others if "expected" in each.get("ctx", ())
+            alternatives = "".join(
+                f", or {other['ctx']['expected']}" for other in others if "expected" in other.get("ctx", ())
             )
             wanted = error["msg"].replace("Input should", "it should")
-            yield f"{key} is {reprlib.repr(error['input'])}: {wanted}{words}."
+            yield f"{key} is {reprlib.repr(error['input'])}: {wanted}{alternatives}."
 
 
 def _key_of(error: Mapping[str, Any]) -> str:
-    """Pydantic names the branch of a union after the key."""
+    """The error's dotted key, without the name of a union's branch, which pydantic appends."""
     return ".".join(
         str(part) for part in error["loc"] if not str(part).startswith(("constrained-", "literal["))
     )
