@@ -40,6 +40,7 @@ nav:
       - how-to/paper.md
       - how-to/extend.md
   - Reference:
+      - reference/commands.md
       - reference/corpora.md
       - reference/manifests.md
       - reference/training.md
