@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from decimal import ROUND_CEILING, Context
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import cache, lru_cache, reduce
 from typing import Any, Literal
 
@@ -44,6 +44,14 @@ def epsilon_without_sampling(spends: Sequence[Spend], delta: float, accountant: 
 def accountant_used(spends: Sequence[Spend], accountant: Accountant, delta: float = 1e-5) -> Accountant:
     """The accountant whose figure `epsilon_of` returns. Pass the same delta, for the answer depends on it."""
     return _account(_merge(spends), delta, accountant)[1]
+
+
+def renyi_divergence(spends: Sequence[Spend], order: float) -> float:
+    """Of all of `spends` together. Infinite if any round had no noise."""
+    return sum(
+        count * _round_rdp(one, order) if one.noise_multiplier >= _LEAST_NOISE else math.inf
+        for one, count in _merge(spends)
+    )
 
 
 def calibrate(
@@ -84,6 +92,11 @@ def calibrate(
 def rounded_up(epsilon: float, digits: int = 3) -> str:
     """A few digits, never below the true figure."""
     return f"{float(Context(prec=digits, rounding=ROUND_CEILING).create_decimal(repr(float(epsilon)))):g}"
+
+
+def rounded_down(epsilon: float, digits: int = 3) -> str:
+    """A few digits of what is left of a budget, never above the true figure."""
+    return f"{float(Context(prec=digits, rounding=ROUND_FLOOR).create_decimal(repr(float(epsilon)))):g}"
 
 
 def check_delta(delta: float, population: int) -> None:
