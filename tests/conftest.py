@@ -13,6 +13,19 @@ def _own_cache(tmp_path_factory):
     os.environ["FEDVOX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _ledger_of_shared_fixtures(tmp_path_factory):
+    os.environ["FEDVOX_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory):
+    """Each test has a ledger of people to itself."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEDVOX_HOME", str(folder := tmp_path_factory.mktemp("home")))
+        yield folder
+
+
 @pytest.fixture(scope="session", params=["ctc", "whisper"])
 def pretrained_seed(request, tmp_path_factory):
     """The folder of a tiny Hugging Face model of each pretrained family."""

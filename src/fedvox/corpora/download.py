@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pooch
 
+from fedvox.corpora.fetched import list_fetched
 from fedvox.errors import FedvoxError, log
 from fedvox.files import disk_full, is_disk_full
 from fedvox.outputs import Output
@@ -97,6 +98,7 @@ def download(
                 f"Nothing was unpacked from {url}. {error} Try again. If the corpus's publisher confirms "
                 "the checksum that was found, pass it as --sha256."
             ) from None
+        list_fetched(scratch / _UNPACKED)
         (scratch / _UNPACKED).rename(corpus)
     return Downloaded(name, target)
 

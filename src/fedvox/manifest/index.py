@@ -3,15 +3,16 @@
 import hashlib
 import os
 import weakref
+import zlib
 from array import array
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from pydantic import ValidationError
@@ -64,6 +65,16 @@ class Utterance:
 
     def samples(self) -> np.ndarray:
         return read_audio(self.audio, self.offset, self.duration, self.channel)
+
+
+class Source(NamedTuple):
+    """Whose speech a row holds, and where it lies."""
+
+    speaker: str | None  # Who spoke, also after an IID reshuffle.
+    corpus: str | None
+    audio: str  # An absolute path.
+    offset: float
+    channel: int | None
 
 
 def write_manifest(
@@ -125,11 +136,20 @@ class Manifest(Sequence[Utterance]):
         language: The language, or None unless all rows name the same one.
         languages: Every language that a row names.
         written_digest: Of the transcripts as written, which `fingerprint` leaves out.
+        row_checksums: The CRC-32 of each row as it is stored.
+        audio_checksums: The CRC-32 of each row's audio path as it is stored.
         characters: How often each character occurs in the normalised texts.
     """
 
-    def __init__(self, path: str | Path, skip_bad_rows: bool = False, to_label: bool = False) -> None:
-        """In a manifest that is opened `to_label`, a row needs no `text`."""
+    def __init__(
+        self,
+        path: str | Path,
+        skip_bad_rows: bool = False,
+        to_label: bool = False,
+        left_out: Collection[str] = (),
+    ) -> None:
+        """In a manifest that is opened `to_label`, a row needs no `text`. Those `left_out` have no rows."""
+        self._left_out = frozenset(left_out)
         self._parse = parse_row_to_label if to_label else parse_row
         self.path, self._skips_bad_rows = Path(path).expanduser(), skip_bad_rows
         if not self.path.is_file():
@@ -143,6 +163,7 @@ class Manifest(Sequence[Utterance]):
         self._numbers: dict[str | None, int] = {None: 0}
         self._digests = {name: hashlib.sha256() for name in ("transcripts", "speakers", "durations")}
         self._channels = array("i")  # Row, channel, row, channel and so on, for the rows that name one.
+        self._checksums = array("q")  # Of a row, of its audio path, of the next row and so on.
         self.characters: Counter[str] = Counter()
         self.teachers: Counter[str] = Counter()
         self._stamp = self._file_stamp()
@@ -179,6 +200,27 @@ class Manifest(Sequence[Utterance]):
 
     def audio_path(self, number: int) -> str:
         return self._absolute(self._row(number)["audio_filepath"])
+
+    def source(self, number: int) -> Source:
+        """Much quicker than the row's `Utterance`."""
+        row = self._row(number)
+        channel = channel_number(row["channel"]) if "channel" in row else None
+        audio = self._absolute(row["audio_filepath"])
+        return Source(_true_speaker(row), row.get("corpus"), audio, row.get("offset") or 0.0, channel)
+
+    def without(self, speakers: Collection[str]) -> "Manifest":
+        """The manifest of the other `true_speakers`."""
+        if not speakers:
+            return self
+        to_label = self._parse is parse_row_to_label
+        others = Manifest(self.path, self._skips_bad_rows, to_label, self._left_out.union(speakers))
+        if others._stamp != self._stamp:
+            raise FedvoxError(f"{self.path} was edited while in use. Run the command again.")
+        return others
+
+    def sums_by_speaker(self, values: np.ndarray) -> np.ndarray:
+        """For each of `speakers`, the sum of their rows' values."""
+        return np.diff(np.concatenate([[0], values[self._by_speaker].cumsum()])[self._ends])
 
     def as_stored(self, number: int) -> dict[str, Any]:
         """A row's own keys and values, none of them normalised."""
@@ -286,6 +328,7 @@ class Manifest(Sequence[Utterance]):
                 f"{self.path} has no accented letters, so scores on it ignore accents and a model cannot "
                 "learn them. If the corpus has them, run `fedvox prepare` on it again."
             )
+        self.row_checksums, self.audio_checksums = np.asarray(self._checksums).reshape(-1, 2).T
         self.written_digest = as_written.hexdigest()
         self.true_speakers = sorted(filter(None, true_speakers)) if self.iid else self.speakers
         self._by_speaker = np.argsort(numbers, kind="stable")
@@ -310,6 +353,10 @@ class Manifest(Sequence[Utterance]):
                         log.warning(f"Bad rows are left out. The first: {bad_row(self.path, number, error)}")
                     skipped, position = True, position + len(line)
                     continue
+                if self._left_out and _true_speaker(row) in self._left_out:
+                    position += len(line)
+                    continue
+                self._checksums.extend((zlib.crc32(line), zlib.crc32(row["audio_filepath"].encode())))
                 if row.get("channel") is not None:
                     if (channel := channel_number(row["channel"])) is None:
                         unclear = unclear or number
@@ -334,6 +381,10 @@ class Manifest(Sequence[Utterance]):
             return self._parse(self._line(number))
         except ValidationError:
             raise FedvoxError(f"{self.path} was edited while in use. Run the command again.") from None
+
+
+def _true_speaker(row: Row) -> str | None:
+    return row.get("true_speaker") if row.get("iid") else speaker_id(row.get("speaker"))
 
 
 def _count_characters(text: str) -> dict[str, int]:

@@ -28,7 +28,24 @@ from fedvox.privacy.plan import plan_of
 
 # Stored curves are at these orders. Neighbours differ so little that the best is within 0.3% of any order's.
 ORDERS = np.array(
-    [*(1 + np.round(0.1 * 1.15 ** np.arange(33), 3)), 11, 12, 14, 16, 18, 21, 24, 28, 32, 40, 48, 64, 128, 256, 1024]
+    [
+        *(1 + np.round(0.1 * 1.15 ** np.arange(33), 3)),
+        11,
+        12,
+        14,
+        16,
+        18,
+        21,
+        24,
+        28,
+        32,
+        40,
+        48,
+        64,
+        128,
+        256,
+        1024,
+    ]
 )
 _HUGE = 1e30  # in place of infinity, which a product with 0 would turn into NaN
 _ROUNDING = 1e-9  # A run must fit the limit that its own epsilon has set.
@@ -111,7 +128,7 @@ def over_limit(costs: Sequence[Cost], member: np.ndarray, epsilon: float, delta:
 
 
 def epsilon_left(earlier: Sequence[Cost], like: Cost, epsilon: float, delta: float) -> float:
-    """The epsilon of the largest further run that fits one person's limit: `like`, with more or less noise."""
+    """The epsilon of the largest further run that fits a person's limit: `like`, with more or less noise."""
 
     def scaled(factor: float) -> Cost:
         spends = (replace(spend, noise_multiplier=factor * spend.noise_multiplier) for spend in like.spends)
@@ -159,7 +176,9 @@ def gaussian_deviation(epsilon: float, delta: float) -> float:
     return float(get_sigma_gaussian(epsilon, delta))
 
 
-def _rules(costs: Sequence[Cost], member: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _rules(
+    costs: Sequence[Cost], member: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Who is in one run, who falls under each of the two filters, and everyone's mu² without sampling."""
 
     def in_any(runs: list[bool]) -> np.ndarray:

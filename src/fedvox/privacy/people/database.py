@@ -19,10 +19,13 @@ CREATE INDEX merged ON people (same_as) WHERE same_as IS NOT NULL;
 CREATE TABLE marks (mark INTEGER PRIMARY KEY, person INTEGER NOT NULL, public INTEGER NOT NULL DEFAULT 0);
 CREATE TABLE listings (listing INTEGER PRIMARY KEY, person INTEGER NOT NULL, standing INTEGER NOT NULL);
 CREATE TABLE charges (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, facts TEXT NOT NULL, spent REAL, curve BLOB
+    id INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, facts TEXT NOT NULL,
+    spent REAL, curve BLOB
 );
 CREATE TABLE members (charge INTEGER PRIMARY KEY, people BLOB NOT NULL);
-CREATE TABLE models (digest TEXT PRIMARY KEY, charges TEXT NOT NULL, place TEXT NOT NULL, facts TEXT NOT NULL);
+CREATE TABLE models (
+    digest TEXT PRIMARY KEY, charges TEXT NOT NULL, place TEXT NOT NULL, facts TEXT NOT NULL
+);
 PRAGMA user_version = {FORMAT};
 """
 
@@ -64,7 +67,9 @@ def _create(path: Path) -> None:
 
 def _check_format(path: Path, version: int) -> None:
     if version > FORMAT:
-        raise FedvoxError(f"{path} has format {version}, and this fedvox reads up to {FORMAT}. Upgrade fedvox.")
+        raise FedvoxError(
+            f"{path} has format {version}, and this fedvox reads up to {FORMAT}. Upgrade fedvox."
+        )
     if version < 1:
         raise _damaged(path, "it has no format version")
 

@@ -88,7 +88,7 @@ class PeopleLedger(Register):
         return over
 
     def record(self, charge: Charge, people: People) -> None:
-        """Enter a run without asking whether it fits. One with the same key keeps its people and its limit."""
+        """Enter a run without asking whether it fits. One with the same key keeps its people and limit."""
         self._write(self._continuing(charge))
         (number,) = self._database.execute("SELECT id FROM charges WHERE key = ?", [charge.key]).fetchone()
         members = np.union1d(self._members(number), people.ids).astype("<i4")
@@ -97,7 +97,9 @@ class PeopleLedger(Register):
     def settle(self, key: str, spends: Sequence[Spend] | None) -> None:
         """Keep only these spends of a run, and give the rest back. With None, the run never happened."""
         if spends is None:
-            self._database.execute("DELETE FROM members WHERE charge = (SELECT id FROM charges WHERE key = ?)", [key])
+            self._database.execute(
+                "DELETE FROM members WHERE charge = (SELECT id FROM charges WHERE key = ?)", [key]
+            )
             self._database.execute("DELETE FROM charges WHERE key = ?", [key])
         elif charge := self.charge(key):
             self._write(replace(charge, spends=tuple(spends)))
@@ -112,7 +114,9 @@ class PeopleLedger(Register):
 
     def charges(self) -> list[Charge]:
         """Oldest first."""
-        return [_decode(facts) for (facts,) in self._database.execute("SELECT facts FROM charges ORDER BY id")]
+        return [
+            _decode(facts) for (facts,) in self._database.execute("SELECT facts FROM charges ORDER BY id")
+        ]
 
     def charges_of(self, people: People) -> list[tuple[Charge, int]]:
         """Each run that any of them is in, with or without noise, and how many of them are."""
@@ -174,9 +178,10 @@ class PeopleLedger(Register):
             own = runs.pop(charge.key)
             left = epsilon_left(list(runs.values()), own, limit, delta)
         return (
-            f"This run would pass the privacy budget of {len(over):,} speakers. They have spent up to epsilon "
-            f"{rounded_up(account.epsilon)} of a limit of {limit:.4g} at delta {delta:g}, and this run would "
-            f"bring that to {rounded_up(total)}. What is left is enough for a run of epsilon {rounded_down(left)}."
+            f"This run would pass the privacy budget of {len(over):,} speakers. They have spent up to "
+            f"epsilon {rounded_up(account.epsilon)} of a limit of {limit:.4g} at delta {delta:g}, and this "
+            f"run would bring that to {rounded_up(total)}. What is left is enough for a run of epsilon "
+            f"{rounded_down(left)}."
         )
 
     @contextmanager
@@ -186,10 +191,15 @@ class PeopleLedger(Register):
         """The private runs, with a `planned` one for all of `people`, and who is in which."""
         runs: dict[str, tuple[Charge, Cost]] = {}
         uncomputed = []
-        for facts, spent, curve in self._database.execute("SELECT facts, spent, curve FROM charges ORDER BY id"):
+        for facts, spent, curve in self._database.execute(
+            "SELECT facts, spent, curve FROM charges ORDER BY id"
+        ):
             if (charge := _decode(facts)).delta and charge.epsilon is not None and charge.spends:
                 known_curve = None if curve is None else np.frombuffer(curve, "<f8")
-                runs[charge.key] = charge, Cost(charge.spends, charge.accountant, (spent, charge.delta), known_curve)
+                runs[charge.key] = (
+                    charge,
+                    Cost(charge.spends, charge.accountant, (spent, charge.delta), known_curve),
+                )
                 uncomputed += [(charge.key, runs[charge.key][1])] * (curve is None)
         if planned:
             runs[planned.key] = self._continuing(planned), Cost(planned.spends, planned.accountant)

@@ -38,7 +38,7 @@ class Roster:
 
 @dataclass(frozen=True)
 class People:
-    """A roster's speakers as the ledger knows them. Index it with a mask or with positions for some of them."""
+    """A roster's speakers as the ledger knows them. Index it with a mask or positions for some of them."""
 
     speakers: np.ndarray
     ids: np.ndarray  # Speakers who are one person have the same.
@@ -69,8 +69,10 @@ class Register:
         self._database = database
 
     def identify(self, roster: Roster) -> People:
-        """Enter those who are new. A speaker is public if all of these recordings are, and no limit is set."""
-        query = "SELECT listing, person, standing FROM listings WHERE listing IN (SELECT value FROM json_each(?))"
+        """Enter those who are new. A speaker is public if all these recordings are, and no limit is set."""
+        query = (
+            "SELECT listing, person, standing FROM listings WHERE listing IN (SELECT value FROM json_each(?))"
+        )
         known = {row[0]: row for row in self._database.execute(query, [_as_json(roster.listings)])}
         if new := [position for position, listing in enumerate(roster.listings) if listing not in known]:
             entered = [(roster.listings[at], *self._enter(roster.identity(at))) for at in new]
@@ -122,7 +124,9 @@ class Register:
         assert person  # SQLite counts rows from 1.
         for other in persons[1:]:
             self._merge(person, other)
-        database.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?, 0)", [(mark, person) for mark in marks])
+        database.executemany(
+            "INSERT OR IGNORE INTO marks VALUES (?, ?, 0)", [(mark, person) for mark in marks]
+        )
         public = {mark for mark, _, is_public in known if is_public}
         declared = bool(identity.recordings) and public.issuperset(identity.recordings)
         return person, max(identity.standing, Standing.PUBLIC if declared else Standing.PROTECTED)
@@ -137,7 +141,9 @@ class Register:
     def _merged(self) -> np.ndarray:
         """By any id that a person has had, the one that they have now."""
         ids = np.arange(self._database.execute("SELECT coalesce(max(id), 0) + 1 FROM people").fetchone()[0])
-        for old, current in self._database.execute("SELECT id, same_as FROM people WHERE same_as IS NOT NULL"):
+        for old, current in self._database.execute(
+            "SELECT id, same_as FROM people WHERE same_as IS NOT NULL"
+        ):
             ids[old] = current
         return ids
 
