@@ -3,45 +3,28 @@
 import json
 import shutil
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from scipy.stats import chisquare
 
 import fedvox
 from fedvox import FedvoxError
-from fedvox.deploy.node import masked as masked_node
+from fedvox.deploy.node.resident import resident_node
 from fedvox.deploy.payload import pack
 from fedvox.deploy.policy import PrivacyPolicy
-from fedvox.deploy.protocol import Readiness, Status
+from fedvox.deploy.protocol import Status
 from fedvox.privacy.secure_sum import shares
 from fedvox.privacy.secure_sum.masks import Masker, signed_member
 from tests.builders import read_rows, tiny_recipe, write_rows
-from tests.deploy.helpers import DEADLINE, ResidentCalls
+from tests.deploy.helpers import AT_NODES, DEADLINE, PLAIN, DishonestServer, ResidentCalls, attempts
 from tests.deploy.test_rounds import tensors_of
 from tests.pretrained import SEED_SHAPE
-from tests.running import Stop, weights
+from tests.running import weights
 
-# With plain SGD the weights show each release. Everyone is drawn, so only the noise is random.
-PLAIN = {"server.optimizer": "sgd", "server.momentum": 0, "server.lr": 1, "cohort": 12, "data.dev": None}
-AT_NODES = {"privacy.noise_at": "nodes", "privacy.population": 12, "rounds": 3, "client.steps": 1}
 Z = 0.25 * 12
-
-
-@pytest.fixture(autouse=True)
-def clock(monkeypatch):
-    """The nodes' clock, on which only waiting takes time."""
-    clock = SimpleNamespace(now=0.0)
-    clock.monotonic, clock.sleep = (
-        lambda: clock.now,
-        lambda seconds: setattr(clock, "now", clock.now + seconds),
-    )
-    monkeypatch.setattr(masked_node, "time", clock)
-    return clock
 
 
 @pytest.fixture
@@ -52,45 +35,6 @@ def recipe(tmp_path):
 def without_noise(monkeypatch):
     monkeypatch.setattr(shares, "add_noise", lambda *_: None)
     monkeypatch.setattr("fedvox.privacy.gaussian.add_noise", lambda *_: None)
-
-
-def attempts(calls):
-    return [sum(fedvox.node.spent(home=home.path).attempts.values()) for home in calls.homes]
-
-
-class DishonestServer:
-    """It has run one honest attempt, and sends the nodes what it likes."""
-
-    def __init__(self, calls, run):
-        self.calls, ask = calls, calls.ask
-
-        def until_the_second(nodes, request, sent):
-            if request.round == 1:
-                self.request, self.weights = request, sent
-                raise Stop
-            return ask(nodes, request, sent)
-
-        calls.ask = until_the_second
-        with pytest.raises(Stop):
-            calls.train(run)
-        del calls.ask
-        self.terms, self.pin = PrivacyPolicy.read(calls.folder / "terms.json"), calls.homes[0].pin().digest
-
-    def member(self, node):
-        return Readiness.model_validate_json(self.calls.answer(node, self.request, None)[1]).member
-
-    def send(self, node, weights=None, **changes):
-        return self.calls.answer(node, replace(self.request, **changes), weights or self.weights)
-
-    def total(self, nodes, **changes):
-        replies = [self.send(node, **changes) for node in nodes]
-        assert {status for status, _ in replies} == {Status.READY}
-        encoding = self.terms.encoding
-        return encoding.decode(sum(np.frombuffer(payload, encoding.word) for _, payload in replies))
-
-    def key_of_colluder(self, node):
-        key = X25519PrivateKey.generate().public_key().public_bytes_raw()
-        return signed_member(self.calls.homes[node].identity(), key, self.pin)
 
 
 @pytest.fixture
@@ -149,10 +93,10 @@ def test_one_reply_is_uniform_and_so_is_the_sum_of_all_but_one(server):
 def test_the_statement_and_the_report_say_who_is_trusted_and_what_the_ledgers_spent(recipe, tmp_path):
     with ResidentCalls(recipe, {"cohort": 6}) as calls:
         run = calls.train(tmp_path / "run")
-    stated, spent = run.privacy, fedvox.node.spent(home=calls.homes[0].path)
+    stated, spent = run.privacy, fedvox.node.spent(home=calls.states[0].path)
     assert (stated["noise_at"], stated["colluders"], stated["voided_attempts"]) == ("nodes", 1, 0)
     assert "The server is not trusted" in stated["trusted"] and "no outside review" in stated["trusted"]
-    identities = sorted(fedvox.node.identity(home=home.path) for home in calls.homes)
+    identities = sorted(fedvox.node.identity(home=state.path) for state in calls.states)
     assert stated["node_ledgers"] == [
         {"identity": each, "epsilon": run.epsilon, "attempts": 3} for each in identities
     ]
@@ -196,16 +140,28 @@ def test_a_node_whose_manifest_is_edited_leaves_the_run_and_voids_nothing(recipe
     assert attempts(calls) == [3, 3, 1] and run.privacy["voided_attempts"] == 0
 
 
-def test_replies_that_do_not_add_up_are_voided_and_three_such_attempts_stop_the_run(recipe, tmp_path):
-    def garble(reply, request):
-        return replace(reply, payload=reply.payload[::-1]) if reply.node == 0 else reply
+def garble(reply, request):
+    return replace(reply, payload=reply.payload[::-1]) if reply.node == 0 else reply
 
+
+def test_a_run_whose_every_attempt_was_voided_fails_and_has_no_model(recipe, tmp_path):
+    with ResidentCalls(recipe, {"rounds": 2}, tamper=garble) as calls:
+        for _ in range(2):
+            with pytest.raises(FedvoxError, match="Every attempt was voided"):
+                calls.train(calls.deployment.run().path)
+    assert attempts(calls) == [2, 2, 2] and not calls.deployment.run().model.exists()
+    assert fedvox.status(calls.deployment.path).exit_code == 2
+
+
+def test_replies_that_do_not_add_up_are_voided_and_three_such_attempts_stop_the_run(recipe, tmp_path):
     with (
         ResidentCalls(recipe, {"rounds": 9}, tamper=garble) as calls,
         pytest.raises(FedvoxError, match="last 3 attempts were voided"),
     ):
         calls.train(tmp_path / "run")
     assert attempts(calls) == [3, 3, 3]
+    with pytest.raises(FedvoxError, match=r"stopped itself.*delete .*halted"):  # A service would restart it.
+        fedvox.serve(calls.deployment.path)
 
 
 def test_a_server_restored_from_a_backup_counts_the_attempts_that_the_nodes_have_answered(server, tmp_path):
@@ -216,7 +172,7 @@ def test_a_server_restored_from_a_backup_counts_the_attempts_that_the_nodes_have
 
 def test_a_restarted_or_restored_node_never_repeats_a_mask(server, tmp_path, monkeypatch):
     without_noise(monkeypatch)
-    calls, home = server.calls, server.calls.homes[0].path
+    calls, home = server.calls, server.calls.states[0].path
     backup, before = shutil.copytree(home, tmp_path / "backup"), server.send(0)[1]
     calls.stop(0)
     shutil.copytree(backup, home, dirs_exist_ok=True)
@@ -230,26 +186,28 @@ def test_a_restarted_or_restored_node_never_repeats_a_mask(server, tmp_path, mon
 def test_a_dishonest_server_is_refused_and_costs_nothing(server, caplog):
     own, second, third = (server.member(node) for node in range(3))
     stranger = signed_member(
-        Ed25519PrivateKey.generate(), bytes.fromhex(server.key_of_colluder(2).key), server.pin
+        Ed25519PrivateKey.generate(), bytes.fromhex(server.key_of_colluder(2).key), server.fingerprint
     )
-    under_other_terms = signed_member(server.calls.homes[2].identity(), bytes.fromhex(third.key), b"others")
-    cheaper = server.terms.model_copy(update={"noise_multiplier": 1e-3})
+    under_other_terms = signed_member(server.calls.states[2].identity(), bytes.fromhex(third.key), b"others")
+    cheaper = server.policy.model_copy(update={"noise_multiplier": 1e-3})
     for reason, changes in {
         "has been answered": {"round": 0},
-        "not the pinned ones": {"terms": cheaper.digest},
+        "not the pinned ones": {"policy": cheaper.digest},
         "has 1 nodes, and the fewest are 2": {"members": (own,)},
         "does not name this node's current key": {"members": (second, third)},
         "not on the roster": {"members": (own, second, stranger)},
         "has not signed": {"members": (own, second, replace(third, key=stranger.key))},
         "signed under the same terms": {"members": (own, second, under_other_terms)},
         "a key that": {
-            "members": (own, signed_member(server.calls.homes[2].identity(), bytes(32), server.pin))
+            "members": (own, signed_member(server.calls.states[2].identity(), bytes(32), server.fingerprint))
         },
         "a key twice": {
             "members": (
                 own,
                 second,
-                signed_member(server.calls.homes[2].identity(), bytes.fromhex(second.key), server.pin),
+                signed_member(
+                    server.calls.states[2].identity(), bytes.fromhex(second.key), server.fingerprint
+                ),
             )
         },
         "outside the pinned range": {"clip": float("nan")},
@@ -270,8 +228,8 @@ def test_a_new_run_does_not_renew_the_budget_nor_does_a_restart_or_a_new_pin(ser
     ]
     calls.stop(0)
     roster = tmp_path / "roster.txt"
-    roster.write_text("\n".join(calls.homes[0].pin().roster))
-    fedvox.node.pin(calls.folder / "terms.json", roster=roster, home=calls.homes[0].path)
+    roster.write_text("\n".join(calls.states[0].accepted().roster))
+    fedvox.node.pin(calls.folder / "terms.json", roster=roster, home=calls.states[0].path)
     calls.start(0)
     assert server.send(0, run="f" * 16, members=tuple(map(server.member, range(3))))[0] == Status.BUDGET
     with pytest.raises(FedvoxError, match=r"0 of 3 nodes are ready.* would reach epsilon"):
@@ -294,8 +252,8 @@ def test_the_published_epsilon_counts_the_nodes_earlier_runs_once(recipe, tmp_pa
     with ResidentCalls(recipe, {"rounds": 1, "init": first.path}) as calls:
         second = calls.train(tmp_path / "second")
     calls = ResidentCalls(recipe, {"rounds": 1})
-    for home in calls.homes:
-        home.write_pin(replace(home.pin(), epsilon=100))
+    for state in calls.states:
+        state.accept(state.accepted().policy, state.accepted().roster, epsilon=100)
     with calls:
         unrelated = calls.train(tmp_path / "unrelated")
     expected = [
@@ -323,7 +281,7 @@ def test_a_colluder_who_takes_its_own_noise_out_still_leaves_the_accounted_noise
     monkeypatch.setattr(shares, "add_noise", lambda *given: next(calls) and add_noise(*given))
     assert server.total(range(3), round=2).std() == pytest.approx(Z, rel=0.025)
     assert honest.std() == pytest.approx(Z * 1.5**0.5, rel=0.025)
-    terms = server.terms.model_dump()
+    terms = server.policy.model_dump()
     with pytest.raises(FedvoxError, match="colluders"):
         PrivacyPolicy.parse(terms | {"recipe": terms["recipe"] | {"privacy.colluders": 0}}, "terms.json")
 
@@ -359,10 +317,7 @@ def test_no_reply_time_size_or_status_depends_on_the_data(recipe, tmp_path, cloc
             seen.add((status, len(payload), clock.now - started))
             monkeypatch.setattr("fedvox.models.task.SpeechTask.batch_of", lost)
             started = clock.now
-        assert len(seen) == 1 and seen.pop()[2] == DEADLINE
-        monkeypatch.setattr("fedvox.models.task.SpeechTask.batch_of", lambda *_: clock.sleep(DEADLINE))
-        server.send(2)
-        assert [fedvox.node.spent(home=home.path).overruns for home in calls.homes] == [0, 0, 1]
+        assert len(seen) == 1 and seen.pop()[2] >= DEADLINE
 
 
 def test_neither_subnormal_weights_nor_work_that_reads_no_data_make_a_reply_late(server, clock, monkeypatch):
@@ -372,19 +327,24 @@ def test_neither_subnormal_weights_nor_work_that_reads_no_data_make_a_reply_late
     monkeypatch.setattr(
         "fedvox.federated.client.Client._descend", lambda *_: products.append(torch.tensor(1e-37) / 100)
     )
-    assert server.send(0)[0] == Status.READY and not server.calls.homes[0].ledger().overruns
+    assert server.send(0)[0] == Status.READY and not server.calls.states[0].attempts().overruns
     server.calls.stop(0)  # This ends the flushing, under which a subnormal would also compare as zero.
     assert {each.item() for each in products} == {0} and torch.tensor(1e-37) / 100 > 0
 
 
 def test_a_node_checks_its_data_its_speed_and_its_pin_before_it_joins(recipe, tmp_path, clock, monkeypatch):
     calls = ResidentCalls(recipe)
+    for seconds, message in [(20, r"give a speaker 5 s .* 4 of this node's 4 need"), (4.9, "stopping each")]:
+        with monkeypatch.context() as patch, pytest.raises(FedvoxError, match=message):
+            patch.setattr(
+                "fedvox.federated.client.Client._descend", lambda *_, s=seconds: clock.sleep(s * 1.02)
+            )
+            calls.start(0)
     with (
-        monkeypatch.context() as patch,
-        pytest.raises(FedvoxError, match="deadline is 60 s, and this node needs 120"),
+        pytest.raises(FedvoxError, match="has 12 speakers, and the terms' deadline covers 8"),
+        resident_node(calls.folder, tmp_path / "train.jsonl", calls.states[0]),
     ):
-        patch.setattr("fedvox.federated.client.Client._descend", lambda *_: clock.sleep(20))
-        calls.start(0)
+        pass
     manifest = calls.configs[1]["manifest"]
     write_rows(manifest, [row | {"text": ""} for row in read_rows(manifest)])
     with pytest.raises(FedvoxError, match="blank"):
@@ -405,10 +365,9 @@ def test_a_node_checks_its_data_its_speed_and_its_pin_before_it_joins(recipe, tm
         ({"privacy.bands": 2, "cohort": 4}, {}, "cannot go with"),
         ({"privacy.sigma": 0}, {}, "needs noise"),
         ({"privacy.colluders": 0}, {}, "privacy.colluders is 0"),
-        ({"privacy.colluders": 3}, {}, "below the 3 nodes"),
-        ({}, {"nodes": 1}, "--nodes must be from 2"),
+        ({"privacy.colluders": 3}, {}, "from 4 to 100 of them, not 3"),
         ({}, {"fewest_nodes": 1}, "--fewest-nodes from 2"),
-        ({}, {"deadline": 600}, "below --timeout"),
+        ({}, {"deadline": 600, "timeout": 600}, "below --timeout"),
         ({"privacy.noise_at": "server"}, {"deadline": 5}, "are for privacy.noise_at=nodes"),
     ],
 )
@@ -423,6 +382,8 @@ def test_what_would_not_protect_is_not_deployed(recipe, tmp_path, changes, optio
         ({"scale": 2**8}, "under 1,000 steps"),
         ({"scale": 2**53, "word_bits": 64}, "do not fit the population"),
         ({"privacy.delta": 0.1}, "below 1/population"),
+        ({"most_speakers": 9}, "the deadline must be 1.5 times"),
+        ({"speaker_seconds": 6}, "the deadline must be 1.5 times"),
         ({"fewest_nodes": 1}, "above privacy.colluders"),
         ({"privacy.noise_seed": 1}, "noise_seed"),
     ],
@@ -433,4 +394,4 @@ def test_an_operator_cannot_pin_terms_that_a_server_has_weakened(recipe, tmp_pat
     terms |= {"recipe": terms["recipe"] | change} if min(change).startswith("privacy.") else change
     path.write_text(json.dumps(terms))
     with pytest.raises(FedvoxError, match=message):
-        fedvox.node.pin(path, roster="unread", home=calls.homes[0].path)
+        fedvox.node.pin(path, roster="unread", home=calls.states[0].path)

@@ -237,7 +237,6 @@ def test_a_node_that_joins_late_is_checked_before_it_takes_part(recipe, tmp_path
     calls = Calls(recipe, {"rounds": 4})
     calls.online = lambda fewest, patient=False: [0, 1, 2, *range(3, 3 + 2 * (len(calls.replies) > 3))]
     calls.configs += [calls.configs[0], {"manifest": "nowhere.jsonl"}]
-    calls.expected = 3
     calls.train(tmp_path / "run")
     rounds, checks = ([nodes for nodes, train in calls.asked if train == kind] for kind in (True, False))
     assert rounds == [[0, 1, 2]] * 2 + [[0, 1, 2, 3]] * 2
@@ -262,7 +261,7 @@ def test_another_protocol_is_found_before_anything_else_is_read():
 def test_a_node_refuses_a_request_with_a_field_that_it_does_not_know():
     content = request_content(REQUEST, None)
     settings = content.config_records["settings"]
-    settings["order"] = json.dumps(json.loads(settings["order"]) | {"a new field": 1}).encode()
+    settings["request"] = json.dumps(json.loads(settings["request"]) | {"a new field": 1}).encode()
     assert status_of(content) == Status.ATTEMPT
 
 
@@ -282,7 +281,7 @@ def test_a_node_whose_code_builds_other_trainable_layers_is_found_before_round_1
 
 
 def test_a_supernode_declines_and_the_server_names_the_command_to_run(recipe, tmp_path):
-    fedvox.deploy(recipe, out=tmp_path / "deployment", nodes=1)
+    fedvox.deploy(recipe, {"privacy.noise_at": "server"}, out=tmp_path / "deployment", nodes=1)
     app, calls = runpy.run_path(str(tmp_path / "deployment/app/app.py"))["client"], Calls(recipe, nodes=1)
     TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
     context = Context(run_id=1, node_id=2, node_config={}, state=RecordDict(), run_config={})
@@ -327,3 +326,4 @@ def test_the_statement_gives_the_epsilon_without_sampling(recipe, tmp_path):
     stored = json.loads((run.path / "privacy.json").read_text())
     assert stored["epsilon_without_sampling"] == pytest.approx(reference, rel=0.01)
     assert stored["epsilon"] < 0.8 * reference
+    assert "The server is trusted (privacy.noise_at=server)" in stored["summary"]

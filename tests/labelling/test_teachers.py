@@ -267,4 +267,4 @@ def test_nodes_label_their_own_clips_once_with_the_servers_teacher(recipe, tmp_p
         deployed = resident.train(tmp_path / "resident")
     assert same(deployed, simulated) and sum(passes) == 35 and deployed.privacy["labelled_by"] == ["teacher"]
     assert not (deployed.path / "private/labels").exists() and Path(resident.folder, "teacher").is_dir()
-    assert all((home.path / "labels/journal.sqlite").exists() for home in resident.homes)
+    assert all((state.path / "labels/journal.sqlite").exists() for state in resident.states)

@@ -120,7 +120,8 @@ def _show_policy(pinned: "Pinned", as_json: bool) -> None:
         "may collude with the server",
         f"Replies:     after {policy['deadline']:g} s, in {policy['word_bits']}-bit words at a scale of "
         f"{policy['scale']:,}",
-        f"Speakers:    at most {policy['most_speakers']:,} on a node, with {policy['speaker_seconds']:.3g} s for each",
+        f"Speakers:    at most {policy['most_speakers']:,} on a node, with "
+        f"{policy['speaker_seconds']:.3g} s for each",
         f"Code:        model {recipe['model.architecture']}, clipping rule {recipe['privacy.clipping']}",
         "Roster:      " + "\n             ".join(pinned.roster),
         f"Fingerprint: {pinned.fingerprint}",

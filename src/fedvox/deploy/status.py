@@ -42,7 +42,7 @@ class DeploymentStatus:
 
 
 def status(deployment: str | Path) -> DeploymentStatus:
-    """The nodes, the round, the time left, the budget and the last fault of the folder that `deploy` wrote."""
+    """The nodes, the round, the time left, the budget and the last fault of a deployment's folder."""
     folder = Deployment.open(deployment)
     recipe, expected = load_recipe(folder.recipe), folder.config()["nodes"]
     statement, recorded = folder.run().statement() or {}, folder.activity.read()

@@ -44,13 +44,14 @@ class NodeSums:
         for node, total, votes in self.ask(terms, weights):
             if summed.add_sum(total, votes, self.node_users):
                 log.warning(
-                    f"Node {node}'s sum is too large for {self.node_users} speakers, and is scaled down."
+                    f"Node {node}'s sum has a larger norm than {self.node_users} speakers can give, "
+                    "so it is scaled down."
                 )
         return summed, {}
 
 
 class AttemptVoidedError(Exception):
-    """The nodes that answered have spent a round, and there is no sum. The argument says why."""
+    """The nodes that answered have spent a round's budget, but no sum came of it. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def masked_total(replies: Iterable[np.ndarray], encoding: Encoding, spend: Spend
     noise = math.sqrt(members) * share_deviation(spend, members) * (math.sqrt(length) + 10)
     if np.linalg.norm(total) > 2 * spend.population + noise:
         raise AttemptVoidedError(
-            "the total is too long, so a node has sent something other than its masked sum"
+            "the total's norm is too large, so a node has sent something other than its masked sum"
         )
     return total
 

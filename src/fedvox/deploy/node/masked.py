@@ -155,8 +155,9 @@ class MaskedNode:
             raise FedvoxError(f"{facts} {advice}")
         if besides > spare:
             raise FedvoxError(
-                f"The deadline is {DEADLINE_FACTOR} times the speakers' own times, which leaves {spare:.3g} s, "
-                f"and this node needs {besides:.3g} s to be sure of stopping each in time. {advice}"
+                f"The deadline is {DEADLINE_FACTOR} times the speakers' own times, which leaves "
+                f"{spare:.3g} s, and this node needs {besides:.3g} s to be sure of stopping each in time. "
+                f"{advice}"
             )
         if slow:
             log.warning(f"{facts} {advice}")

@@ -101,7 +101,7 @@ class NodeState:
             raise FedvoxError(f"{self._accepted_file} is damaged. Pin the terms again.") from None
 
     def accept(self, policy: PrivacyPolicy, roster: tuple[str, ...], epsilon: float | None) -> AcceptedPolicy:
-        """`epsilon` is the operator's own limit. Without one, a policy can lower the limit but not raise it."""
+        """`epsilon` is the operator's own limit. Without one, a policy can only lower the limit."""
         identity = identity_of(self.identity())
         with self.locked():
             accepted = AcceptedPolicy(policy, roster, epsilon or self._limit_under(policy))

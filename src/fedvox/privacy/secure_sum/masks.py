@@ -39,7 +39,7 @@ def signed_member(identity: Ed25519PrivateKey, key: bytes, fingerprint: bytes) -
 class Masker:
     """One start of one node. Its key is new and is never stored, so a restored backup cannot repeat a mask.
 
-    `fingerprint` is the digest of the policy and the roster. A key that was signed under another is not accepted.
+    `fingerprint` is that of the policy and the roster. A key that was signed under another is not accepted.
     """
 
     def __init__(self, identity: Ed25519PrivateKey, roster: Collection[str], fingerprint: bytes) -> None:
@@ -77,7 +77,7 @@ class Masker:
             raise FedvoxError("The attempt names an identity or a key twice.")
 
     def mask(self, words: np.ndarray, members: Sequence[Member], request: bytes) -> None:
-        """Add a mask for each other member, in place. `request` is a digest of all that the server has sent."""
+        """Add a mask for each other member, in place. `request` is a digest of all that was sent."""
         zeros = bytes(words.nbytes)
         for other in members:
             if other != self.member:
