@@ -27,8 +27,11 @@ def recipe(tmp_path):
 def test_without_the_noise_nodes_give_the_model_and_the_score_of_simulation(
     recipe, tmp_path, monkeypatch, place
 ):
+    biases = []  # The seed model is scored first.
+
     def count(model, manifest, rows, _):  # An untrained model gets every word wrong, so this stands in.
-        errors = int(1e6 * model.output.bias.abs().sum().item() // 100) % 7 + len(manifest[rows[0]].text) % 4
+        biases.append(model.output.bias.detach().clone())
+        errors = 5 * biases[-1].equal(biases[0]) + len(manifest[rows[0]].text) % 4
         return Counts(errors, errors, 10)
 
     for module in ("fedvox.privacy.gaussian", shares.__name__, held_out.__name__):

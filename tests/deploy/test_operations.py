@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import fedvox
 from fedvox.cli.main import app
+from fedvox.deploy import status as monitoring
 from tests.builders import tiny_recipe
 from tests.deploy.helpers import AT_NODES, DEADLINE, PLAIN, ResidentCalls
 
@@ -66,7 +67,7 @@ def status(*arguments):
 
 def test_both_sides_report_before_during_and_after_a_run(tmp_path, monkeypatch):
     calls, seen = ResidentCalls(tiny_recipe(tmp_path, **PLAIN, **AT_NODES)), []
-    monkeypatch.setattr("fedvox.deploy.status.registered_nodes", lambda _: dict.fromkeys(calls.running, True))
+    monkeypatch.setattr(monitoring, "registered_nodes", lambda _: dict.fromkeys(calls.running, True))
 
     def both():
         return status("status", calls.deployment.path), status(
@@ -100,7 +101,7 @@ def test_both_sides_report_before_during_and_after_a_run(tmp_path, monkeypatch):
 def test_a_monitor_needs_no_torch(deployment, tmp_path):
     fedvox.node.identity(home=tmp_path)
     script = (
-        "import sys, fedvox.cli.main, fedvox.deploy.status as s; s.status(sys.argv[1]); "
+        "import sys, fedvox.cli.main; from fedvox.deploy import status as s; s.status(sys.argv[1]); "
         "s.node_status(home=sys.argv[2]); assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, deployment, tmp_path], check=True)
