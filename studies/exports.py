@@ -37,7 +37,7 @@ def measure(name: str | Path, manifest: Manifest, result: Path) -> dict[str, Any
         seconds = time.process_time() - start
         normaliser = choose_normaliser(None, model.orthography, manifest)
         counts = [
-            count_errors(normaliser.reference(manifest[row]), normaliser.transcript(text))
+            count_errors(normaliser.reference(manifest[row]), normaliser.transcript(text, manifest[row]))
             for row, text in enumerate(texts)
         ]
         measured = {

@@ -7,6 +7,7 @@ from fedvox.evaluation.normalisers import choose_normaliser, english
 from fedvox.evaluation.scoring import Score, count_errors
 from fedvox.manifest.index import Manifest, write_manifest
 from fedvox.models.core.symbols import Symbols
+from fedvox.models.core.transcriber import Orthography
 from fedvox.models.folder import find_model
 from fedvox.text import PAPER_ALPHABET
 from tests.builders import write_rows
@@ -38,7 +39,9 @@ def test_english_treats_the_reference_and_the_transcript_alike(tmp_path, row, tr
 
 def score(manifest, transcript, alphabet=PAPER_ALPHABET + "äöüß"):
     chosen = choose_normaliser(None, Symbols(alphabet), manifest)
-    return Score.of(np.array([count_errors(chosen.reference(manifest[0]), chosen.transcript(transcript))]))
+    return Score.of(
+        np.array([count_errors(chosen.reference(manifest[0]), chosen.transcript(transcript, manifest[0]))])
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,6 +117,101 @@ def test_english_is_the_default_for_whisper_in_english_only(tmp_path):
     for name, message in (("english", "would garble"), ("french", "no normaliser")):
         with pytest.raises(FedvoxError, match=message):
             choose_normaliser(name, whisper, french)
+
+
+def errors(manifest, transcript, name=None, orthography=None):
+    chosen = choose_normaliser(name, orthography or Orthography(), manifest)
+    return sum(count_errors(chosen.reference(manifest[0]), chosen.transcript(transcript, manifest[0]))[:3])
+
+
+@pytest.mark.parametrize(
+    ("language", "one", "other"),
+    [
+        ("zh-CN", "它包含了数百种发行版的资讯。", "它包含了數百種發行版的資訊"),
+        ("zh-TW", "他看著裡面", "他看着里面"),
+        ("yue", "佢哋講廣東話", "佢哋讲广东话"),
+        ("ru", "Сойдёт и за́мок.", "сойдет и замок"),
+        ("hy", "Հաց և ջուր, ԵՎ", "հաց եւ ջուր և"),
+        ("sr", "Љубав и џеп", "ljubav i džep"),
+        ("ar", "أنا إلى المدرسة", "انا الى المدرسه"),
+        ("hi", "हिन्दी में ज़रूर हूँ गये", "हिंदी में जरूर हूं गए"),
+        ("ml", "അവന്\u200d വന്നു", "അവൻ വന്നു"),
+        ("bn", "হঠাত্\u200d", "হঠাৎ"),
+        ("th", "น\u0e4d\u0e49\u0e32", "น้ำ"),
+        ("vi", "hòa thủy", "hoà thuỷ"),
+        ("uz", "bog' o‘zbek", "bogʻ oʻzbek"),
+        ("am", "ሠላም ፀሐይ", "ሰላም ጸሀይ"),
+        ("fr", "le cœur", "le coeur"),
+        ("fa", "۱۲ کتاب", "12 کتاب"),
+    ],
+)
+def test_two_spellings_have_one_reference(tmp_path, language, one, other):
+    references = []
+    for text in (one, other):
+        manifest = manifest_of(tmp_path, language, text=text)
+        references.append(choose_normaliser(None, Orthography(), manifest).reference(manifest[0]))
+        assert errors(manifest, one) == errors(manifest, other) == 0
+    assert references[0] == references[1]
+
+
+@pytest.mark.parametrize(
+    ("language", "one", "other"),
+    [
+        ("es", "tenía doce años", "tenía 12 años"),
+        ("es", "veintiún días, veintiuna noches", "21 días, 21 noches"),
+        ("es", "el cincuenta por ciento", "el 50%"),
+        ("de", "hundertzwanzig Euro", "120 €"),
+        ("de", "am dritten Mai neunzehnhundertachtzig", "am 3. Mai 1980"),
+        ("de", "drei Komma fünf um zehn Uhr dreißig", "3,5 um 10:30"),
+        ("de", "1.000 Straßen", "1000 Strassen"),
+        ("fr", "le premier mai, vingt et un ans", "le 1er mai, 21 ans"),
+        ("fr", "deux mille cinq cents", "2 500"),
+        ("fr", "peut-être", "peut être"),
+        ("ru", "с двумя детьми пятого мая", "с 2 детьми 5-го мая"),
+        ("zh", "二零二零年有两个百分之五十", "2020年有2个50%"),
+        ("ja", "十二時です", "12時です"),
+        ("ko", "열두 살", "12살"),
+        ("tr", "yüzde elli", "%50"),
+        ("hi", "इक्कीस लोग", "२१ लोग"),
+        ("fa", "می\u200cروم", "می روم"),
+    ],
+)
+def test_numbers_signs_and_compounds_match_whichever_side_has_which(tmp_path, language, one, other):
+    assert errors(manifest_of(tmp_path, language, text=one), other) == 0
+    assert errors(manifest_of(tmp_path, language, text=other), one) == 0
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "transcript", "wrong"),
+    [
+        ("es", "doce años", "13 años", 1),
+        ("es", "12 años", "trece años", 1),
+        ("es", "dos mil veinte", "2021", 1),
+        ("es", "el 50", "el 50 por ciento", 2),
+        ("ru", "мой", "мои", 1),
+        ("be", "усё", "усе", 1),
+        ("ja", "機", "机", 1),
+        ("ml", "അവന്\u200d", "അവന്", 1),
+        ("yo", "méjì", "2", 1),
+        ("es", "uno", "9" * 5000, 1),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_another_word_or_number_is_still_an_error(tmp_path, language, text, transcript, wrong):
+    assert errors(manifest_of(tmp_path, language, text=text), transcript) == wrong
+
+
+@pytest.mark.parametrize("aside", ["(Of Gospel Music)", "[Of Gospel Music]"])
+def test_spoken_words_in_brackets_count_unless_whispers_own_normaliser_is_named(tmp_path, aside):
+    whisper = Orthography()
+    whisper.normaliser = "english"
+    manifest = manifest_of(tmp_path, "en", text=f"Generations {aside}, [noise] (laughs) yes.")
+    chosen, published = (choose_normaliser(name, whisper, manifest) for name in (None, "english"))
+    assert chosen.name == "english-with-brackets"
+    assert chosen.reference(manifest[0]) == "generations of gospel music yes"
+    assert published.reference(manifest[0]) == "generations yes"
+    for transcript in ("Generations of Gospel Music (door slams), yes", f"Generations {aside} yes"):
+        assert errors(manifest, transcript, orthography=whisper) == 0
 
 
 def test_english_is_the_normaliser_that_comes_with_whisper(speech):

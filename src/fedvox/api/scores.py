@@ -51,7 +51,7 @@ def evaluate(
     `by` is `speaker`, `lang` or a kept column such as `accent`: each of its values gets a score.
     `out` is a .jsonl file for each utterance's reference, transcript and errors.
     `overwrite` replaces that file, whoever wrote it.
-    `normaliser` is basic or english; by default english for Whisper in English, and otherwise basic.
+    `normaliser` is basic, english or english-with-brackets. By default it suits the model and the text.
     `language` is that of a multilingual model, by default the manifest's.
     `cache` uses training's feature cache, which pays when several models are scored on one manifest.
     `lm`, `boost` and the arguments after them guide the search, as docs/how-to/transcribe.md describes.
@@ -73,7 +73,7 @@ def evaluate(
     def scorer(folder: ModelFolder) -> Callable[[str | None], Scored]:
         spoken = folder.language(language, utterances.languages)
         loaded = folder.recogniser(spoken, precision, guidance, as_trained=cache)
-        return partial(_score, loaded, folder.name, utterances, cache)
+        return partial(_score, loaded, folder.name, utterances, cache, language)
 
     first, second = scorer(folder), scorer(other_folder) if other_folder else None
     scored = first(normaliser)
@@ -96,8 +96,15 @@ def evaluate(
 eval = evaluate  # The command's name. `evaluate` can be imported without hiding Python's own eval.
 
 
-def _score(model: SpeechModel, name: str, manifest: Manifest, cache: bool, normaliser: str | None) -> Scored:
-    chosen = choose_normaliser(normaliser, model.orthography, manifest)
+def _score(
+    model: SpeechModel,
+    name: str,
+    manifest: Manifest,
+    cache: bool,
+    language: str | None,
+    normaliser: str | None,
+) -> Scored:
+    chosen = choose_normaliser(normaliser, model.orthography, manifest, language)
     with closing(FeatureCache(CacheSettings().gigabytes if cache else 0, model.extractor)) as features:
         return score_manifest(model, manifest, features, Workers(device=choose_device()), chosen, name)
 

@@ -51,7 +51,7 @@ def evaluate(
     normaliser: Annotated[
         str | None,
         typer.Option(
-            help="basic or english. By default english for Whisper in English, and otherwise basic."
+            help="basic, english (Whisper's own) or english-with-brackets. By default it suits the model."
         ),
     ] = None,
     language: Language = None,

@@ -13,6 +13,7 @@ from fedvox.manifest.index import Utterance
 from fedvox.manifest.segments import segments
 from fedvox.progress import ProgressLines
 from fedvox.text import normalise, without_tags
+from fedvox.text.repairs import repaired
 
 _OVERSHOOT = 0.5  # Seconds by which a segment may pass the end of its recording, as in Kaldi.
 BLANK = "blank transcript"
@@ -49,7 +50,9 @@ class Screen:
         self.columns.update(entry.kept)
         if entry.problem:
             raise Unusable(entry.problem)
-        written = without_tags(entry.text)
+        if "\ufffd" in entry.text:  # A conversion lost a letter, and its word would be split in two.
+            raise Unusable("text with lost characters")
+        written = without_tags(repaired(entry.text, self._language))
         text = normalise(written, self._language)
         self.plain_letters &= text.isascii()
         if not text:

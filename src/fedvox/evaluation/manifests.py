@@ -31,7 +31,8 @@ def score_manifest(
     """Every row, however short or long its clip. All workers get the whole result."""
     mine, done, progress = np.arange(workers.rank, len(manifest), workers.count), [], ProgressLines()
     for row, hypothesis in recognise_rows(model, manifest, mine, cache):
-        texts = normaliser.reference(manifest[row]), normaliser.transcript(hypothesis)
+        utterance = manifest[row]
+        texts = normaliser.reference(utterance), normaliser.transcript(hypothesis, utterance)
         done.append((row, *texts, count_errors(*texts)))
         if workers.leads:  # The others go at about its pace.
             share = len(done) / len(mine)

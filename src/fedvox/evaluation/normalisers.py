@@ -1,59 +1,140 @@
 """Bringing a reference and a transcript to one form before they are compared."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from typing import Protocol
 
 from fedvox.errors import FedvoxError, log
+from fedvox.evaluation.respelling import (
+    with_compounds_as_in,
+    with_numbers_as_in,
+    with_signs_as_in,
+    word_distance,
+)
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.models.core.transcriber import Orthography
 from fedvox.plugins import require
 from fedvox.text.characters import to_paper_alphabet
 from fedvox.text.language import language_code
-from fedvox.text.spelling import levelled
+from fedvox.text.levelling import levelled
+from fedvox.text.normalising import normalise, without_tags
+from fedvox.text.repairs import repaired
 from fedvox.text.words import UNSPACED
 
-NORMALISERS = ("basic", "english")
+WITH_BRACKETS = "english-with-brackets"
+NORMALISERS = ("basic", "english", WITH_BRACKETS)
+
+_BRACKETED = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")  # what Whisper's normaliser takes out
+_BRACKETS = str.maketrans("()[]<>", " " * 6)
 
 
-@dataclass(frozen=True)
-class Normaliser:
-    """`basic` is the form of a manifest's `text`. `english` is Whisper's, in which 7 equals seven."""
+class Normaliser(Protocol):
+    """`basic` is the form of a manifest's `text`, with spellings levelled. `english` is Whisper's."""
 
-    name: str
-    reference: Callable[[Utterance], str]
-    transcript: Callable[[str], str]
-    ignores_accents: bool = False  # in a language that has them, which makes a score too good
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def ignores_accents(self) -> bool:
+        """In a language that has them, which makes a score too good."""
+
+    def reference(self, utterance: Utterance) -> str: ...
+
+    def transcript(self, text: str, utterance: Utterance | None = None) -> str:
+        """With the `utterance` that it transcribes, it is spelt as the reference where both say the same."""
 
 
-def choose_normaliser(name: str | None, orthography: Orthography, manifest: Manifest) -> Normaliser:
-    """The one of that name, or else the model's own."""
-    in_english = all(language_code(each) == "en" for each in manifest.languages)
-    name = name or (orthography.normaliser if in_english else "basic")
+def choose_normaliser(
+    name: str | None, orthography: Orthography, manifest: Manifest, language: str | None = None
+) -> Normaliser:
+    """The one of that name, or else the model's own. `language` is that of the rows that name none."""
+    in_english = all(language_code(tag) == "en" for tag in manifest.languages)
+    if not name:
+        name = orthography.normaliser if in_english else "basic"
+        # A score that is called english can be compared with published ones, so this has another name.
+        if name == "english" and any(_BRACKETED.search(_written(row, "en")) for row in manifest):
+            name = WITH_BRACKETS
     if name not in NORMALISERS:
-        raise FedvoxError(f"There is no normaliser {name!r}. Choose {' or '.join(NORMALISERS)}.")
+        raise FedvoxError(f"There is no normaliser {name!r}. Choose from {', '.join(NORMALISERS)}.")
     if name == "basic":
-        return _basic(orthography, manifest)
+        return _basic(orthography, manifest, language)
     if not in_english:
         raise FedvoxError(
             f"{manifest.path} is not all in English, so the english normaliser would "
             "garble it. Use --normaliser basic."
         )
-    return Normaliser(name, lambda each: english(each.written or each.text), english)
+    return _English(name)
 
 
-def _basic(orthography: Orthography, manifest: Manifest) -> Normaliser:
-    # Both sides get the same treatment, so a manifest of several languages gets that of none.
-    codes = set(map(language_code, manifest.languages))
-    language = manifest.language or (codes.pop() if len(codes) == 1 else None)
+def _written(utterance: Utterance, language: str | None) -> str:
+    """A manifest that an earlier release prepared has not been repaired."""
+    return without_tags(repaired(utterance.written or utterance.text, language))
 
-    def compared(text: str) -> str:
-        if manifest.lacks_accents and not text.isascii():
+
+@dataclass(frozen=True)
+class _English:
+    name: str
+    ignores_accents: bool = False
+
+    def reference(self, utterance: Utterance) -> str:
+        written = _written(utterance, "en")
+        return english(written.translate(_BRACKETS) if self.name == WITH_BRACKETS else written)
+
+    def transcript(self, text: str, utterance: Utterance | None = None) -> str:
+        """Models put noises in brackets too, so their words stay only where that matches the reference."""
+        if self.name != WITH_BRACKETS or not utterance or not _BRACKETED.search(text):
+            return english(text)
+        reference = self.reference(utterance)
+        forms = english(text), english(without_tags(repaired(text, "en")).translate(_BRACKETS))
+        return min(forms, key=lambda form: word_distance(reference, form))
+
+
+@dataclass(frozen=True)
+class _Basic:
+    orthography: Orthography
+    language: str | None  # of the rows that name none
+    lacks_accents: bool
+    ignores_accents: bool
+    name: str = "basic"
+
+    def reference(self, utterance: Utterance) -> str:
+        language = utterance.language or self.language
+        written = _written(utterance, language)
+        text = normalise(written, utterance.language)
+        return self._compared(
+            self.orthography.reference(replace(utterance, text=text, written=written)), language
+        )
+
+    def transcript(self, text: str, utterance: Utterance | None = None) -> str:
+        language = (utterance and utterance.language) or self.language
+
+        def normalised(transcript: str) -> str:
+            return self._compared(self.orthography.plain_text(transcript, language), language)
+
+        text = text if text.isascii() else repaired(text, language)  # A model learnt its corpora's joiners.
+        if not utterance:
+            return normalised(text)
+        reference = self.reference(utterance)
+        text = with_signs_as_in(reference, utterance.written or "", text, normalised)
+        text = with_numbers_as_in(reference, text, language)
+        # The paper's scores count a hyphen as a letter.
+        as_in_paper = language_code(language) == "en" or self.ignores_accents
+        return text if as_in_paper else with_compounds_as_in(reference, text)
+
+    def _compared(self, text: str, language: str | None) -> str:
+        if self.lacks_accents and not text.isascii():
             text = to_paper_alphabet(text)
-        return levelled(orthography.folded(text, language), language)
+        text = self.orthography.folded(text, language)
+        return levelled(text, None if self.ignores_accents else language)
 
+
+def _basic(orthography: Orthography, manifest: Manifest, language: str | None) -> Normaliser:
+    codes = set(map(language_code, manifest.languages))
+    language = manifest.language or (codes.pop() if len(codes) == 1 else language)
     transliterated = orthography.folded("é", language) == "e"
     if transliterated:
         _say_once(
@@ -61,19 +142,14 @@ def _basic(orthography: Orthography, manifest: Manifest) -> Normaliser:
             "paper: accents do not count, and ß is ss."
         )
     if (
-        2 * sum(n for each, n in manifest.characters.items() if UNSPACED.match(each))
+        2 * sum(count for character, count in manifest.characters.items() if UNSPACED.match(character))
         > manifest.characters.total()
     ):
         _say_once(
             f"{manifest.path} is written without spaces, so it is scored by characters: its WER counts each "
             "as a word, as the CER does."
         )
-    return Normaliser(
-        "basic",
-        lambda each: compared(orthography.reference(each)),
-        lambda text: compared(orthography.plain_text(text, language)),
-        transliterated or manifest.lacks_accents,
-    )
+    return _Basic(orthography, language, manifest.lacks_accents, transliterated or manifest.lacks_accents)
 
 
 @cache

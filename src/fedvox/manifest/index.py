@@ -41,6 +41,7 @@ from fedvox.text import normalise, without_tags, written_form
 from fedvox.text.language import language_code
 from fedvox.text.lines import line_too_long
 from fedvox.text.numbers import NUMERAL
+from fedvox.text.repairs import repaired
 
 _BATCH = 512  # rows. The digests depend on it.
 _TOO_LONG_FOR_NO_ACCENT = 1000  # characters of French or German. A shorter text may have none by chance.
@@ -160,7 +161,7 @@ class Manifest(Sequence[Utterance]):
             return [self[number] for number in range(len(self))[index]]
         row = self._row(range(len(self))[index])
         language = row.get("lang")
-        written = without_tags(written_form(row["text"], row.get("written"), language))
+        written = without_tags(_transcript(row))
         text = normalise(written, language)
         return Utterance(
             self._absolute(row["audio_filepath"]),
@@ -255,11 +256,14 @@ class Manifest(Sequence[Utterance]):
                 for row, speaker in zip(batch, speakers, strict=True)
             )
             texts = [normalise(row["text"], row.get("lang")) for row in batch]
+            self._digests["transcripts"].update(to_json(texts))  # Before repairs, which a release may add to.
+            for place, row in enumerate(batch):
+                if "fedvox" not in row and (transcript := _transcript(row)) != row["text"]:
+                    texts[place] = normalise(transcript, row.get("lang"))
             self.characters.update(characters := _count_characters("".join(texts)))
             text_lengths.extend(map(len, texts))
             any_numeral = NUMERAL.search("".join(characters))
             has_numerals.extend(map(bool, map(NUMERAL.search, texts)) if any_numeral else bytes(len(texts)))
-            self._digests["transcripts"].update(to_json(texts))
             written = [(row.get("written") or row["text"]).encode() for row in batch]
             text_bytes.extend(map(max, map(len, written), (len(row["text"].encode()) for row in batch)))
             as_written.update(b"\0".join([*written, b""]))
@@ -334,6 +338,12 @@ class Manifest(Sequence[Utterance]):
             return self._parse(self._line(number))
         except ValidationError:
             raise FedvoxError(f"{self.path} was edited while in use. Run the command again.") from None
+
+
+def _transcript(row: Row) -> str:
+    """With capitals and punctuation. Rows that fedvox wrote were repaired then, or are in use as they are."""
+    written = written_form(row["text"], row.get("written"), row.get("lang"))
+    return written if "fedvox" in row else repaired(written, row.get("lang"))
 
 
 def _count_characters(text: str) -> dict[str, int]:

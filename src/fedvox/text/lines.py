@@ -1,6 +1,7 @@
 """Reading listings line by line, within a limit on the length of a line."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Generator, Iterator
 from functools import partial
@@ -9,6 +10,9 @@ from pathlib import Path
 from fedvox.errors import FedvoxError
 
 MAX_LINE = 1_000_000
+
+# UTF-16 without a byte-order mark is often valid UTF-8, in which every other byte is a control character.
+_WIDE = re.compile(r"^\0|(?:[\0-\x08\x0e\x10].){2}|^.\0")
 
 
 def read_lines(path: Path) -> Generator[str, None, None]:
@@ -19,9 +23,11 @@ def read_lines(path: Path) -> Generator[str, None, None]:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
                     raise line_too_long(path, number, f"{MAX_LINE:,} characters")
+                if number <= 2 and _WIDE.search(line):
+                    raise _not_utf8(path)
                 yield line
     except UnicodeDecodeError:
-        raise FedvoxError(f"{path} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel).") from None
+        raise _not_utf8(path) from None
     except (OSError, EOFError, zlib.error) as error:
         raise FedvoxError(f"Cannot read {path} ({error}). Check the path, or restore the file.") from None
 
@@ -31,6 +37,13 @@ def keyed_lines(path: Path) -> Iterator[tuple[str, str, str]]:
     for number, line in enumerate(read_lines(path), 1):
         if words := line.strip().split(maxsplit=1):
             yield f"{path}, line {number}", words[0], "".join(words[1:])
+
+
+def _not_utf8(path: Path) -> FedvoxError:
+    return FedvoxError(
+        f"{path} is not UTF-8 text. It may be UTF-16, which Windows calls Unicode, or in a code page. "
+        "Save it as UTF-8 ('CSV UTF-8' in Excel)."
+    )
 
 
 def line_too_long(path: Path, number: int, limit: str) -> FedvoxError:

@@ -1,4 +1,4 @@
-"""Writing a language's letters in the alphabet that a model has, and levelling the spellings of one word."""
+"""Writing a language's letters in the alphabet that a model has."""
 
 import unicodedata
 from collections.abc import Collection, Iterator
@@ -7,20 +7,13 @@ import regex
 from anyascii import anyascii
 
 from fedvox.text.characters import JOINERS
-from fedvox.text.language import language_code
 
 # Arabic's and Hebrew's vowel and cantillation marks, which most writers leave out.
-_VOWEL_MARK = regex.compile(r"[\u064b-\u0652\u0670\u06d6-\u06ed\u0591-\u05c7]")
-_ALWAYS_VOWELLED = ("yi", "ks")
+VOWEL_MARK = regex.compile(r"[\u064b-\u0652\u0670\u06d6-\u06ed\u0591-\u05c7]")
 # Publishers' alphabets have either character of each pair for the same letter.
 _TWINS = ("șş", "țţ", "یي", "کك", "'’", "'ʼ", "'׳", '״"')
-_STANDARD_LETTERS = {
-    "ro": str.maketrans("şţ", "șț"),
-    **dict.fromkeys(("fa", "ur"), str.maketrans("يك", "یک")),
-}
 _LATIN = regex.compile(r"\p{Latin}")
 _ACCENTED_SCRIPT = regex.compile(r"[\p{Latin}\p{Greek}\p{Cyrillic}]")
-_FINAL_SIGMA = regex.compile(r"σ\b")
 
 
 class Spelling(dict[int, str]):
@@ -40,17 +33,7 @@ class Spelling(dict[int, str]):
 
 def is_optional(character: str) -> bool:
     """Whether a word is spelt well enough without it."""
-    return character in JOINERS or bool(_VOWEL_MARK.match(character))
-
-
-def levelled(text: str, language: str | None) -> str:
-    """A normalised text, less what differs between two right spellings of a word."""
-    if text.isascii():
-        return text
-    code = language_code(language)
-    if code not in _ALWAYS_VOWELLED:
-        text = " ".join(_VOWEL_MARK.sub("", text).split())
-    return _FINAL_SIGMA.sub("ς", text.translate(_STANDARD_LETTERS.get(code, {})))
+    return character in JOINERS or bool(VOWEL_MARK.match(character))
 
 
 def _nearest(character: str) -> Iterator[str]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedvox.corpora.readers.listing import AUDIO_SUFFIXES, SPLIT_FOLDER, Entry, Keep, Listing, visible
+from fedvox.corpora.readers.transcript_files import read_transcript
 from fedvox.errors import log
-from fedvox.text.lines import read_lines
 
 _TRANSCRIPTS = (".txt", ".normalized.txt", ".lab")  # The others are LibriTTS's and Montreal Forced Aligner's.
 _NO_PERSON = {
@@ -86,6 +86,6 @@ def _entries(folders: dict[Path, tuple[str, ...]]) -> Iterator[Entry]:
                 yield Entry(origin, path, problem="duplicate")
             else:
                 listed.add(name)
-                words = " ".join(read_lines(folder / text)) if audio and text else ""
+                words = read_transcript(folder / text) if audio and text else ""
                 speaker = parts[0] if parts else None
                 yield Entry(origin, path, words, speaker, problem=None if audio else "missing audio")
