@@ -4,6 +4,7 @@ use_directory_urls: false  # The pages then also open from the disk, without a s
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [site.css]
 hooks: [scripts/manual_hook.py]
 plugins:
   - search

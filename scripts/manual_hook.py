@@ -3,7 +3,7 @@
 import inspect
 import re
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from mkdocs.structure.files import File, Files
 from pydantic.fields import FieldInfo
@@ -39,7 +39,7 @@ def settings_tables() -> str:
         if not field.description:
             raise ValueError(f"The setting {key} needs a description for the manual.")
         section = key.rpartition(".")[0] or "The run"
-        sections.setdefault(section, []).append(f"| `{key}` | {_default(field)} | {field.description} |")
+        sections.setdefault(section, []).append(f"| `{key}` | {_default(field)} | {_meaning(field)} |")
     header = ["| Key | Default | Meaning |", "|---|---|---|"]
     return "\n".join(line for name, rows in sections.items() for line in (f"\n## {name}\n", *header, *rows))
 
@@ -48,11 +48,19 @@ def _default(field: FieldInfo) -> str:
     return "required" if field.is_required() else f"`{to_json(field.default).decode()}`"
 
 
+def _meaning(field: FieldInfo) -> str:
+    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+    listed = ", ".join(f"`{choice}`" for choice in choices)
+    return f"{field.description} One of {listed}." if len(choices) > 1 else str(field.description)
+
+
 def api_reference() -> str:
     """mkdocstrings' directives for every public name, and for the classes in their results."""
     lines, classes = [], {}
-    for module in (fedvox, fedvox.privacy, fedvox.node):
-        lines.append(f"## {module.__name__}")
+    public = {f"fedvox.{name}": getattr(fedvox, name) for name in fedvox.__all__}
+    submodules = {name: member for name, member in public.items() if inspect.ismodule(member)}
+    for title, module in ({"fedvox": fedvox} | submodules).items():
+        lines.append(f"## {title}")
         for member in dict.fromkeys(getattr(module, name) for name in module.__all__):
             if inspect.isfunction(member):
                 lines.append(f"::: {member.__module__}.{member.__name__}")
