@@ -1,4 +1,4 @@
-"""The bytes and the time of a deployed round, beside simulation's. docs/results.md has the figures.
+"""The bytes and the time of a deployed round, beside simulation's, with a trusted server.
 
     python benchmarks/deployed.py RECIPE [KEY=VALUE]... [--nodes 3]
 
@@ -9,6 +9,7 @@ parameters and ten nodes.
 
 import argparse
 import json
+import math
 import mmap
 import socket
 import socketserver
@@ -23,20 +24,23 @@ from tempfile import TemporaryDirectory
 
 import torch
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from fedvox.deploy.flower.loopback import LocalFederation, free_ports
 
 import fedvox
+from fedvox.deploy.flower.processes import Processes, free_ports
+from fedvox.deploy.node.state import NodeState
 from fedvox.deploy.settings import RunOptions
 from fedvox.deploy.setup.defaults import LOOPBACK
-from fedvox.deploy.setup.folder import Deployment
+from fedvox.deploy.setup.folder import write_deployment
+from fedvox.deploy.setup.layout import Deployment
 from fedvox.deploy.tryout import partition_speakers
 from fedvox.manifest.index import Manifest
 from fedvox.privacy.ledger import Spend
 from fedvox.privacy.mechanism.clipped_sum import ClippedSum, RoundTerms
 from fedvox.privacy.mechanism.clipping import Clipper
 from fedvox.privacy.plan import plan_of
+from fedvox.privacy.secure_sum.encoding import Encoding
 from fedvox.privacy.secure_sum.masks import Masker, identity_of
-from fedvox.privacy.secure_sum.shares import Encoding, noised_vector
+from fedvox.privacy.secure_sum.shares import noised_vector
 from fedvox.privacy.settings import PrivacySettings
 from fedvox.recipe.loading import load_recipe, parse_overrides
 from fedvox.runs.folder import RunFolder
@@ -46,7 +50,10 @@ from fedvox.training.setup.inputs import open_inputs
 class Relay(socketserver.ThreadingTCPServer):
     """A TCP proxy on loopback that counts the bytes in each direction."""
 
+    """It counts the bytes, and may slow each upload down."""
+
     daemon_threads = True
+    upload_rate: float = math.inf  # bytes a second
 
     def __init__(self, target: int) -> None:
         super().__init__((LOOPBACK, 0), socketserver.BaseRequestHandler)
@@ -55,19 +62,20 @@ class Relay(socketserver.ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def finish_request(self, request: socket.socket, _: object) -> None:  # type: ignore[override]
-        with socket.create_connection((LOOPBACK, self.target)) as link:
+        with suppress(OSError), socket.create_connection((LOOPBACK, self.target)) as link:
             threading.Thread(target=self._copy, args=(link, request, "down"), daemon=True).start()
             self._copy(request, link, "up")
 
     def _copy(self, source: socket.socket, sink: socket.socket, direction: str) -> None:
         with suppress(OSError):
-            while data := source.recv(1 << 16):
+            while data := source.recv(int(min(1 << 16, self.upload_rate))):
+                time.sleep(len(data) / self.upload_rate if direction == "up" else 0)
                 self.sizes[direction].append(len(data))
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)
 
 
-def resident_megabytes(federation: LocalFederation, server: Path) -> dict[str, int]:
+def resident_megabytes(federation: Processes, server: Path) -> dict[str, int]:
     """The memory of the largest node, and of all the server's processes together. It needs Linux."""
     nodes = {str(process.pid) for name, process in federation.processes.items() if name.startswith("node")}
     sizes = {}
@@ -114,16 +122,16 @@ def main() -> None:
         recipe, run = open_inputs(load_recipe(name, changes)).recipe, RunFolder(folder / "run")
         port, link_port = free_ports(2)
         deployment = Deployment(folder / "deployment", port=port, link_port=link_port)
-        deployment.write(recipe, run.path, RunOptions(nodes, timeout=600))
+        write_deployment(deployment, recipe, run.path, RunOptions(nodes, timeout=600))
         manifests, relay = partition_speakers(Manifest(recipe.data.train), nodes, folder), Relay(link_port)
         snapshots = []  # the time and the bytes so far, whenever a round has been published
         memory = []
-        with LocalFederation(deployment) as federation:
+        with Processes(deployment, threads=1) as federation:
             federation.start_link()
-            federation.register(list(manifests))
             federation.deployment = replace(deployment, link_port=relay.server_address[1])
             for node, manifest in manifests.items():
-                federation.start_node(node, manifest)
+                federation.start_node(node, manifest, NodeState(folder / node))
+            federation.register_keys()
             federation.start("run", deployment.start())
             while len(snapshots) <= recipe.rounds:
                 federation.check()

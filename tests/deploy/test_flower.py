@@ -5,6 +5,7 @@ import shutil
 import ssl
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
 from http.client import HTTPSConnection
 from pathlib import Path
 from unittest import mock
@@ -12,23 +13,26 @@ from unittest import mock
 import pytest
 
 import fedvox
+from benchmarks.deployed import Relay
 from fedvox import FedvoxError
+from fedvox.deploy.activity import Activity
 from fedvox.deploy.flower import fleet
-from fedvox.deploy.flower.loopback import LocalFederation, free_ports
+from fedvox.deploy.flower.processes import Processes, free_ports
 from fedvox.deploy.node.state import NodeState
-from fedvox.deploy.settings import RunOptions
 from fedvox.deploy.setup.certificates import write_node_key
-from fedvox.deploy.setup.folder import Deployment
-from fedvox.deploy.tryout import partition_speakers, pin_together
+from fedvox.deploy.setup.layout import Deployment
+from fedvox.deploy.tryout import accept_together, partition_speakers
 from fedvox.manifest.index import Manifest
-from fedvox.recipe.loading import load_recipe
 from fedvox.runs.folder import RunFolder
 from fedvox.runs.results import Run
 from tests.builders import read_rows, tiny_recipe, write_rows
-from tests.command import fedvox_json
+from tests.command import FEDVOX, fedvox_json
 from tests.deploy.test_rounds import SEEDED, same
 
-pytestmark = pytest.mark.skipif(not Path("/proc/self").exists(), reason="looks for processes in /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not Path("/proc/self").exists(), reason="looks for processes in /proc"),
+]
 
 
 @pytest.fixture
@@ -45,13 +49,13 @@ def recipe(tmp_path, request):
     return path
 
 
-def wait_for(condition, federation=None):
+def wait_for(condition, processes=None):
     deadline = time.monotonic() + 200
     while not condition():
         assert time.monotonic() < deadline
-        if federation:
-            federation.check()
-        time.sleep(0.05)
+        if processes:
+            processes.check()
+        time.sleep(0.2)
 
 
 def processes_of(folder):
@@ -80,77 +84,93 @@ def listening(processes):
     return [row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
 
 
-def test_a_try_out_with_three_nodes_gives_simulations_model_and_epsilon_and_cleans_up(recipe, tmp_path):
-    scratch = tmp_path / "scratch"
+def test_a_try_out_with_a_trusted_server_gives_simulations_model_and_epsilon_and_cleans_up(recipe, tmp_path):
+    scratch, out = tmp_path / "scratch", tmp_path / "run"
     scratch.mkdir()
+    environment = os.environ | {"TMPDIR": str(scratch)}
     result = fedvox_json(
-        "tryout", recipe, "--out", tmp_path / "run", env=os.environ | {"TMPDIR": str(scratch)}
+        "tryout", recipe, "privacy.noise_at=server", "--nodes", 2, "--out", out, env=environment
     )
     simulated = fedvox.train(recipe, out=tmp_path / "simulated")
-    assert same(Run.open(tmp_path / "run"), simulated)
+    assert same(Run.open(out), simulated)
     assert (result["epsilon"], result["wer"]) == (simulated.epsilon, simulated.wer)
-    assert [row["counted"] for row in read_rows(RunFolder(tmp_path / "run").traffic)] == [3, 3]
+    assert [row["counted"] for row in read_rows(RunFolder(out).traffic)] == [2, 2]
     assert result["epsilon_without_sampling"] > result["epsilon"]
     wait_for(lambda: not processes_of(scratch))
     assert not list(scratch.glob("fedvox-*"))
 
 
 @pytest.mark.skipif(not shutil.which("nginx"), reason="needs nginx")
-def test_masked_nodes_behind_the_gateway_outlive_the_server_and_a_killed_node(recipe, tmp_path):
+def test_a_run_outlives_a_killed_server_a_killed_node_and_a_throttled_node(recipe, tmp_path):
     port, link_port = free_ports(2)
-    deployment, folder = (
-        Deployment(tmp_path / "deployment", "localhost", port, link_port),
-        RunFolder(tmp_path / "run"),
-    )
-    changes = {"privacy.noise_at": "nodes", "privacy.noise_seed": None, "rounds": 4, "data.dev": None}
-    deployment.write(load_recipe(recipe, changes), folder.path, RunOptions(3, timeout=60, deadline=3))
+    deployment = Deployment(tmp_path / "deployment", "localhost", port, link_port)
+    changes = {"privacy.noise_seed": None, "rounds": 5, "data.dev": None}
+    options = {"host": "localhost", "port": port, "link_port": link_port, "timeout": 25, "deadline": 5}
+    fedvox.deploy(recipe, changes, out=deployment.path, nodes=3, node_speakers=4, **options)
     # A node that ran the server's bundle would leave this file too.
-    app, ran = deployment.app / "app.py", tmp_path / "ran the bundle"
+    app, ran, folder = deployment.app / "app.py", tmp_path / "ran the bundle", deployment.run()
     app.write_text(app.read_text() + f"import sys\nprint(sys.argv[0], file=open({str(ran)!r}, 'a'))\n")
     manifests = partition_speakers(Manifest(tmp_path / "train.jsonl"), 3, tmp_path)
-    pin_together([NodeState(deployment.path / name) for name in manifests], deployment.node / "terms.json")
+    states = {name: NodeState(tmp_path / name) for name in manifests}
+    accept_together(list(states.values()), deployment.policy)
     trust = ssl.create_default_context(cafile=deployment.node / "ca.crt")
+    serve = [*FEDVOX, "serve", str(deployment.path)]
 
-    def status(port, path):
+    def http_status(port, path):
         with closing(HTTPSConnection("127.0.0.1", port, context=trust)) as connection:
             connection.request("POST", path, b"", {"Content-Type": "application/protobuf"})
             return connection.getresponse().status
 
     def attempts():
-        return [sum(fedvox.node.spent(home=deployment.path / name).attempts.values()) for name in manifests]
+        return [sum(entry.spend.rounds for entry in state.attempts().entries) for state in states.values()]
 
-    with LocalFederation(deployment) as federation:
-        federation.start("gateway", deployment.gateway())
-        federation.start_link()
-        federation.register(list(manifests))
+    with Processes(deployment, threads=1) as processes, Relay(port) as line:
+        processes.start("serve", serve)
         for name, manifest in manifests.items():
-            federation.start_node(name, manifest)
-        federation.start("run", deployment.start())
+            processes.deployment = replace(
+                deployment, port=line.server_address[1] if name == "node-3" else port
+            )
+            processes.start_node(name, manifest, states[name])
+        wait_for(lambda: attempts() == [1, 1, 1], processes)
+        assert fedvox.status(deployment.path).nodes == dict.fromkeys(
+            ["expected", "registered", "connected", "ready"], 3
+        )
+        assert fedvox.node.status(home=states["node-1"].path).state == "running"
         write_node_key(stranger := tmp_path / "stranger.key")
+        connection = fleet.FleetConnection(
+            f"localhost:{port}", deployment.node / "ca.crt", stranger, Activity(tmp_path)
+        )
         with (
             pytest.raises(FedvoxError, match="refuses this node"),
             mock.patch.object(fleet, "_ACTIVATION_SECONDS", 0),
         ):
-            fleet.FleetConnection(f"localhost:{port}", deployment.node / "ca.crt", stranger).serve(None)
-        assert status(link_port, "/v1/control/list-runs") == 200  # why the gateway is needed
+            connection.serve(None)
+        assert http_status(link_port, "/v1/control/list-runs") == 200  # why the gateway is needed
         for path in ("/v1/control/list-runs", "/v1/fleet/../control/list-runs", "/v1/runtime/get-nodes"):
-            assert status(port, path) == 404
+            assert http_status(port, path) == 404
 
-        wait_for(lambda: attempts() == [2, 2, 2], federation)
-        for name in ("run", "superlink"):
-            federation.kill(name)
+        wait_for(lambda: attempts() == [2, 2, 2], processes)
+        processes.kill("serve")
         assert folder.statement()["rounds"] == 1
-        assert listening(Path(f"/proc/{federation.processes[name].pid}") for name in manifests) == []
-        wait_for(lambda: not any(b"serverapp" in each for each in commands_of(deployment.path)))
+        assert listening(Path(f"/proc/{processes.processes[name].pid}") for name in manifests) == []
+        wait_for(lambda: not any(b"serverapp" in command for command in commands_of(deployment.path)))
+        assert fedvox.status(deployment.path).state == "stopped"
 
-        federation.start_link()
-        federation.start("run", deployment.start())
-        wait_for(lambda: attempts()[1] == 3, federation)
-        federation.kill("node-2")
-        wait_for(lambda: folder.statement()["finished"], federation)
+        server = processes.start("serve", serve)
+        wait_for(lambda: attempts()[1] == 3, processes)
+        processes.kill("node-2")
+        processes.deployment = deployment
+        processes.start_node("node-2", manifests["node-2"], states["node-2"])
+        wait_for(lambda: attempts()[2] == 4, processes)
+        line.upload_rate = 1000
+        wait_for(lambda: server.poll() is not None)
+        assert server.returncode == 0, processes.tail("serve")
+        line.shutdown()
     wait_for(lambda: not processes_of(deployment.path))
-    stated = folder.statement()
-    assert attempts() == [4, 3, 4] and (stated["rounds"], stated["voided_attempts"]) == (4, 2)
-    assert stated["epsilon"] == fedvox.node.spent(home=deployment.path / "node-1").epsilon
-    assert [(row["round"], row["counted"]) for row in read_rows(folder.traffic)] == [(1, 3), (3, 0), (4, 2)]
-    assert {Path(line).name for line in ran.read_text().splitlines()} == {"flwr-serverapp"}
+    stated, traffic = folder.statement(), read_rows(folder.traffic)
+    assert attempts() == [5, 5, 4] and (stated["rounds"], stated["voided_attempts"]) == (5, 3)
+    assert stated["epsilon"] == fedvox.node.spent(home=states["node-1"].path).epsilon
+    assert [(row["round"], row["counted"]) for row in traffic] == [(1, 3), (3, 0), (4, 0), (5, 2)]
+    # The others' sums were read while the slow upload went on, and the server did not wait for its end.
+    assert traffic[2]["bytes_received"] == traffic[3]["bytes_received"]
+    assert {Path(name).name for name in ran.read_text().splitlines()} == {"flwr-serverapp"}

@@ -334,11 +334,12 @@ def test_neither_subnormal_weights_nor_work_that_reads_no_data_make_a_reply_late
 
 def test_a_node_checks_its_data_its_speed_and_its_pin_before_it_joins(recipe, tmp_path, clock, monkeypatch):
     calls = ResidentCalls(recipe)
-    for seconds, message in [(20, r"give a speaker 5 s .* 4 of this node's 4 need"), (4.9, "stopping each")]:
+    for steps, message in [
+        ([6] * 4, r"give a speaker 5 s .* 4 of this node's 4 need more"),
+        ([0, 0, 0, 21], "needs 42 s to be sure of stopping each in time"),
+    ]:
         with monkeypatch.context() as patch, pytest.raises(FedvoxError, match=message):
-            patch.setattr(
-                "fedvox.federated.client.Client._descend", lambda *_, s=seconds: clock.sleep(s * 1.02)
-            )
+            patch.setattr("fedvox.federated.client.Client._descend", lambda *_, s=steps: clock.sleep(s.pop()))
             calls.start(0)
     with (
         pytest.raises(FedvoxError, match="has 12 speakers, and the terms' deadline covers 8"),

@@ -19,7 +19,7 @@ from tests.deploy.helpers import AT_NODES, DEADLINE, PLAIN, ResidentCalls
 @pytest.fixture(scope="module")
 def deployment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("operations")
-    out = folder / """a "b" $c %h d'"""
+    out = folder / """a "b" $c %20 d'"""
     fedvox.deploy(tiny_recipe(folder, **AT_NODES), out=out, nodes=3, host="speech.example.org")
     return out
 

@@ -5,6 +5,7 @@ port. These parts of Flower are private, so all of their use is in this file, an
 accepted.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -84,7 +85,7 @@ class FleetConnection:
                 pulled = self._call(self._client.PullMessages, PullMessagesRequest(node=node))
                 if pulled.messages_list:
                     self._reply(
-                        node, pulled.messages_list[0].metadata.run_id, pulled.message_object_trees[0], answer
+                        node, pulled.messages_list[0].metadata, pulled.message_object_trees[0], answer
                     )
                     last = time.monotonic()
                 time.sleep(min(max((time.monotonic() - last) / 20, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
@@ -120,14 +121,16 @@ class FleetConnection:
             with suppress(httpx.HTTPError):  # The main loop reports what is wrong.
                 self._client.SendNodeHeartbeat(request)
 
-    def _reply(self, node: Node, run: int, tree: Any, answer: Callable[[RecordDict], RecordDict]) -> None:
+    def _reply(self, node: Node, header: Any, tree: Any, answer: Callable[[RecordDict], RecordDict]) -> None:
         client, wire = self._client, inflatable_protobuf_utils
+        # On a slow line an upload may time out again and again, long after the server has stopped waiting.
+        run, call = header.run_id, partial(self._call, until=time.monotonic() + header.ttl)
         try:
             message = inflatable_utils.pull_and_inflate_object_from_tree(
                 tree,
-                wire.make_pull_object_fn_protobuf(partial(self._call, client.PullObject), node, run),
+                wire.make_pull_object_fn_protobuf(partial(call, client.PullObject), node, run),
                 wire.make_confirm_message_received_fn_protobuf(
-                    partial(self._call, client.ConfirmMessageReceived), node, run
+                    partial(call, client.ConfirmMessageReceived), node, run
                 ),
                 return_type=Message,
                 max_time=600,
@@ -145,18 +148,18 @@ class FleetConnection:
                     message_object_trees=[inflatable_object.get_object_tree(reply)],
                     clientapp_runtime_list=[0.0],
                 )
-                pushed = self._call(client.PushMessages, request)
+                pushed = call(client.PushMessages, request)
                 inflatable_utils.push_objects(
                     inflatable_object.get_all_nested_objects(reply),
                     wire.make_push_object_fn_protobuf(
-                        partial(self._call, client.PushObject), node, run, pushed.session_id
+                        partial(call, client.PushObject), node, run, pushed.session_id
                     ),
                     object_ids_to_push=set(pushed.objects_to_push),
                 )
         except Exception as error:  # Its run has ended, say. The server counts this node as missing.
             self._report(f"A message was dropped: {type(error).__name__}: {str(error)[:200]}")
 
-    def _call(self, method: Callable[[Any], Any], request: Any) -> Any:
+    def _call(self, method: Callable[[Any], Any], request: Any, until: float = math.inf) -> Any:
         """Wait out a server that is down. Flower's own client gives up if it dies during a TLS handshake."""
         said = False
         while True:
@@ -164,6 +167,8 @@ class FleetConnection:
                 response = method(request)
             except httpx.HTTPError as error:
                 if isinstance(error, httpx.HTTPStatusError) and error.response.status_code not in _PASSING:
+                    raise
+                if time.monotonic() > until:
                     raise
                 if "CERTIFICATE_VERIFY_FAILED" in str(error):
                     raise FedvoxError(

@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Self
 
@@ -122,6 +123,8 @@ class Processes:
         environment |= {"PYTHONUNBUFFERED": "1", "NO_PROXY": direct, "no_proxy": direct}
         if self._threads:
             environment.setdefault("OMP_NUM_THREADS", str(self._threads))
+        # nginx's workers would outlive a killed master, and keep its port.
+        ending = signal.SIGTERM if name == "gateway" else signal.SIGKILL
         with self.log_of(name).open("w") as output:
             self.processes[name] = subprocess.Popen(
                 command,
@@ -131,7 +134,7 @@ class Processes:
                 text=True,
                 env=environment,
                 start_new_session=True,
-                preexec_fn=_end_with_parent if sys.platform == "linux" else None,
+                preexec_fn=partial(_end_with_parent, ending) if sys.platform == "linux" else None,
             )
         return self.processes[name]
 
@@ -162,9 +165,9 @@ class Processes:
                 log.info(message)
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(ending: int) -> None:
     """Even a `kill -9` of this command must not leave a SuperLink behind."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ending)
 
 
 def _as_pem(public_key: bytes) -> bytes | None:
