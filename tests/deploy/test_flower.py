@@ -154,7 +154,7 @@ def test_a_run_outlives_a_killed_server_a_killed_node_and_a_throttled_node(recip
         assert folder.statement()["rounds"] == 1
         assert listening(Path(f"/proc/{processes.processes[name].pid}") for name in manifests) == []
         wait_for(lambda: not any(b"serverapp" in command for command in commands_of(deployment.path)))
-        assert fedvox.status(deployment.path).state == "stopped"
+        wait_for(lambda: fedvox.status(deployment.path).state == "stopped")
 
         server = processes.start("serve", serve)
         wait_for(lambda: attempts()[1] == 3, processes)
