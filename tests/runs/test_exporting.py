@@ -98,7 +98,7 @@ def test_a_wrong_request_is_refused_with_its_cure_and_leaves_nothing(exported, t
         ({"format": other}, f"Use --format {format}"),
         ({"format": format.upper()}, f"Did you mean '{format}'"),
         ({"int8": True}, "--format onnx"),
-        ({"format": format, "out": out, "int8": True}, "--overwrite"),
+        ({"format": format, "out": out}, "--overwrite"),
         ({"format": format, "out": out.parent, "overwrite": True}, "holds no export"),
         *[({"format": format, "language": "fr"}, "trained for the language 'en'")]
         * (format == "ctranslate2"),
