@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional
 
 from fedvox.models.core.cpu_products import HAS_BOTH_LIBRARIES
-from fedvox.models.huggingface import faster_layers as long_attention
+from fedvox.models.huggingface import long_attention
 from fedvox.models.huggingface.faster_layers import FasterLayers
 
 
@@ -55,14 +55,21 @@ def on_amd(monkeypatch):
         ({"attn_mask": torch.arange(1030)[None] % 2 == 0}, False),
     ],
 )
-def test_long_attention_gives_pytorchs_output(on_amd, options, in_blocks, dtype, tolerance):
+def test_long_attention_gives_pytorchs_output_and_gradient(on_amd, options, in_blocks, dtype, tolerance):
     torch.manual_seed(0)
-    tensors = torch.randn(3, 2, 1030, 2, 8).transpose(2, 3).to(dtype)
+    tensors = torch.randn(3, 2, 1030, 2, 8).transpose(2, 3).to(dtype).requires_grad_()
     expected = functional.scaled_dot_product_attention(*tensors.double(), **options)
-    with torch.no_grad(), torch.profiler.profile() as profile, FasterLayers():
+    with torch.profiler.profile() as profile, FasterLayers():
         found = functional.scaled_dot_product_attention(*tensors, **options)
     assert any("scaled_dot_product" in event.name for event in profile.events()) != in_blocks
     assert found.dtype == dtype and (found - expected).norm() < tolerance * expected.norm()
+    direction = torch.randn(expected.shape)
+    ours, exact = (
+        torch.autograd.grad((output * direction).sum(), tensors)[0] for output in (found, expected)
+    )
+    assert all(
+        (one - other).norm() < tolerance * other.norm() for one, other in zip(ours, exact, strict=True)
+    )
 
 
 @pytest.mark.parametrize(
