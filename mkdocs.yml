@@ -36,6 +36,7 @@ nav:
       - how-to/transcribe.md
       - how-to/export.md
       - how-to/deploy.md
+      - how-to/node.md
       - how-to/node-noise.md
       - how-to/cluster.md
       - how-to/paper.md

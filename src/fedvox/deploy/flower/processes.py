@@ -9,6 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -145,9 +146,10 @@ class Processes:
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
-    def check(self) -> None:
+    def check(self, may_end: Sequence[str] = ("run",)) -> None:
+        """Raise if a process has failed, or has ended although it should go on."""
         for name, process in self.processes.items():
-            if process.poll() is not None and (process.returncode or name != "run"):
+            if process.poll() is not None and (process.returncode or name not in may_end):
                 raise FedvoxError(f"The process {name} has exited. Its log ends with:\n{self.tail(name)}")
 
     def tail(self, name: str) -> str:

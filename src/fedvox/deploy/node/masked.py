@@ -161,6 +161,8 @@ class MaskedNode:
             )
         if slow:
             log.warning(f"{facts} {advice}")
+        else:
+            log.info(f"The slowest speaker is {work} in {max(trial.taken):.3g} s. {advice}")
 
     def _check_attempt(self, request: RoundRequest) -> None:
         policy = self._policy

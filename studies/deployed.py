@@ -1,0 +1,115 @@
+"""A private recipe deployed over real node processes, beside its simulation with a trusted server.
+
+    python studies/deployed.py TRAIN.jsonl TEST.jsonl --out runs/deployed [--deadline S] [KEY=VALUE]...
+
+It follows the printed commands on loopback: `deploy`, each operator's `identity`, `pin` and `start`, and
+`serve`. The last node is killed in the middle of the run, and started again. Both runs hold the same speakers
+out, and each site has a ledger of people of its own under --out. Each model is scored on test once.
+"""
+
+import argparse
+import json
+import math
+import os
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+from unittest import mock
+
+import fedvox
+from fedvox.deploy.flower.processes import Processes, free_ports
+from fedvox.deploy.node.state import NodeState
+from fedvox.deploy.setup.layout import Deployment
+from fedvox.deploy.tryout import partition_speakers
+from fedvox.manifest.index import Manifest
+from fedvox.recipe.loading import parse_overrides
+from fedvox.runs.results import Run
+
+
+def at_site(folder: Path) -> mock._patch_dict:
+    return mock.patch.dict(os.environ, FEDVOX_HOME=str(folder))
+
+
+def run_deployed(deployment: Deployment, manifests: dict[str, Path], out: Path, restart_in: int) -> None:
+    states = {name: NodeState(out / name / "node") for name in manifests}
+    roster = out / "roster.txt"
+    roster.write_text("".join(f"{fedvox.node.identity(home=state.path)}\n" for state in states.values()))
+    for state in states.values():
+        fedvox.node.pin(deployment.policy, roster=roster, home=state.path)
+    with Processes(deployment, threads=1) as processes:
+
+        def start(name: str) -> None:
+            with at_site(out / name):
+                processes.start_node(name, manifests[name], states[name])
+
+        server = processes.start("serve", [sys.executable, "-m", "fedvox", "serve", str(deployment.path)])
+        for name in manifests:
+            start(name)
+        victim, restarted = list(manifests)[-1], False
+        while server.poll() is None:
+            processes.check(may_end=["serve"])
+            if (
+                not restarted
+                and max(states[victim].attempts().last_attempts.values(), default=-1) >= restart_in
+            ):
+                processes.kill(victim)
+                start(victim)
+                restarted = True
+            time.sleep(0.5)
+        processes.check(may_end=["serve"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("train", type=Path)
+    parser.add_argument("test", type=Path)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--recipe", default="whisper-private")
+    parser.add_argument("--nodes", type=int, default=3)
+    parser.add_argument("--deadline", type=float, help="By default `deploy` chooses it.")
+    parser.add_argument("--out", type=Path, required=True, help="A new folder.")
+    arguments = parser.parse_intermixed_args()
+    (out := arguments.out.absolute()).mkdir(parents=True)
+    train, nodes = Manifest(arguments.train), arguments.nodes
+    changes = {"privacy.population": len(train.speakers), "data.held_out": 0.2, "data.dev": None}
+    changes |= {"model.language": train.language} if arguments.recipe.startswith("whisper") else {}
+    changes |= parse_overrides(arguments.overrides)
+
+    port, link_port = free_ports(2)
+    options = {"deadline": arguments.deadline, "node_speakers": math.ceil(len(train.speakers) / nodes)}
+    with at_site(out / "server"):
+        fedvox.deploy(
+            arguments.recipe,
+            changes,
+            out=out / "deployment",
+            nodes=nodes,
+            port=port,
+            link_port=link_port,
+            **options,
+        )
+        deployment = Deployment.open(out / "deployment")
+        middle = fedvox.status(deployment.path).rounds // 2
+        run_deployed(deployment, partition_speakers(train, nodes, out), out, middle)
+    with at_site(out / "simulation"):
+        simulated = fedvox.train(
+            arguments.recipe, changes | {"data.train": train.path}, out=out / "simulated"
+        )
+        result = {
+            name: {
+                "test_wer": fedvox.evaluate(run.path, arguments.test).wer,
+                "verdict": run.verdict,
+                **{
+                    key: run.privacy.get(key)
+                    for key in ("epsilon", "noise_at", "voided_attempts", "held_out")
+                },
+            }
+            for name, run in {"deployed": Run.open(deployment.run().path), "simulated": simulated}.items()
+        }
+    result["sites"] = [asdict(fedvox.node.status(home=folder)) for folder in sorted(out.glob("node-*/node"))]
+    (out / "result.json").write_text(json.dumps(result, indent=2))
+    print(json.dumps(result, indent=2))
+
+
+if __name__ == "__main__":
+    main()
