@@ -4,7 +4,7 @@
 
 A trial draws held-out speakers from one of the populations of studies/intervals.py, bounds their counts and
 adds the noise of three nodes with one colluder, at delta 1e-3. The trained model's WER is `gain` times the
-seed's. The truth is the difference in bounded WER among 200,000 such speakers. `coverage` is how often the
+seed's. The truth is the difference in bounded WER among 100 x trials such speakers. `coverage` is how often the
 interval holds it, of the trials that gave one, and `better` and `worse` are the verdicts, of all trials.
 """
 
@@ -34,14 +34,14 @@ def trials_of(
 ) -> dict[tuple[int, float], dict[str, float]]:
     """The results by number of speakers and deviation."""
     rng, results = np.random.default_rng(0), {}
-    (seed, words), (trained, _) = (model.T for model in population.draw(200_000, [1, gain], rng))
+    (seed, words), (trained, _) = (model.T for model in population.draw(100 * trials, [1, gain], rng))
     seed, trained = np.minimum(seed, words), np.minimum(trained, words)
     weights = np.minimum(1, MOST_WORDS / words)
     truth = 100 * (weights * (trained - seed)).sum() / (weights * words).sum()
     vectors = np.array(
         [
             bounded_sum({"": Counts(before, before, count)}, {"": Counts(after, after, count)})
-            for before, after, count in np.stack([seed, trained, words], 1)[:50_000].tolist()
+            for before, after, count in np.stack([seed, trained, words], 1)[: 25 * trials].tolist()
         ]
     )
     for count, deviation in product(speakers, deviations):

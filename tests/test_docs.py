@@ -24,6 +24,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [path for path in sorted(ROOT.glob("docs/**/*.md")) if path.name != "paper.md"]
 # These download, or are programs that test_benchmarks, test_studies and test_examples run.
 ELSEWHERE = ("fedvox download", "python ")
+ELSEWHERE += ("fedvox serve", "fedvox node pin", "fedvox node start")  # These need other sites: tests/deploy.
 
 
 def blocks(page, language):

@@ -132,3 +132,8 @@ def test_decoding(study):
     scores = program["scores"](pairs, {"ann", "zed", "bob"}, {"call", "now", "see"})
     assert (scores["recall"], scores["false_terms"], scores["other_wer"]) == (50, 1, 100)
     assert (scores["new_words_said"], scores["new_words_right"]) == (2, 1)
+
+
+def test_held_out(study):
+    study("held_out.py", "--speakers", 30, "--epsilons", 8, "--trials", 10, "--out", "held_out.csv")
+    assert list(rows_of("held_out.csv")[0]) == list(rows_of(FOLDER / "held_out.csv")[0])
