@@ -4,7 +4,7 @@
 
 A trial draws held-out speakers from one of the populations of studies/intervals.py, bounds their counts and
 adds the noise of three nodes with one colluder, at delta 1e-3. The trained model's WER is `gain` times the
-seed's. The truth is the difference in bounded WER among 100 x trials such speakers. `coverage` is how often the
+seed's. The truth is the difference in bounded WER among 100 speakers a trial. `coverage` is how often the
 interval holds it, of the trials that gave one, and `better` and `worse` are the verdicts, of all trials.
 """
 
