@@ -26,7 +26,7 @@ def home(tmp_path_factory):
         yield folder
 
 
-@pytest.fixture(scope="session", params=["ctc", "whisper"])
+@pytest.fixture(scope="session", params=["ctc", "whisper", "parakeet"])
 def pretrained_seed(request, tmp_path_factory):
     """The folder of a tiny Hugging Face model of each pretrained family."""
     from tests.pretrained import SEEDS

@@ -6,7 +6,9 @@ import string
 import torch
 import transformers
 from safetensors.torch import save_file
-from tokenizers.pre_tokenizers import ByteLevel
+from tokenizers import Tokenizer, decoders
+from tokenizers.models import BPE
+from tokenizers.pre_tokenizers import ByteLevel, Metaspace
 
 from fedvox.models.families import FAMILIES
 from fedvox.models.folder import save_model
@@ -179,6 +181,50 @@ def tiny_whisper(folder, multilingual=True, bins=80, seed=0, real_limits=False):
     return folder
 
 
+def tiny_parakeet(folder, seed=0):
+    """Its tokens are letters, digits, marks and a few words. As in the real one, the blank is the last."""
+    merges = list(dict.fromkeys(("▁" + word[:n], word[n]) for word in _WORDS for n in range(len(word))))
+    control = ["<unk>", "<|nospeech|>", "<pad>"]
+    pieces = [*control, *f"▁{string.ascii_letters}{string.digits}.,?!'-", *map("".join, merges)]
+    backend = Tokenizer(BPE({piece: n for n, piece in enumerate(pieces)}, merges, unk_token="<unk>"))
+    backend.pre_tokenizer, backend.decoder = Metaspace(), decoders.Metaspace()
+    backend.add_tokens(control)
+    backend.add_special_tokens(["<blank>"])
+    tokenizer = transformers.ParakeetTokenizer(tokenizer_object=backend, unk_token="<unk>", pad_token="<pad>")
+    blank, encoder = len(pieces), {"hidden_size": 32, "subsampling_conv_channels": 4, "scale_input": False}
+    config = transformers.ParakeetTDTConfig(
+        vocab_size=blank + 1, blank_token_id=blank, decoder_hidden_size=32, encoder_config=_BLOCKS | encoder
+    )
+    torch.manual_seed(seed)
+    network = transformers.ParakeetForTDT(config)
+    with torch.no_grad():  # From the usual start it would write one token again and again.
+        for parameter in network.parameters():
+            parameter.add_(
+                torch.randn_like(parameter),
+                alpha=parameter[0].numel() ** -0.5 if parameter.ndim > 1 else 0.05,
+            )
+        network.decoder.embedding.weight.mul_(20)
+        network.encoder.subsampling.linear.weight.mul_(20)
+        network.joint.head.weight.mul_(2)
+        for layer in network.encoder.layers:
+            layer.conv.norm.running_mean.normal_(0, 0.3)
+            layer.conv.norm.running_var.uniform_(0.5, 2)
+        bias = network.joint.head.bias
+        # Centred, so that what it writes depends on the clip and on what it has written.
+        frames = network.eval().get_audio_features(torch.randn(1, 320, 80)).pooler_output
+        bias -= network.joint(network.decoder(torch.randint(blank, (1, 40))), frames).mean((0, 1))
+        bias[: len(control)] = -20
+        bias[blank] += 1.5
+        bias[blank + 1] -= 1  # the duration 0, at which a random model could stay for ever
+    network.generation_config = transformers.GenerationConfig(
+        decoder_start_token_id=blank, pad_token_id=2, suppress_tokens=list(range(blank + 1, len(bias)))
+    )
+    network.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    transformers.ParakeetFeatureExtractor().save_pretrained(folder)
+    return folder
+
+
 def tiny_transformer(folder):
     torch.manual_seed(0)
     settings = ModelSettings(width=32, blocks=3, heads=2, mlp=64, dropout=0, layer_drop=0, position_shift=0)
@@ -188,9 +234,18 @@ def tiny_transformer(folder):
 
 
 # A maker of a tiny seed for each model family.
-SEEDS = {"transformer": tiny_transformer, "ctc": tiny_model, "whisper": tiny_whisper}
+SEEDS = {
+    "transformer": tiny_transformer,
+    "ctc": tiny_model,
+    "whisper": tiny_whisper,
+    "parakeet": tiny_parakeet,
+}
 # Overrides that make a tiny recipe take the seed's shape.
 SEED_SHAPE = dict.fromkeys(["model.width", "model.blocks", "model.heads", "model.mlp", "model.layer_drop"])
+
+
+def is_ctc(folder):
+    return "ForCTC" in (folder / "config.json").read_text()
 
 
 def their_logits(folder, samples):

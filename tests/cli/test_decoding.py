@@ -11,6 +11,7 @@ from fedvox.cli.main import app
 from fedvox.decoding.settings import Guidance
 from fedvox.manifest.index import Manifest
 from tests.builders import small_manifest
+from tests.pretrained import is_ctc
 
 
 def command(*words):
@@ -72,16 +73,16 @@ def test_every_objective_follows_a_list_of_terms(pretrained_seed, tmp_path):
 
     greedy = transcript()
     # The random CTC model knows few symbols, so its term is one that it nearly wrote.
-    term = "up" if "whisper" in (pretrained_seed / "config.json").read_text() else greedy.split()[0][:-2]
+    term = greedy.split()[0][:-2] if is_ctc(pretrained_seed) else "up"
     (tmp_path / "terms.txt").write_text(term.upper())
     assert term not in greedy.split()
     assert term in transcript("--boost", "terms.txt", "--boost-weight", 30).split()
 
 
-def test_a_language_model_guides_ctc_and_is_refused_for_whisper(pretrained_seed):
+def test_a_language_model_guides_ctc_and_is_refused_for_other_models(pretrained_seed):
     command("lm", "text.txt", "--out", "lm.arpa")
     arguments = "eval", pretrained_seed, "dev.jsonl", "--lm", "lm.arpa"
-    if "whisper" in (pretrained_seed / "config.json").read_text():
+    if not is_ctc(pretrained_seed):
         with pytest.raises(fedvox.FedvoxError, match=r"--lm is for CTC models.*--boost"):
             command(*arguments)
     else:

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 import fedvox
 from fedvox.cli.main import app
 from tests.builders import CENTRAL, read_rows, small_manifest, tiny_recipe, write_rows
+from tests.pretrained import is_ctc
 
 
 @pytest.fixture(scope="module")
@@ -91,9 +92,9 @@ def test_references_that_differ_between_the_models_are_pointed_out(pretrained_se
     write_rows("digits.jsonl", [row | {"text": "7"} for row in read_rows("test.jsonl")[:1]])
     fedvox.evaluate("first", "digits.jsonl", against=pretrained_seed, out="pair.jsonl")
     (row,) = read_rows("pair.jsonl")
-    whisper = "whisper" in (pretrained_seed / "config.json").read_text()  # It can write digits.
-    assert (row["reference"], row["against"]["reference"]) == ("seven", "7" if whisper else "seven")
-    assert ("references differ between them, such as 'seven' and '7'" in caplog.text) == whisper
+    has_digits = not is_ctc(pretrained_seed)
+    assert (row["reference"], row["against"]["reference"]) == ("seven", "7" if has_digits else "seven")
+    assert ("references differ between them, such as 'seven' and '7'" in caplog.text) == has_digits
 
 
 def test_a_long_eval_says_how_far_it_is(monkeypatch, caplog):

@@ -1,5 +1,7 @@
 """What every model family must do."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -14,7 +16,7 @@ from fedvox.speech.settings import AugmentSettings
 from fedvox.text import normalise
 from fedvox.training.setup.seed_model import starting_model
 from tests.builders import read_rows, small_manifest, write_rows
-from tests.pretrained import SEEDS
+from tests.pretrained import SEEDS, tiny_model
 
 RNG = np.random.default_rng(0)
 
@@ -22,7 +24,9 @@ RNG = np.random.default_rng(0)
 @pytest.fixture(params=FAMILIES)
 def model(request, tmp_path):
     seed = find_model(SEEDS[request.param](tmp_path / "seed"))
-    model = starting_model(seed.settings().model_copy(update={"train": ("top:3",), "dropout": 0}), seed)
+    # A random prediction network cannot tell a transducer what it has written.
+    train = ("top:3", "decoder.*") if request.param == "parakeet" else ("top:3",)
+    model = starting_model(seed.settings().model_copy(update={"train": train, "dropout": 0}), seed)
     assert seed.family is FAMILIES[request.param]
     return model
 
@@ -73,3 +77,26 @@ def test_a_transcript_too_long_for_its_clip_is_left_out_and_counted(model, tmp_p
     assert "1 transcripts" in caplog.text and "left out of training" in caplog.text
     assert model.objective.trainable_rows(manifest).tolist() == [True, False, True]
     assert [model.objective.has_words(each) for each in manifest] == [True, True, False]
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, "conformer", "stable-hubert", "parakeet-ctc"])
+def test_batch_normalisation_neither_mixes_clips_nor_updates_its_statistics(name, tmp_path):
+    """Either would carry one user's speech into the model without noise."""
+    make = SEEDS.get(name) or partial(tiny_model, kind=name.removesuffix("-ctc"))
+    seed = find_model(make(tmp_path / "seed"))
+    model = starting_model(seed.settings().model_copy(update={"train": ("all",), "dropout": 0}), seed).train()
+    before = {name: buffer.clone() for name, buffer in model.named_buffers()}
+    assert name in ("transformer", "whisper", "ctc") or any("running_mean" in buffer for buffer in before)
+    rows = read_rows(small_manifest(tmp_path / "clips.jsonl", speakers=2))
+    # Two are of one length, so that they share a pass in every family.
+    rows = [row | {"duration": seconds} for row, seconds in zip(rows[2:], (0.3, 0.3, 0.4), strict=False)]
+    manifest = Manifest(write_rows(tmp_path / "clips.jsonl", rows))
+    task = task_of(model, manifest)
+
+    def outputs(clips):
+        return model.objective.log_probabilities(model, task.batch_of(clips, 0, RNG), RNG)
+
+    alone = torch.cat([outputs([clip]) for clip in manifest])
+    torch.testing.assert_close(outputs(list(manifest)), alone, rtol=1e-4, atol=1e-3)
+    task.backward(model, task.batch_of(list(manifest), 0, RNG), RNG)
+    assert all(buffer.equal(before[name]) for name, buffer in model.named_buffers() if name in before)

@@ -74,7 +74,9 @@ def test_a_gradient_that_is_gathered_a_window_at_a_time_is_that_of_the_whole_bat
     augment = AugmentSettings(frequency_masks=0, time_masks=0, packing=0.7)
     task = SpeechTask(manifest, model, FeatureCache(0, model.extractor), augment, 100)
     batch = task.batch_of(task.examples(manifest), 0, rng)
-    assert 1 < len(batch.lengths) < len(manifest) and model.examples_at_once() == 1
+    assert (
+        1 < len(batch.lengths) < len(manifest) and model.seconds_at_once() == model.objective.window.seconds
+    )
     trained = [each for each in model.parameters() if each.requires_grad]
     whole = task.loss(model, batch, rng)
     torch.testing.assert_close(task.backward(model, batch, rng), whole.detach())

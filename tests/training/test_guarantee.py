@@ -141,10 +141,10 @@ def test_a_deployed_run_states_what_holds_against_its_nodes(tmp_path):
     [
         (
             "preprocessor_config.json",
-            {"do_normalize": False, "dither": 0.5},
-            "preprocessor setting (do_n|dither)",
+            {"do_normalize": False, "dither": 0.5, "preemphasis": 0.5},
+            "preprocessor setting (do_n|dither|preemphasis)",
         ),
-        ("config.json", {"activation_function": "relu", "hidden_act": "relu"}, "configuration setting .*act"),
+        ("config.json", {"activation_function": "silu", "hidden_act": "silu"}, "configuration setting .*act"),
     ],
 )
 def test_a_seed_model_whose_settings_have_changed_is_refused(

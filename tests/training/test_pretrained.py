@@ -128,7 +128,7 @@ def test_settings_that_do_not_fit_the_seed_are_refused(recipe, tmp_path, changes
 
 def test_a_model_that_is_no_speech_recogniser_or_is_damaged_is_refused(tmp_path):
     transformers.BertConfig().save_pretrained(tmp_path / "bert")
-    with pytest.raises(FedvoxError, match="neither Whisper nor a CTC model"):
+    with pytest.raises(FedvoxError, match="not Whisper, Parakeet TDT or a CTC model"):
         fedvox.transcribe(tmp_path / "bert", [])
     broken = tiny_model(tmp_path / "broken")
     (broken / "model.safetensors").write_bytes(b"cut short")

@@ -11,7 +11,7 @@ from torch import Tensor
 _LOOP_REPEATS, _LOOP_TOKENS = 4, 24
 
 
-class Decoding(Protocol):
+class Stepping(Protocol):
     """A decoder part-way through the transcripts of some clips."""
 
     def step(self, tokens: Sequence[Sequence[int]]) -> Tensor:
@@ -19,6 +19,10 @@ class Decoding(Protocol):
 
     def keep(self, rows: Sequence[int]) -> None:
         """Go on with these clips only."""
+
+
+class Decoding(Stepping, Protocol):
+    """An attention decoder, which finds its tokens' times afterwards."""
 
     def token_starts(
         self, clip: int, prompt: list[int], tokens: list[int], seconds: float, window_seconds: float

@@ -1,13 +1,19 @@
 """A beam search over a sequence-to-sequence model's tokens, which favours a list of terms."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from fedvox.decoding.greedy import Decoded, Decoding, looped_tokens
-from fedvox.decoding.sources import TermNode
+from fedvox.decoding.greedy import Decoded, Stepping, looped_tokens
+from fedvox.decoding.settings import TOKEN_BEAM, TOKEN_BOOST_WEIGHT, Guidance, stated_or
+from fedvox.decoding.sources import TermNode, read_terms, writable_forms
+from fedvox.errors import FedvoxError
+from fedvox.text.style import capitalised, lowered
 from fedvox.text.words import spaced
 
 _MARGIN = 8.0  # A hypothesis whose rank is further than this below the best is dropped.
@@ -52,7 +58,7 @@ class TermSearch:
 
     def __call__(
         self,
-        decoding: Decoding,
+        decoding: Stepping,
         prompt: list[int],
         end: int,
         limits: Sequence[int],
@@ -115,6 +121,39 @@ class TermSearch:
         if all(each.bound for each in kept):  # Every term under way may yet fail.
             kept += [each for each in ranked if not each.bound][:1]
         return kept
+
+
+def term_search(
+    guidance: Guidance,
+    language: str,
+    forms: Callable[[str], list[list[int]]],
+    text: Callable[[Sequence[int]], str],
+) -> TermSearch:
+    """The search that `guidance` asks for. `forms` gives the ways to write a text in the model's tokens."""
+    if guidance.lm is not None or guidance.boost is None:
+        raise FedvoxError(
+            "--lm is for CTC models. This one is sequence-to-sequence, as Whisper and Parakeet TDT are, and "
+            "its decoder is a language model already. Leave out --lm, and favour names and terms with "
+            "--boost."
+        )
+    terms = {
+        term: [form for cased in _cases(term, language) for form in forms(cased)]
+        for term in read_terms(Path(guidance.boost).expanduser())
+    }
+    weight = stated_or(guidance.boost_weight, TOKEN_BOOST_WEIGHT)
+    return TermSearch(
+        chain(*writable_forms(terms, guidance.boost)), text, weight, guidance.beam or TOKEN_BEAM
+    )
+
+
+def _cases(term: str, language: str) -> list[str]:
+    """A term that is all in one case does not say which is right."""
+    term = unicodedata.normalize("NFC", term)
+    if not (term.isupper() or term.islower()):
+        return [term]
+    lower = lowered(term, language)
+    title = " ".join(capitalised(word, language) for word in lower.split())
+    return list(dict.fromkeys([term, lower, capitalised(lower, language), title]))
 
 
 def _decoded(hypothesis: _Hypothesis, end: int) -> Decoded:

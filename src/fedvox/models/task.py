@@ -84,7 +84,7 @@ class SpeechTask:
         self._objective, self._computing, self._augment = model.objective, model.computing, augment
         self._trainable = model.objective.trainable_rows(manifest)
         self._window = model.objective.window if augment.packing else None
-        self._examples_at_once = model.examples_at_once()
+        self._seconds_at_once = model.seconds_at_once()
         self._perturbations = [
             Perturbation(copy, augment.speed, augment.snr, model.objective.training_seconds)
             for copy in range(augment.perturbed_copies)
@@ -164,7 +164,8 @@ class SpeechTask:
     def backward(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor:
         """Add the loss's gradient to the parameters', a few examples at a time, and return the loss."""
         losses, terms = [], self._objective.loss_terms
-        for part in batch.parts(self._examples_at_once or len(batch.lengths)):
+        at_once = self._seconds_at_once
+        for part in batch.parts(at_once * self.cache.extractor.shape[0]) if at_once else [batch]:
             loss = self.loss(model, part, rng) * (terms(part) / terms(batch))
             loss.backward()
             losses.append(loss.detach())

@@ -64,7 +64,7 @@ def _check_request(source: ModelFolder, format: str, int8: bool) -> None:
             "onnx, or copy that folder as it is and use it with fedvox."
         )
     elif int8:
-        raise FedvoxError("--int8 needs --format onnx for a CTC model, or --format ctranslate2 for Whisper.")
+        raise FedvoxError("--int8 needs --format onnx, or --format ctranslate2 for Whisper.")
 
 
 def _check_statement(source: ModelFolder) -> None:

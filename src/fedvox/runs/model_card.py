@@ -10,7 +10,6 @@ from fedvox.runs.specification import RunSpec
 from fedvox.speech.settings import ModelSettings
 
 EXAMPLE, TRAINING_CARD = "transcribe.py", "TRAINING.md"  # in an export's folder
-_FRONT_MATTER = "---\nlibrary_name: {}\npipeline_tag: automatic-speech-recognition\n---\n"
 _NEVER_TRAINED = (
     "fedvox never trained this model, and only converted it. "
     "It makes no claim about the privacy of the speakers that the model was trained on."
@@ -26,14 +25,14 @@ def model_card(spec: RunSpec, state: RunState, privacy: dict[str, Any], family: 
     stages = ["training without noise on speakers who consented to that"] * bool(recipe.data.public)
     stages += [f"{state.round:,} rounds of {recipe.mode} training"] * bool(state.round)
     lines = [
-        _FRONT_MATTER.format(family.library),
+        _front_matter(family.library, family),
         "# A speech recogniser trained with fedvox\n",
         f"A {family.title} model for 16 kHz audio, after {', and then '.join(stages)}. "
         f"{spec.parameters:,} of its parameters were trained. Use it with {use}.\n",
     ]
     if recipe.init and on_hub(recipe.init):
         lines.append(f"It started from `{recipe.init}`, whose licence and credit carry over.\n")
-    lines += _labelling_notice(privacy)
+    lines += _credit(family) + _labelling_notice(privacy)
     if model.language:
         lines.append(f"It was trained for the language `{model.language}`.\n")
     if model.vocabulary:
@@ -65,7 +64,7 @@ def export_card(
     """Without a `runtime` it is for transformers. Without `privacy`, fedvox has never trained the model."""
     library = runtime.title.lower() if runtime else "transformers"
     lines = [
-        _FRONT_MATTER.format(library),
+        _front_matter(library, family),
         f"# A speech recogniser {'trained' if privacy else 'converted'} with fedvox\n",
         f"A {family.title} model for 16 kHz audio, for {runtime.title if runtime else library}, "
         f"with {'int8' if int8 else 'float32'} weights.\n",
@@ -77,7 +76,7 @@ def export_card(
         )
     else:
         lines.append(f"It was made from `{origin}`, whose licence and credit carry over.\n")
-    lines += _labelling_notice(privacy or {})
+    lines += _credit(family) + _labelling_notice(privacy or {})
     if settings.language:
         lines.append(f"It was exported for the language `{settings.language}`.\n")
     if runtime:
@@ -89,6 +88,15 @@ def export_card(
         lines.append("Use it with `transformers.pipeline`.\n")
     lines.append("`fedvox eval FOLDER MANIFEST` scores these very files.\n")
     return "\n".join([*lines, privacy_section(privacy)])
+
+
+def _front_matter(library: str, family: Family) -> str:
+    licence = f"license: {family.licence}\n" if family.licence else ""
+    return f"---\nlibrary_name: {library}\npipeline_tag: automatic-speech-recognition\n{licence}---\n"
+
+
+def _credit(family: Family) -> list[str]:
+    return [f"{family.credit}\n"] if family.credit else []
 
 
 def _labelling_notice(privacy: dict[str, Any]) -> list[str]:

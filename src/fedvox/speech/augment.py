@@ -12,7 +12,7 @@ _RIPPLES = np.cos(np.outer(np.arange(1, 7), np.linspace(0, np.pi, BINS))) / np.a
 
 
 def spec_augment(
-    features: np.ndarray, settings: AugmentSettings, rng: np.random.Generator, rate: int = FRAMES_PER_SECOND
+    features: np.ndarray, settings: AugmentSettings, rng: np.random.Generator, rate: float = FRAMES_PER_SECOND
 ) -> None:
     """Zero random bands of channels and of frames, in place (Park et al., arXiv 1904.08779).
 

@@ -18,7 +18,7 @@ class Extractor:
         return "log-mel 1"
 
     @property
-    def shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[float, int]:
         """The frames and the channels of one second."""
         return FRAMES_PER_SECOND, BINS
 

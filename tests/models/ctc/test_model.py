@@ -102,7 +102,7 @@ def test_a_time_mask_has_the_same_length_in_seconds_wherever_the_model_is_cut(fo
     extractor = load(folder, train=(choice,)).extractor
     rate, channels = extractor.shape
     masks = AugmentSettings(frequency_masks=0, time_masks=1, time_width=40, time_share=1)
-    ones = (np.ones((2 * rate, channels), np.float32) for _ in range(200))
+    ones = (np.ones((round(2 * rate), channels), np.float32) for _ in range(200))
     longest = max((extractor.varied(each, 2, masks, True, RNG)[:, 0] == 0).sum() / rate for each in ones)
     assert 0.35 < longest < 0.4
 

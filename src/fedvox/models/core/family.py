@@ -29,7 +29,7 @@ class Runtime:
 
     title: str
     libraries: tuple[str, ...]  # what converting needs. The extra that installs them has the format's name.
-    weights: str  # the file in an export
+    weights: str  # the file by which an export is known
     convert: Callable[[SpeechModel, Path, bool, str], None]  # into a folder, in int8, with a privacy summary
     load: Callable[[ModelSettings, Path], SpeechModel]
     example: Path  # a script that transcribes with the runtime alone
@@ -61,6 +61,8 @@ class Family:
     reshapable: Collection[str] = ()
     bfloat16_on_cpu: Callable[[ModelSettings], bool] = lambda settings: True  # whether that is faster
     runtimes: Mapping[str, Runtime] = field(default_factory=dict)  # by `--format`
+    licence: str | None = None  # of the published weights, as the hub names it, if it asks for credit
+    credit: str | None = None  # the notice that every card then carries, in Markdown
 
 
 def stored_settings(path: Path) -> ModelSettings:

@@ -73,8 +73,8 @@ class SpeechModel(nn.Module):
         """The blocks that `encoder` counts in `model.train`. In a model without a decoder, the same ones."""
         return self.block_stack()
 
-    def examples_at_once(self) -> int | None:
-        """The most examples in one backward pass, if a batch's gradient should be gathered in parts."""
+    def seconds_at_once(self) -> float | None:
+        """The most padded audio in one backward pass, if a batch's gradient should be gathered in parts."""
         return None
 
     def fixed_settings(self) -> dict[str, str]:

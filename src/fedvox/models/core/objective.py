@@ -23,11 +23,11 @@ class Batch:
     lengths: list[int]
     targets: list[Any]  # what `Objective.target` gives for each
 
-    def parts(self, examples: int) -> Iterator["Batch"]:
-        """Batches of at most so many examples."""
-        starts = np.cumsum([0, *self.lengths])
-        for first in range(0, len(self.lengths), examples):
-            last = min(first + examples, len(self.lengths))
+    def parts(self, frames: float) -> Iterator["Batch"]:
+        """Batches of at most so many frames, or of one example."""
+        starts, last = np.cumsum([0, *self.lengths]), 0
+        while (first := last) < len(self.lengths):
+            last = max(first + 1, int(starts.searchsorted(starts[first] + frames, "right")) - 1)
             features = self.features[starts[first] : starts[last]]
             yield Batch(features, self.lengths[first:last], self.targets[first:last])
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from fedvox.models.huggingface.fast_conformer import conformer_stages
 from fedvox.models.huggingface.stages import Stage
 
 # These share wav2vec 2.0's layout. The tests compare each chain with the model's own forward pass.
@@ -14,6 +15,8 @@ def stages_of(network: Any) -> list[Stage]:
     def signal(inputs: Tensor) -> Tensor:
         return inputs.squeeze(2) if network.main_input_name == "input_values" else inputs
 
+    if network.config.model_type == "parakeet_ctc":
+        return [*conformer_stages(network.encoder), Stage(network.ctc_head, [network.ctc_head])]
     if not hasattr(network, "lm_head"):
         return [Stage(lambda inputs: network(signal(inputs)).logits, list(network.children()))]
     base = network.base_model

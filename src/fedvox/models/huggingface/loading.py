@@ -79,7 +79,11 @@ def _save(model: SpeechModel, folder: Path, trained: bool) -> None:
         tied = dict(network.named_parameters(remove_duplicate=False)).keys() - dict(
             network.named_parameters()
         )
-        tensors = {name: each.clone() for name, each in network.state_dict().items() if name not in tied}
+        tensors = {
+            name: tensor.detach().clone() if tensor.requires_grad else tensor.detach()
+            for name, tensor in network.state_dict(keep_vars=True).items()
+            if name not in tied
+        }
         network.save_pretrained(folder, state_dict=tensors)
         preprocessor.save_pretrained(folder)
         tokenizer.save_pretrained(folder)

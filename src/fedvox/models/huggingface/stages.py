@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -26,15 +27,21 @@ class Stage:
     run: Callable[[Tensor], Tensor]
     modules: Sequence[nn.Module]
     droppable: bool = False
+    # The same for clips [frames, channels] of any lengths, where that is faster than a pass for each length.
+    ragged: Callable[[Sequence[Tensor]], Sequence[Tensor]] | None = None
 
 
 def run_stages(stages: Sequence[Stage], clips: Sequence[Tensor]) -> list[Tensor]:
-    """Each clip's output. Only clips of one length share a batch, so nothing is ever padded.
+    """Each clip's output. Nothing is ever padded.
 
     Group-norm models take no attention mask, and padding would change what they write.
     """
-    if not stages:
-        return list(clips)
+    for ragged, group in groupby(stages, lambda stage: stage.ragged):
+        clips = ragged(clips) if ragged else _run_by_length(list(group), clips)
+    return list(clips)
+
+
+def _run_by_length(stages: Sequence[Stage], clips: Sequence[Tensor]) -> list[Tensor]:
     by_length = defaultdict(list)
     for number, clip in enumerate(clips):
         by_length[len(clip)].append(number)
@@ -79,11 +86,11 @@ class FrozenEncoder(Extractor):
         return f"pretrained 1 {digest.hexdigest()}{rounding}"
 
     @cached_property
-    def shape(self) -> tuple[int, int]:
-        # The convolutions lose a few frames at the ends, so the rate is a difference.
-        noise = np.random.default_rng(0).standard_normal(SAMPLE_RATE // 5 + SHORTEST, np.float32)
+    def shape(self) -> tuple[float, int]:
+        # The convolutions lose a few frames at the ends, so the rate is a difference, over 0.4 s.
+        noise = np.random.default_rng(0).standard_normal(2 * SAMPLE_RATE // 5 + SHORTEST, np.float32)
         short, long = self.extract([noise[:SHORTEST], noise])
-        return 5 * (len(long) - len(short)), long.shape[1]
+        return 2.5 * (len(long) - len(short)), long.shape[1]
 
     @property
     def dtype(self) -> type[np.floating]:

@@ -65,11 +65,11 @@ def convert(
     large = sum(each.nbytes for each in model.state_dict().values()) > ONE_FILE_BYTES
     with TemporaryDirectory(dir=folder) as scratch:  # A large model is traced into a file for each tensor.
         path = Path(scratch) / GRAPH
-        with _refusing(cure):
+        with refusing(cure):
             _trace(traceable, path)
             _check(model, path)
         if int8:
-            path = _quantised(path, large)
+            path = quantised(path, large, "/front_end/")
         graph = onnx.load(path)
     batch, _, outputs = graph.graph.output[0].type.tensor_type.shape.dim
     batch.dim_value, outputs.dim_value = 1, model.outputs
@@ -120,7 +120,7 @@ def _probe(samples: int) -> np.ndarray:
 
 
 @contextmanager
-def _refusing(cure: str) -> Iterator[None]:
+def refusing(cure: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Neither the tracer's errors nor the runtime's have a narrower base class.
@@ -130,21 +130,21 @@ def _refusing(cure: str) -> Iterator[None]:
         raise FedvoxError(f"This model cannot be exported to ONNX: {cause}. {cure}.") from None
 
 
-def _quantised(path: Path, large: bool) -> Path:
+def quantised(path: Path, large: bool, exempt: str) -> Path:
     """The linear layers get 8-bit weights, and their inputs are scaled to 8 bits as each clip comes.
 
-    So no data is needed for calibration, and none can leak. Features and convolutions stay in float32.
+    So no data is needed for calibration, and none can leak. Convolutions stay in float32, as do the nodes
+    whose names begin with `exempt`.
     """
     log.info("Quantising the weights.")
     quantization, result = import_module("onnxruntime.quantization"), path.with_name("int8.onnx")
     nodes = import_module("onnx").load(path, load_external_data=False).graph.node
-    features = [node.name for node in nodes if node.name.startswith("/front_end/")]
     with _without_root_logger():
         quantization.quantize_dynamic(
             path,
             result,
             op_types_to_quantize=["MatMul"],
-            nodes_to_exclude=features,
+            nodes_to_exclude=[node.name for node in nodes if node.name.startswith(exempt)],
             per_channel=True,
             # With weights of the full 8 bits, sums saturate on x86 processors that lack VNNI.
             reduce_range=True,

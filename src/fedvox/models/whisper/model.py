@@ -133,9 +133,10 @@ class WhisperModel(Pretrained):
     def encoder_stack(self) -> nn.ModuleList:
         return self.parts[0].model.encoder.layers
 
-    def examples_at_once(self) -> int | None:
+    def seconds_at_once(self) -> float | None:
         """The encoder's activations for one window take more memory than all of the decoder's for a batch."""
-        return (1 if device_of(self).type == "cpu" else _WINDOWS_ON_A_GPU) if self._stages else None
+        windows = 1 if device_of(self).type == "cpu" else _WINDOWS_ON_A_GPU
+        return windows * self.parts[1].chunk_length if self._stages else None
 
     def stages(self) -> list[Stage]:
         encoder = self.parts[0].model.encoder

@@ -1,26 +1,21 @@
 """Decoding with Whisper, in PyTorch or in CTranslate2. Either model has a `start_decoding` method."""
 
 import math
-import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import chain
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from fedvox.decoding.greedy import Decoded, Decoding, greedy_search
-from fedvox.decoding.settings import TOKEN_BEAM, TOKEN_BOOST_WEIGHT, Guidance, stated_or
-from fedvox.decoding.sources import read_terms, writable_forms
-from fedvox.decoding.term_search import TermSearch
+from fedvox.decoding.settings import Guidance
+from fedvox.decoding.term_search import term_search
 from fedvox.decoding.timing import Span
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import log
 from fedvox.models.core.hardware import device_of, to_device
 from fedvox.models.core.transcriber import Hypothesis, Orthography, Transcriber
 from fedvox.models.whisper.tokens import WhisperTokens
-from fedvox.text.style import capitalised, lowered
 from fedvox.text.words import UNSPACED
 
 _CLIPS_AT_ONCE = 16  # in recognition, where each step reads all of the decoder's weights
@@ -77,27 +72,11 @@ class WhisperTranscriber(Transcriber):
         ]
 
     def guide(self, guidance: Guidance, language: str | None) -> None:
-        if guidance.lm is not None:
-            raise FedvoxError(
-                "--lm is for CTC models. This one is sequence-to-sequence, as Whisper is, and its decoder is "
-                "a language model already. Leave out --lm, and favour names and terms with --boost."
-            )
-        if guidance.boost is not None:
-            listed = read_terms(Path(guidance.boost).expanduser())
-            forms = writable_forms({term: self._forms(term) for term in listed}, guidance.boost)
-            weight = stated_or(guidance.boost_weight, TOKEN_BOOST_WEIGHT)
-            self.search = TermSearch(chain(*forms), self.tokens.text, weight, guidance.beam or TOKEN_BEAM)
+        self.search = term_search(guidance, self.tokens.language, self._forms, self.tokens.text)
 
-    def _forms(self, term: str) -> list[list[int]]:
-        """The tokens of each way to write it. A term that is all in one case does not say which is right."""
-        term, language = unicodedata.normalize("NFC", term), self.tokens.language
-        texts = [term]
-        if term.isupper() or term.islower():
-            lower = lowered(term, language)
-            title = " ".join(capitalised(word, language) for word in lower.split())
-            texts += [lower, capitalised(lower, language), title]
-        spaces = ("", " ") if UNSPACED.match(term) else (" ",)
-        forms = [self.tokens.encode(space + text) for text in dict.fromkeys(texts) for space in spaces]
+    def _forms(self, text: str) -> list[list[int]]:
+        spaces = ("", " ") if UNSPACED.match(text) else (" ",)
+        forms = [self.tokens.encode(space + text) for space in spaces]
         return [form for form in forms if self._suppressed.isdisjoint(form)]
 
     @cached_property

@@ -61,8 +61,8 @@ def _try_largest_batch(model: SpeechModel, task: SpeechTask, recipe: Recipe) -> 
         seconds = min(seconds, float(model.extractor.padded_seconds(manifest.durations[rows]).sum()))
     else:
         seconds *= min(1, _largest_user(task))
-    if at_once := model.examples_at_once():  # More examples take more passes, and no more memory.
-        seconds = min(seconds, at_once * model.objective.training_seconds)
+    if at_once := model.seconds_at_once():  # More audio takes more passes, and no more memory.
+        seconds = min(seconds, at_once)
     longest = max(float(manifest.durations[rows].max()), 0.1)
     wordiest = [manifest[row] for row in rows[np.argsort(manifest.text_bytes[rows])[-_WORDIEST:]].tolist()]
     try:

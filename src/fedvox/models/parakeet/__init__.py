@@ -1,0 +1,1 @@
+"""NVIDIA's Parakeet: a FastConformer under a token-and-duration transducer (TDT)."""
