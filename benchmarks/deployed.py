@@ -1,4 +1,4 @@
-"""The bytes and the time of a deployed round, beside simulation's. docs/deploy.md has the figures.
+"""The bytes and the time of a deployed round, beside simulation's, with a trusted server.
 
     python benchmarks/deployed.py RECIPE [KEY=VALUE]... [--nodes 3]
 
@@ -9,6 +9,7 @@ parameters and ten nodes.
 
 import argparse
 import json
+import math
 import mmap
 import socket
 import socketserver
@@ -25,18 +26,21 @@ import torch
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import fedvox
-from fedvox.deploy.flower.loopback import LocalFederation, free_ports
+from fedvox.deploy.flower.processes import Processes, free_ports
+from fedvox.deploy.node.state import NodeState
 from fedvox.deploy.settings import RunOptions
 from fedvox.deploy.setup.defaults import LOOPBACK
-from fedvox.deploy.setup.folder import Deployment
+from fedvox.deploy.setup.folder import write_deployment
+from fedvox.deploy.setup.layout import Deployment
 from fedvox.deploy.tryout import partition_speakers
 from fedvox.manifest.index import Manifest
 from fedvox.privacy.ledger import Spend
 from fedvox.privacy.mechanism.clipped_sum import ClippedSum, RoundTerms
 from fedvox.privacy.mechanism.clipping import Clipper
 from fedvox.privacy.plan import plan_of
+from fedvox.privacy.secure_sum.encoding import Encoding
 from fedvox.privacy.secure_sum.masks import Masker, identity_of
-from fedvox.privacy.secure_sum.shares import Encoding, noised_vector
+from fedvox.privacy.secure_sum.shares import noised_vector
 from fedvox.privacy.settings import PrivacySettings
 from fedvox.recipe.loading import load_recipe, parse_overrides
 from fedvox.runs.folder import RunFolder
@@ -44,7 +48,12 @@ from fedvox.training.setup.inputs import open_inputs
 
 
 class Relay(socketserver.ThreadingTCPServer):
+    """A TCP proxy on loopback that counts the bytes in each direction."""
+
+    """It counts the bytes, and may slow each upload down."""
+
     daemon_threads = True
+    upload_rate: float = math.inf  # bytes a second
 
     def __init__(self, target: int) -> None:
         super().__init__((LOOPBACK, 0), socketserver.BaseRequestHandler)
@@ -53,20 +62,21 @@ class Relay(socketserver.ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def finish_request(self, request: socket.socket, _: object) -> None:  # type: ignore[override]
-        with socket.create_connection((LOOPBACK, self.target)) as link:
+        with suppress(OSError), socket.create_connection((LOOPBACK, self.target)) as link:
             threading.Thread(target=self._copy, args=(link, request, "down"), daemon=True).start()
             self._copy(request, link, "up")
 
     def _copy(self, source: socket.socket, sink: socket.socket, direction: str) -> None:
         with suppress(OSError):
-            while data := source.recv(1 << 16):
+            while data := source.recv(int(min(1 << 16, self.upload_rate))):
+                time.sleep(len(data) / self.upload_rate if direction == "up" else 0)
                 self.sizes[direction].append(len(data))
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)
 
 
-def megabytes(federation: LocalFederation, server: Path) -> dict[str, int]:
-    """Of the largest node, and of all the server's processes together. It needs Linux."""
+def resident_megabytes(federation: Processes, server: Path) -> dict[str, int]:
+    """The memory of the largest node, and of all the server's processes together. It needs Linux."""
     nodes = {str(process.pid) for name, process in federation.processes.items() if name.startswith("node")}
     sizes = {}
     for process in Path("/proc").glob("[0-9]*"):
@@ -82,9 +92,9 @@ def megabytes(federation: LocalFederation, server: Path) -> dict[str, int]:
 def masking_seconds(parameters: int = 10**6, nodes: int = 10) -> float:
     """One node's work on one thread: checking the keys, adding its noise, rounding and masking."""
     identities = [Ed25519PrivateKey.generate() for _ in range(nodes)]
-    maskers = [Masker(each, list(map(identity_of, identities)), b"") for each in identities]
+    maskers = [Masker(key, list(map(identity_of, identities)), b"") for key in identities]
     members, spend = (
-        [each.member for each in maskers],
+        [masker.member for masker in maskers],
         Spend("poisson", 1, 1500, 2, 1, nodes=nodes, colluders=1),
     )
     clipper = Clipper(PrivacySettings(clip=1), {"layer": parameters})
@@ -112,26 +122,26 @@ def main() -> None:
         recipe, run = open_inputs(load_recipe(name, changes)).recipe, RunFolder(folder / "run")
         port, link_port = free_ports(2)
         deployment = Deployment(folder / "deployment", port=port, link_port=link_port)
-        deployment.write(recipe, run.path, RunOptions(nodes, timeout=600))
+        write_deployment(deployment, recipe, run.path, RunOptions(nodes, timeout=600))
         manifests, relay = partition_speakers(Manifest(recipe.data.train), nodes, folder), Relay(link_port)
-        marks = []  # the time and the bytes so far, whenever a round has been published
+        snapshots = []  # the time and the bytes so far, whenever a round has been published
         memory = []
-        with LocalFederation(deployment) as federation:
+        with Processes(deployment, threads=1) as federation:
             federation.start_link()
-            federation.register(list(manifests))
             federation.deployment = replace(deployment, link_port=relay.server_address[1])
             for node, manifest in manifests.items():
-                federation.start_node(node, manifest)
+                federation.start_node(node, manifest, NodeState(folder / node))
+            federation.register_keys()
             federation.start("run", deployment.start())
-            while len(marks) <= recipe.rounds:
+            while len(snapshots) <= recipe.rounds:
                 federation.check()
-                if (run.statement() or {"rounds": -1})["rounds"] >= len(marks):
-                    marks.append((time.monotonic(), sum(relay.sizes["up"]), sum(relay.sizes["down"])))
-                    memory.append(megabytes(federation, deployment.server))
+                if (run.statement() or {"rounds": -1})["rounds"] >= len(snapshots):
+                    snapshots.append((time.monotonic(), sum(relay.sizes["up"]), sum(relay.sizes["down"])))
+                    memory.append(resident_megabytes(federation, deployment.server))
                 time.sleep(0.05)
         payload = json.loads(run.traffic.read_text().splitlines()[-1])
         seconds, up, down = (
-            median(b - a for a, b in pairwise(column)) for column in zip(*marks, strict=True)
+            median(b - a for a, b in pairwise(column)) for column in zip(*snapshots, strict=True)
         )
         result = {
             "parameters": simulated.privacy["parameters"],

@@ -36,10 +36,5 @@ def chords(seconds):
 
 @cache
 def _word():
-    """The first that is loud throughout its first `WORD_SECONDS`, so that it is one stretch of sound."""
-    length = round(WORD_SECONDS * RATE)
-    for clip in Manifest(manifest_path("synthetic:users")):
-        samples = clip.samples()[:length]
-        if len(samples) == length and (levels := samples.reshape(20, -1).std(1)).min() > 0.1 * levels.max():
-            return samples
-    raise AssertionError("The synthetic corpus has no such word.")
+    """A "no" without the quiet at its ends, so that it is one stretch of sound."""
+    return Manifest(manifest_path("synthetic:users"))[94].samples()[320:][: round(WORD_SECONDS * RATE)]

@@ -102,9 +102,10 @@ def test_intervals(study):
     study("intervals.py", "--trials", 2, "--out", "intervals.csv")
     toy, kept = rows_of("intervals.csv"), rows_of(FOLDER / "intervals.csv")
     assert [list(row.values())[:2] for row in toy] == [list(row.values())[:2] for row in kept]
-    manual = (FOLDER.parent / "docs/evaluation.md").read_text()
-    for population, speakers, _, *figures in (row.values() for row in kept):
-        assert f"| {population} | {speakers} | {' | '.join(figures)} |" in manual
+    manual = (FOLDER.parent / "docs/results.md").read_text()
+    for population in {row["population"] for row in kept}:
+        coverage = [row["wer"] for row in kept if row["population"] == population]
+        assert f"| {' | '.join(coverage)} |" in manual
 
 
 def test_mechanisms(study):
@@ -131,3 +132,8 @@ def test_decoding(study):
     scores = program["scores"](pairs, {"ann", "zed", "bob"}, {"call", "now", "see"})
     assert (scores["recall"], scores["false_terms"], scores["other_wer"]) == (50, 1, 100)
     assert (scores["new_words_said"], scores["new_words_right"]) == (2, 1)
+
+
+def test_held_out(study):
+    study("held_out.py", "--speakers", 30, "--epsilons", 8, "--trials", 10, "--out", "held_out.csv")
+    assert list(rows_of("held_out.csv")[0]) == list(rows_of(FOLDER / "held_out.csv")[0])

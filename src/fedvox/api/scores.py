@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from fedvox.decoding.settings import Guidance
-from fedvox.errors import log
+from fedvox.errors import FedvoxError, log
 from fedvox.evaluation.evidence import Evaluation, Evidence
 from fedvox.evaluation.manifests import score_manifest
 from fedvox.evaluation.normalisers import choose_normaliser
 from fedvox.evaluation.scoring import Scored
-from fedvox.evaluation.utterance_scores import checked_destination, write_utterance_scores
+from fedvox.evaluation.utterance_scores import write_utterance_scores
 from fedvox.federated.workers import Workers
 from fedvox.manifest.grouping import group_rows, speakers_by_row
 from fedvox.manifest.index import Manifest
@@ -20,6 +20,7 @@ from fedvox.manifest.synthetic import manifest_path
 from fedvox.models.core.hardware import choose_device
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.folder import ModelFolder, find_model
+from fedvox.outputs import Output
 from fedvox.speech.cache import FeatureCache
 from fedvox.speech.settings import CacheSettings
 
@@ -42,16 +43,18 @@ def evaluate(
     unknown_penalty: float | None = None,
     boost_weight: float | None = None,
     beam: int | None = None,
+    overwrite: bool = False,
 ) -> Evaluation:
     """Score a run folder's, a model folder's or a Hugging Face model on every utterance of a manifest.
 
     `against` is another model to compare with. It gets the same normaliser, `lm` and `boost`.
     `by` is `speaker`, `lang` or a kept column such as `accent`: each of its values gets a score.
     `out` is a .jsonl file for each utterance's reference, transcript and errors.
-    `normaliser` is basic or english; by default english for Whisper in English, and otherwise basic.
+    `overwrite` replaces that file, whoever wrote it.
+    `normaliser` is basic, english or english-with-brackets. By default it suits the model and the text.
     `language` is that of a multilingual model, by default the manifest's.
     `cache` uses training's feature cache, which pays when several models are scored on one manifest.
-    `lm`, `boost` and the arguments after them guide the search, as docs/decoding.md describes.
+    `lm`, `boost` and the arguments after them guide the search, as docs/how-to/transcribe.md describes.
     """
     guidance = Guidance(lm, boost, lm_weight, word_bonus, unknown_penalty, boost_weight, beam)
     folder, utterances = find_model(model), Manifest(manifest_path(manifest))
@@ -59,12 +62,18 @@ def evaluate(
     # Scoring may take hours, so mistakes in the other arguments are found first.
     other_folder = None if against is None else find_model(against)
     groups = None if by is None else group_rows(utterances, by)
-    destination = None if out is None else checked_destination(out)
+    destination = None
+    if out is not None:
+        if (out := Path(out).expanduser()).suffix.lower() != ".jsonl":
+            raise FedvoxError(
+                f"Cannot write the utterances to {out}. Name a file that ends in .jsonl as --out."
+            )
+        destination = Output(out, "eval", [model, against, utterances.path, lm, boost], overwrite).check()
 
     def scorer(folder: ModelFolder) -> Callable[[str | None], Scored]:
         spoken = folder.language(language, utterances.languages)
         loaded = folder.recogniser(spoken, precision, guidance, as_trained=cache)
-        return partial(_score, loaded, folder.name, utterances, cache)
+        return partial(_score, loaded, folder.name, utterances, cache, language)
 
     first, second = scorer(folder), scorer(other_folder) if other_folder else None
     scored = first(normaliser)
@@ -87,8 +96,15 @@ def evaluate(
 eval = evaluate  # The command's name. `evaluate` can be imported without hiding Python's own eval.
 
 
-def _score(model: SpeechModel, name: str, manifest: Manifest, cache: bool, normaliser: str | None) -> Scored:
-    chosen = choose_normaliser(normaliser, model.orthography, manifest)
+def _score(
+    model: SpeechModel,
+    name: str,
+    manifest: Manifest,
+    cache: bool,
+    language: str | None,
+    normaliser: str | None,
+) -> Scored:
+    chosen = choose_normaliser(normaliser, model.orthography, manifest, language)
     with closing(FeatureCache(CacheSettings().gigabytes if cache else 0, model.extractor)) as features:
         return score_manifest(model, manifest, features, Workers(device=choose_device()), chosen, name)
 

@@ -15,9 +15,10 @@ from fedvox.speech.settings import AugmentSettings
 from fedvox.text import normalise
 from fedvox.training.setup.seed_model import starting_model
 from tests.pretrained import BLANK, KINDS, TOKENS, their_logits, tiny_model
+from tests.sounds import sentences
 
 RNG = np.random.default_rng(0)
-CLIPS = [RNG.uniform(-0.5, 0.5, length).astype(np.float32) for length in (8000, 12800, 8000)]
+CLIPS = [sentences(1, first)[:length] for first, length in enumerate((8000, 12800, 8000))]
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +103,7 @@ def test_a_time_mask_has_the_same_length_in_seconds_wherever_the_model_is_cut(fo
     extractor = load(folder, train=(choice,)).extractor
     rate, channels = extractor.shape
     masks = AugmentSettings(frequency_masks=0, time_masks=1, time_width=40, time_share=1)
-    ones = (np.ones((2 * rate, channels), np.float32) for _ in range(200))
+    ones = (np.ones((round(2 * rate), channels), np.float32) for _ in range(200))
     longest = max((extractor.varied(each, 2, masks, True, RNG)[:, 0] == 0).sum() / rate for each in ones)
     assert 0.35 < longest < 0.4
 

@@ -273,10 +273,26 @@ def test_only_english_is_held_to_15_tokens_a_second(folder):
 
 
 def test_a_target_never_begins_with_a_token_that_decoding_forbids(folder):
-    model = load(folder, language="zh")
-    tokens = model.objective.tokens
+    tokens = (model := load(folder)).objective.tokens
     tokens.suppressed_first += tokens.encode(" ")
-    assert [each[0] for each in target_of(model, "你好。").choices] == [*tokens.encode("你好。"), tokens.end]
+    assert [each[0] for each in target_of(model, "Oh.").choices] == [*tokens.encode("Oh."), tokens.end]
+
+
+@pytest.mark.slow
+def test_a_target_has_no_token_that_decoding_suppresses_and_keeps_every_word():
+    model = load(TINY, language="en")
+    tokens = model.objective.tokens
+    expected = {
+        'Chapter 33: "Roman bandits".': "Chapter 33 Roman bandits.",
+        "He said (softly); 'tis and/or -- well-known, isn't it?": "He said softly tis and or well-known, isn't it?",
+        "Oh ♪ [la] wait--no.": "Oh la wait no.",
+        "他说「你好」。": "他说 你好。",
+        "« Très bien », dit-il.": "« Très bien », dit-il.",
+    }
+    for written, text in expected.items():
+        choices = target_of(model, written).choices
+        assert tokens.text([right[0] for right in choices]) == text
+        assert set(tokens.suppressed).isdisjoint(token for right in choices for token in right)
 
 
 def test_the_tied_output_layer_is_one_parameter_and_counts_once_in_the_clipping_norm(

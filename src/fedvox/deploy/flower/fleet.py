@@ -5,6 +5,7 @@ port. These parts of Flower are private, so all of their use is in this file, an
 accepted.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from fedvox.deploy.activity import Activity
 from fedvox.errors import FedvoxError, log
 
 TESTED = "1.42.0"
@@ -56,8 +58,8 @@ _PASSING = (502, 503, 504)  # from the gateway, while the SuperLink is down
 
 
 class FleetConnection:
-    def __init__(self, address: str, authority: Path, key: Path) -> None:
-        self._address, self._key_path = address, key
+    def __init__(self, address: str, authority: Path, key: Path, activity: Activity) -> None:
+        self._address, self._key_path, self._activity = address, key, activity
         secret = _read_key(key)
         self._public = public_key_to_bytes(secret.public_key())
         signing: list[Any] = [
@@ -75,6 +77,7 @@ class FleetConnection:
         """Answer messages until the process is ended. It outlives the server, and any number of runs."""
         node, leaving = self._activate(), threading.Event()
         log.info(f"Connected to {self._address} as node {node.node_id}.")
+        self._activity.update(connected=True, faulty=False)
         threading.Thread(target=self._beat, args=(node, leaving), daemon=True).start()
         try:
             last = time.monotonic()
@@ -82,7 +85,7 @@ class FleetConnection:
                 pulled = self._call(self._client.PullMessages, PullMessagesRequest(node=node))
                 if pulled.messages_list:
                     self._reply(
-                        node, pulled.messages_list[0].metadata.run_id, pulled.message_object_trees[0], answer
+                        node, pulled.messages_list[0].metadata, pulled.message_object_trees[0], answer
                     )
                     last = time.monotonic()
                 time.sleep(min(max((time.monotonic() - last) / 20, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
@@ -106,7 +109,7 @@ class FleetConnection:
                 ):
                     raise self._refusal(error.response) from None
             if said != (said := True):
-                log.warning(
+                self._report(
                     f"The server does not accept {self._key_path} yet: it is not registered, or is still in "
                     "use."
                 )
@@ -118,14 +121,16 @@ class FleetConnection:
             with suppress(httpx.HTTPError):  # The main loop reports what is wrong.
                 self._client.SendNodeHeartbeat(request)
 
-    def _reply(self, node: Node, run: int, tree: Any, answer: Callable[[RecordDict], RecordDict]) -> None:
+    def _reply(self, node: Node, header: Any, tree: Any, answer: Callable[[RecordDict], RecordDict]) -> None:
         client, wire = self._client, inflatable_protobuf_utils
+        # On a slow line an upload may time out again and again, long after the server has stopped waiting.
+        run, call = header.run_id, partial(self._call, until=time.monotonic() + header.ttl)
         try:
             message = inflatable_utils.pull_and_inflate_object_from_tree(
                 tree,
-                wire.make_pull_object_fn_protobuf(partial(self._call, client.PullObject), node, run),
+                wire.make_pull_object_fn_protobuf(partial(call, client.PullObject), node, run),
                 wire.make_confirm_message_received_fn_protobuf(
-                    partial(self._call, client.ConfirmMessageReceived), node, run
+                    partial(call, client.ConfirmMessageReceived), node, run
                 ),
                 return_type=Message,
                 max_time=600,
@@ -143,25 +148,27 @@ class FleetConnection:
                     message_object_trees=[inflatable_object.get_object_tree(reply)],
                     clientapp_runtime_list=[0.0],
                 )
-                pushed = self._call(client.PushMessages, request)
+                pushed = call(client.PushMessages, request)
                 inflatable_utils.push_objects(
                     inflatable_object.get_all_nested_objects(reply),
                     wire.make_push_object_fn_protobuf(
-                        partial(self._call, client.PushObject), node, run, pushed.session_id
+                        partial(call, client.PushObject), node, run, pushed.session_id
                     ),
                     object_ids_to_push=set(pushed.objects_to_push),
                 )
         except Exception as error:  # Its run has ended, say. The server counts this node as missing.
-            log.warning(f"A message was dropped: {type(error).__name__}: {str(error)[:200]}")
+            self._report(f"A message was dropped: {type(error).__name__}: {str(error)[:200]}")
 
-    def _call(self, method: Callable[[Any], Any], request: Any) -> Any:
+    def _call(self, method: Callable[[Any], Any], request: Any, until: float = math.inf) -> Any:
         """Wait out a server that is down. Flower's own client gives up if it dies during a TLS handshake."""
         said = False
         while True:
             try:
-                return method(request)
+                response = method(request)
             except httpx.HTTPError as error:
                 if isinstance(error, httpx.HTTPStatusError) and error.response.status_code not in _PASSING:
+                    raise
+                if time.monotonic() > until:
                     raise
                 if "CERTIFICATE_VERIFY_FAILED" in str(error):
                     raise FedvoxError(
@@ -170,8 +177,17 @@ class FleetConnection:
                     ) from None
                 if said != (said := True):
                     reason = str(error).partition("\n")[0] or type(error).__name__
-                    log.warning(f"Cannot reach {self._address} ({reason}). Trying again until it answers.")
+                    self._report(f"Cannot reach {self._address} ({reason}). Trying again until it answers.")
+                    self._activity.update(connected=False)
+            else:
+                if said:
+                    self._activity.update(connected=True, faulty=False)
+                return response
             time.sleep(_RETRY_SECONDS)
+
+    def _report(self, fault: str) -> None:
+        log.warning(fault)
+        self._activity.fault(fault)
 
     def _refusal(self, response: httpx.Response) -> FedvoxError:
         if response.status_code == httpx.codes.UNAUTHORIZED and "date" in response.headers:
@@ -196,5 +212,5 @@ def _read_key(path: Path) -> ec.EllipticCurvePrivateKey:
         ):
             return key
     raise FedvoxError(
-        f"{path} is not a node's key. Make one with `ssh-keygen -t ecdsa -b 384 -N '' -f node.key`."
+        f"{path} is not a node's key. `fedvox node identity` makes one, which is used without --key."
     )

@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+import regex
+
 from fedvox.errors import FedvoxError, log
 from fedvox.text.language import language_code
 from fedvox.text.style import PUNCTUATION, SENTENCE_ENDS
@@ -14,6 +16,7 @@ _MULTILINGUAL_VOCABULARY = 51865  # The English-only models have one token fewer
 _OTHER_CODES = {"nb": "no", "jv": "jw", "fil": "tl", "zlm": "ms"}  # where Whisper's is not the usual one
 _SAMPLING_SETTINGS = ("temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
 _BEAM_SETTINGS = ("length_penalty", "early_stopping")
+_MARK = regex.compile(r"[\p{P}\p{S}]")
 
 
 class WhisperTokens:
@@ -31,6 +34,7 @@ class WhisperTokens:
         self.timestamps = range(self.prompt[-1] + 1, self.prompt[-1] + 2 + frames) if frames else range(0)
         self.suppressed = list(generation.suppress_tokens or [])  # never written
         self.suppressed_first = list(generation.begin_suppress_tokens or [])  # never written first
+        self._never = frozenset(self.suppressed)
         self._encode = lru_cache(maxsize=1 << 16)(self._tokenize)  # Targets are made a word at a time.
         self.sentence_ends = self._whole_tokens(SENTENCE_ENDS)
         self.punctuation = self._whole_tokens([*PUNCTUATION, "..."])
@@ -39,10 +43,41 @@ class WhisperTokens:
         """Without the start and end tokens that the tokenizer would add."""
         return self._encode(text)
 
+    def writable_words(self, text: str) -> list[str]:
+        """The text's words, without the marks whose tokens decoding suppresses, such as colons."""
+        return [part for word in text.split() for part in self._writable(word)]
+
+    def allowed(self, tokens: Sequence[int]) -> list[int]:
+        return [token for token in tokens if token not in self._never]
+
+    def can_write(self, text: str) -> bool:
+        return self._never.isdisjoint(self.encode(text))
+
     def text(self, tokens: Sequence[int]) -> str:
         # Every token past the end token is a timestamp or an instruction.
         words = [token for token in tokens if token < self.end]
         return self._tokenizer.decode(words, clean_up_tokenization_spaces=False).strip()
+
+    def _writable(self, word: str) -> list[str]:
+        if self.can_write(" " + word):
+            return [word]
+
+        def without(mark: Any) -> str:
+            """A mark between two letters or digits parts them, as in and/or."""
+            before, after = mark.string[: mark.start()][-1:], mark.string[mark.end() :][:1]
+            return " " * (before.isalnum() and after.isalnum())
+
+        def kept_if_writable(mark: Any) -> str:
+            # Some, such as - and ', are suppressed only at the start of a word.
+            return mark[0] if self.can_write(" " * (not mark.start()) + mark[0]) else without(mark)
+
+        parts = _MARK.sub(kept_if_writable, word).split()
+        # Marks that are allowed one by one may merge into a token that is not, such as --.
+        return [
+            writable
+            for part in parts
+            for writable in ([part] if self.can_write(" " + part) else _MARK.sub(without, part).split())
+        ]
 
     def _tokenize(self, text: str) -> list[int]:
         # Text that spells a special token, such as <|endoftext|>, must not become that token.
