@@ -100,6 +100,12 @@ def test_a_speaker_40_decibels_below_the_others_is_detected():
     assert among[len(alone) : 2 * len(alone)].sum() > 0.8 * alone.sum() > 200
 
 
+def test_a_word_that_is_said_again_and_again_is_speech_every_time():
+    starts = np.arange(40) * 0.6
+    speech = detect_speech(words_at(starts, 24) + hiss(24))
+    assert speech[(100 * starts).astype(int) + 20].all()
+
+
 def test_children_and_single_words_are_detected(speech):
     children = sorted((speech / "speechocean762-children").rglob("*.opus"))[::30]
     words = sorted((speech / "speech-commands").rglob("*.opus"))[::40]

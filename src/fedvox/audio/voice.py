@@ -13,10 +13,11 @@ DETECTOR = "silero 6.3, rule 1"  # Names its results in the cache. A change to t
 
 _MODEL = Path(__file__).with_name("silero") / "silero_vad_16k_sequence.onnx"
 _STEP, _CONTEXT = 512, 64  # samples: the model's frame of 32 ms, and what it reads of the frame before
-_RUN_UP = 6  # steps of silence at both ends. Without them the model misses words that fill their clip.
+_RUN_UP = 6  # steps of silence before a clip. Without them the model misses words that fill their clip.
 _NEARBY = 47  # steps on each side, 1.5 s
 # The model misses very quiet speech, so the loudest nearby sample is brought to this peak, by 44 dB at most.
 _PEAK, _LEAST_PEAK = 0.5, 0.003
+_LULL_DECIBELS, _LULL_STEPS = 15, 4
 # A run of steps above the first probability is speech if it reaches the second and lasts long enough.
 _EDGE, _CORE = 0.15, 0.3
 # In sums of probabilities. Notes of music give short runs too, but only a word stands out from what is near.
@@ -30,8 +31,11 @@ def detect_speech(samples: np.ndarray) -> np.ndarray:
     if not frames:
         return np.zeros(0, bool)
     steps = np.pad(samples - samples.mean(), (0, -len(samples) % _STEP)).reshape(-1, _STEP)
-    probabilities, speech = _probabilities(steps), np.zeros(len(steps), bool)
-    loudness, voiced = decibels(steps), probabilities > _EDGE
+    loudness, speech = decibels(steps), np.zeros(len(steps), bool)
+    peaks = ndimage.maximum_filter1d(np.abs(steps).max(1), 2 * _NEARBY + 1)
+    levelled = steps * (_PEAK / peaks.clip(_LEAST_PEAK))[:, None]
+    probabilities = np.concatenate([_probabilities(part) for part in np.split(levelled, _restarts(loudness))])
+    voiced = probabilities > _EDGE
     others = np.pad(np.where(voiced, loudness.min(), loudness), _NEARBY, "minimum")
     for (run,) in ndimage.find_objects(ndimage.label(voiced)[0]):
         background = np.percentile(others[run.start : run.stop + 2 * _NEARBY], 85)
@@ -46,14 +50,27 @@ def decibels(frames: np.ndarray) -> np.ndarray:
     return 10 * np.log10(frames.var(1) + 1e-12)
 
 
+def _restarts(loudness: np.ndarray) -> list[int]:
+    """Steps in the middle of lulls, at which the model forgets what it has heard.
+
+    Otherwise it gets used to a word that is said again and again, and takes it for background.
+    """
+    quiet = loudness < ndimage.maximum_filter1d(loudness, 2 * _NEARBY + 1) - _LULL_DECIBELS
+    restarts = [0]
+    for (lull,) in ndimage.find_objects(ndimage.label(quiet)[0]):
+        middle = (lull.start + lull.stop) // 2
+        if lull.stop - lull.start >= _LULL_STEPS and middle - restarts[-1] > _NEARBY:
+            restarts.append(middle)
+    return restarts[1:]
+
+
 def _probabilities(steps: np.ndarray) -> np.ndarray:
     """Of speech, for each row of samples."""
-    peaks = ndimage.maximum_filter1d(np.abs(steps).max(1), 2 * _NEARBY + 1)
-    levelled = np.pad(steps * (_PEAK / peaks.clip(_LEAST_PEAK))[:, None], ((_RUN_UP + 1, _RUN_UP), (0, 0)))
-    inputs = np.concatenate([levelled[:-1, -_CONTEXT:], levelled[1:]], 1, dtype=np.float32)
+    padded = np.pad(steps, ((_RUN_UP + 1, 0), (0, 0)))
+    inputs = np.concatenate([padded[:-1, -_CONTEXT:], padded[1:]], 1, dtype=np.float32)
     state = np.zeros((1, 1, 128), np.float32)
     (probabilities,) = _session().run(["speech_probs"], {"input": inputs, "h": state, "c": state})
-    return probabilities.ravel()[_RUN_UP:-_RUN_UP]
+    return probabilities.ravel()[_RUN_UP:]
 
 
 @cache

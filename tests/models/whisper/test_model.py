@@ -284,7 +284,7 @@ def test_a_target_has_no_token_that_decoding_suppresses_and_keeps_every_word():
     tokens = model.objective.tokens
     expected = {
         'Chapter 33: "Roman bandits".': "Chapter 33 Roman bandits.",
-        "He said (softly); 'tis and/or -- well-known, isn't it?": "He said softly tis and or well-known, isn't it?",
+        "Oh (softly); 'tis and/or -- well-known, isn't it?": "Oh softly tis and or well-known, isn't it?",
         "Oh ♪ [la] wait--no.": "Oh la wait no.",
         "他说「你好」。": "他说 你好。",
         "« Très bien », dit-il.": "« Très bien », dit-il.",

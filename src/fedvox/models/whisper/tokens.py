@@ -16,7 +16,7 @@ _MULTILINGUAL_VOCABULARY = 51865  # The English-only models have one token fewer
 _OTHER_CODES = {"nb": "no", "jv": "jw", "fil": "tl", "zlm": "ms"}  # where Whisper's is not the usual one
 _SAMPLING_SETTINGS = ("temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
 _BEAM_SETTINGS = ("length_penalty", "early_stopping")
-_MARK = regex.compile(r"[\p{P}\p{S}]")
+_MARKS = regex.compile(r"[\p{P}\p{S}]+")
 
 
 class WhisperTokens:
@@ -59,25 +59,18 @@ class WhisperTokens:
         return self._tokenizer.decode(words, clean_up_tokenization_spaces=False).strip()
 
     def _writable(self, word: str) -> list[str]:
-        if self.can_write(" " + word):
-            return [word]
-
-        def without(mark: Any) -> str:
-            """A mark between two letters or digits parts them, as in and/or."""
-            before, after = mark.string[: mark.start()][-1:], mark.string[mark.end() :][:1]
+        def without(marks: Any) -> str:
+            """Marks between two letters or digits part them, as in and/or."""
+            before, after = marks.string[: marks.start()][-1:], marks.string[marks.end() :][:1]
             return " " * (before.isalnum() and after.isalnum())
 
-        def kept_if_writable(mark: Any) -> str:
-            # Some, such as - and ', are suppressed only at the start of a word.
-            return mark[0] if self.can_write(" " * (not mark.start()) + mark[0]) else without(mark)
+        def writable(marks: Any) -> str:
+            # Some are suppressed only at the start of a word, such as -, or only together, such as --.
+            space = " " * (not marks.start())
+            kept = "".join(mark for mark in marks[0] if self.can_write(space + mark))
+            return kept if kept and self.can_write(space + kept) else without(marks)
 
-        parts = _MARK.sub(kept_if_writable, word).split()
-        # Marks that are allowed one by one may merge into a token that is not, such as --.
-        return [
-            writable
-            for part in parts
-            for writable in ([part] if self.can_write(" " + part) else _MARK.sub(without, part).split())
-        ]
+        return _MARKS.sub(writable, word).split()
 
     def _tokenize(self, text: str) -> list[int]:
         # Text that spells a special token, such as <|endoftext|>, must not become that token.
