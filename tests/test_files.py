@@ -49,7 +49,7 @@ def test_a_full_disk_is_named_whichever_library_meets_it(tmp_path, monkeypatch):
         raise RuntimeError(os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr("pooch.HTTPDownloader.__call__", full)
-    monkeypatch.setattr("transformers.utils.cached_file", full)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", full)
     monkeypatch.setattr("torch.distributed.FileStore", full_in_cpp)
     for attempt in (
         lambda: fedvox.download("mini-speech-commands", tmp_path),

@@ -1,5 +1,6 @@
 import json
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -62,6 +63,31 @@ def test_a_bad_file_is_reported_and_the_others_are_written(tmp_path):
     with pytest.raises(fedvox.FedvoxError, match=r"(?s)bad\.wav.*lost\.wav"):
         fedvox.transcribe("model", ["bad.wav", "two.wav", "lost.wav"], out="again")
     assert (tmp_path / "again/two.txt").read_text() == "a a\n"
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "ogg", "aiff", "au", "caf", "w64", "rf64"])
+def test_a_truncated_recording_fails_and_gets_no_file(tmp_path, suffix):
+    soundfile.write(path := tmp_path / f"cut.{suffix}", words_at(range(8), 8), 16000)
+    assert fedvox.transcribe("model", path)[0].count("a") == 8
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 7 // 10])
+    result = command(path.name, "--out", "out", "--json")
+    assert result.exit_code == 1 and not list((tmp_path / "out").iterdir())
+    assert "is truncated" in json.loads(result.stdout)["failed"][0]["error"]
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("mkv", "flac"), ("mp4", "aac"), ("ts", "mp2")])
+def test_words_are_timed_by_the_videos_clock_when_its_sound_starts_late(tmp_path, suffix, codec):
+    with av.open(path := tmp_path / f"talk.{suffix}", "w") as output:
+        video = output.add_stream("mpeg4", rate=5, width=16, height=16)
+        sound = output.add_stream(codec, rate=16000, layout="mono")
+        for _ in range(35):
+            output.mux(video.encode(av.VideoFrame(16, 16, "yuv420p")))
+        frame = av.AudioFrame.from_ndarray(words_at([1, 2], 3)[None], "flt", "mono")
+        frame.rate, frame.pts = 16000, 4 * 16000
+        output.mux([*video.encode(None), *sound.encode(frame), *sound.encode(None)])
+    (transcript,) = fedvox.transcribe("model", path)
+    assert [word.start for word in transcript.words] == pytest.approx([5, 6], abs=0.15)
+    assert transcript.seconds == pytest.approx(7, abs=0.2)
 
 
 def test_recordings_of_one_name_get_a_file_each(tmp_path):

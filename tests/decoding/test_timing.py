@@ -42,6 +42,22 @@ def test_characters_of_a_script_without_spaces_are_timed_apart_even_if_spelt_in_
     assert 1 <= words[1].start < words[1].end <= 2
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["เรา", "ไป", "โรงเรียน", "แล้ว"],
+        ["เกด", "สา", "แก้ะ"],  # misspelt, as Whisper often writes it
+        ["ខ្ញុំ", "ស្រលាញ់", "ប្រទេស", "កម្ពុជា។"],
+        ["မြန်မာ", "စကားပြော", "တတ်", "တယ်"],
+        ["ພາສາ", "ລາວ", "ເປັນ"],
+        ["「きょ", "う", "コー", "ヒー」。"],
+    ],
+)
+def test_no_word_and_so_no_subtitle_line_ends_inside_a_syllable(words):
+    text = "".join(words)
+    assert [word for word, _, _ in times(text, [Span(text, 0, 5)])] == words
+
+
 def test_a_pause_is_taken_out_of_the_word_that_it_was_given_to():
     sounding = (np.arange(1000) >= 250) | (np.arange(1000) < 5)
     assert times("so", [Span("so", 0, 3)], sounding) == [("so", 2.5, 3)]

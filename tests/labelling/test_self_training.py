@@ -121,8 +121,8 @@ def test_a_user_labels_no_more_clips_than_the_steps_can_use(recipe, audio, tmp_p
     rows = [row | {"speaker": "ann"} for row in read_rows(audio)[1:]] * 20
     alone = NOISELESS | {"cohort": 1, "privacy.population": 1, "rounds": 1}
     fedvox.train(recipe, alone | {"data.train": write_rows(audio, rows)}, out=tmp_path / "run")
-    # A pass each for the check, the update, and its repeat for the diagnostics.
-    assert len(labelled) == 3 and sum(labelled) < len(rows) / 2
+    # A pass each for the two checks, the update, and its repeat for the diagnostics.
+    assert len(labelled) == 4 and sum(labelled) < len(rows) / 2
 
 
 @pytest.mark.parametrize(
@@ -135,6 +135,13 @@ def test_a_user_labels_no_more_clips_than_the_steps_can_use(recipe, audio, tmp_p
 def test_what_cannot_train_is_refused_before_the_first_round(recipe, tmp_path, changes, cause):
     with pytest.raises(FedvoxError, match=cause):
         fedvox.train(recipe, changes, out=tmp_path / "run")
+    assert not (tmp_path / "run/privacy.json").exists()
+
+
+def test_transcribed_rows_do_not_hide_that_no_label_is_kept(recipe, tmp_path):
+    some = without_text(tmp_path / "all.jsonl", tmp_path / "some.jsonl", keep=range(0, 36, 3))
+    with pytest.raises(FedvoxError, match="own label was dropped for all 24 clips"):
+        fedvox.train(recipe, {"data.train": some, "data.min_confidence": 1}, out=tmp_path / "run")
     assert not (tmp_path / "run/privacy.json").exists()
 
 

@@ -27,6 +27,7 @@ from tests.deploy.helpers import Calls, ResidentCalls
 from tests.deploy.test_rounds import SEEDED, same
 from tests.pretrained import SEED_SHAPE, tiny_teacher
 from tests.running import Stop, contents, public, train_until, weights
+from tests.sounds import sentences
 
 
 @pytest.fixture
@@ -268,3 +269,30 @@ def test_nodes_label_their_own_clips_once_with_the_servers_teacher(recipe, tmp_p
     assert same(deployed, simulated) and sum(passes) == 35 and deployed.privacy["labelled_by"] == ["teacher"]
     assert not (deployed.path / "private/labels").exists() and Path(resident.folder, "teacher").is_dir()
     assert all((state.path / "labels/journal.sqlite").exists() for state in resident.states)
+
+
+@pytest.mark.parametrize("header_says_so", [True, False])
+def test_a_truncated_recording_fails_the_command_once_the_others_are_labelled(
+    teacher, tmp_path, header_says_so
+):
+    samples = sentences(2)
+    for name in ("whole", "cut"):
+        soundfile.write(tmp_path / f"{name}.wav", samples, 16000)
+    if header_says_so:
+        (tmp_path / "cut.wav").write_bytes((tmp_path / "cut.wav").read_bytes()[:-9000])
+    else:
+        soundfile.write(tmp_path / "cut.wav", samples[:32000], 16000)
+    rows = [{"audio_filepath": f"{name}.wav", "duration": len(samples) / 16000} for name in ("whole", "cut")]
+    with pytest.raises(FedvoxError, match="1 rows have truncated audio"):
+        fedvox.label(
+            teacher, write_rows(tmp_path / "a.jsonl", rows), out=tmp_path / "b.jsonl", min_confidence=0
+        )
+    assert [row["audio_filepath"] for row in read_rows(tmp_path / "b.jsonl")] == ["./whole.wav"]
+    assert "cut.wav: truncated audio" in (tmp_path / "b.skipped.txt").read_text()
+
+
+def test_labelling_fails_if_no_label_is_kept_even_where_other_rows_have_text(teacher, tmp_path):
+    some = without_text(small_manifest(tmp_path / "all.jsonl", speakers=1), tmp_path / "some.jsonl", keep=[0])
+    with pytest.raises(FedvoxError, match="Every label is dropped"):
+        fedvox.label(teacher, some, out=tmp_path / "out.jsonl", min_confidence=1)
+    assert not (tmp_path / "out.jsonl").exists()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fedvox.audio.reading import TRUNCATED
 from fedvox.errors import FedvoxError, counts_by_reason, log
 from fedvox.files import make_folder
 from fedvox.labelling.manifests import Labels, reasons_to_drop, write_labelled
@@ -51,7 +52,7 @@ def label(
     make_folder(out.parent)
     labels = teacher.labels(source, journal)
     reasons, transcribed = reasons_to_drop(labels, min_confidence), len(source) - len(labels)
-    if not (reasons[""] or transcribed):
+    if labels and not reasons[""]:
         _list_dropped(skipped, labels, min_confidence)
         raise FedvoxError(
             f"Every label is dropped: {counts_by_reason(reasons)}; see {skipped.path}. Choose a model that "
@@ -62,14 +63,19 @@ def label(
         for row, clips in labels.items()
     }
     with output.file(private=True) as scratch:
-        write_labelled(scratch, source, kept, teacher.name)
+        write_labelled(scratch, source, kept, teacher.label_by)
     _list_dropped(skipped, labels, min_confidence)
+    if reasons[TRUNCATED]:
+        raise FedvoxError(
+            f"{reasons[TRUNCATED]:,} rows have truncated audio, and are left out of {out}; see "
+            f"{skipped.path}. Restore those recordings, or take their rows out, and run this again."
+        )
     if not labels:
         log.warning(
             f"Every row of {source.path} has text. `prepare --untranscribed` keeps those that have none."
         )
     labelled = reasons.pop("", 0)
-    return Labelling(out, teacher.name, labelled, transcribed, dict(reasons))
+    return Labelling(out, teacher.label_by, labelled, transcribed, dict(reasons))
 
 
 def _list_dropped(output: Output, labels: Labels, min_confidence: float) -> None:

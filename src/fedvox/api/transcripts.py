@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedvox.audio.reading import SAMPLE_RATE, stream_array, stream_file
+from fedvox.audio.reading import SAMPLE_RATE, stream_array, stream_file, video_delay
 from fedvox.decoding.settings import Guidance
 from fedvox.decoding.transcript import Transcript, check_format
 from fedvox.errors import FedvoxError
@@ -99,9 +99,10 @@ def transcribe_each(
             # Only the transcript of this very recording is the same output.
             purpose = "transcribe", paths[at].resolve() if at in paths else name
             output = file and Output(file, purpose, inputs, overwrite).check()
+            delay = video_delay(recording) if at in paths else 0
             blocks = stream_file(recording) if at in paths else _array_blocks(name, recording, sample_rate)
             label = f"Transcribing {name} ({at + 1:,} of {len(recordings):,})"
-            transcript = _transcript(loaded, blocks, format, progress, label)
+            transcript = _transcript(loaded, blocks, delay, format, progress, label)
             if output:
                 output.write_text(transcript if transcript.endswith("\n") else transcript + "\n")
             yield Outcome(name, transcript, file)
@@ -132,7 +133,12 @@ def _array_blocks(name: str, recording: Any, sample_rate: float | None) -> Itera
 
 
 def _transcript(
-    model: SpeechModel, blocks: Iterator[np.ndarray], format: str, progress: ProgressLines, label: str
+    model: SpeechModel,
+    blocks: Iterator[np.ndarray],
+    delay: float,
+    format: str,
+    progress: ProgressLines,
+    label: str,
 ) -> Transcript:
     samples = 0
 
@@ -143,8 +149,8 @@ def _transcript(
             samples += len(block)
             yield block
 
-    words = list(recognise_words(model, counted(), model.settings.language))
-    return Transcript.of(words, samples / SAMPLE_RATE, format)
+    words = list(recognise_words(model, counted(), model.settings.language, delay))
+    return Transcript.of(words, delay + samples / SAMPLE_RATE, format)
 
 
 def _stems(paths: dict[int, Path], count: int) -> list[str]:

@@ -125,6 +125,13 @@ class Decoder:
             return round(self.stated_seconds * self.rate)
         return max((round(end) for _, end, _ in self._frames_from(0)), default=0)
 
+    def delay(self) -> float:
+        """The seconds of video before the first sample. This takes the decoder's one pass."""
+        first = next(self._decoded(), None) if self.container.streams.video else None
+        if first is None or first.pts is None:
+            return 0
+        return max(0, first.pts * self._tick - (self.container.start_time or 0) / 1e6)
+
     def blocks(self, start: int, stop: int, size: int) -> Iterator[np.ndarray]:
         """Float32 [samples, channels] from `start` to `stop` or the end, at most about `size` at a time."""
         stop = min(stop, self.count()) if self._fit_to_header else stop

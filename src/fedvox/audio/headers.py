@@ -13,6 +13,8 @@ from typing import NamedTuple
 _UNKNOWN_WAV_SIZE = 0x3FFF0000  # Bytes. Programs that write to a pipe state about 1, 2 or 4 GiB.
 _CHUNKS = 100  # Real WAV and MP4 files have a handful before their samples.
 _PADDING = 1024  # Bytes after the samples that are too few to be lost speech.
+_HEADER_SLACK = 64  # Bytes. Programs disagree on whether a size counts the header.
+_CAF_HEADER = 8192  # Bytes. Apple's programs pad it to 4,096.
 _OGG_PAGE = 2**16  # No page is longer.
 _OGG_CODECS = (b"OpusHead", b"\1vorbis")  # How their first packets begin.
 
@@ -42,6 +44,8 @@ def read_header(path: str) -> Header:
         head = read(36, 0)
         if head[:4] == b"RIFF" and head[8:12] == b"WAVE":
             return Header(_wav(read, size), "wav")
+        if _stated_size(head, read) > size + _HEADER_SLACK:
+            return Header(Length.TRUNCATED)
         if head[:4] == b"RF64" and not any(read(8, 28)):  # The size of its samples is in its first chunk.
             return Header(Length.TOO_SHORT, "wav")
         if head[:4] == b"fLaC":
@@ -55,6 +59,24 @@ def read_header(path: str) -> Header:
         if re.match(rb"ID3|\xff[\xe0-\xff]", head):
             return Header(_mp3(read, size))
         return Header(Length.EXACT)
+
+
+def _stated_size(head: bytes, read: Read) -> int:
+    """The file's size in bytes, in the formats that simply state it. Otherwise 0."""
+    stated = 0
+    if head[:4] == b"FORM":  # AIFF
+        stated = 8 + int.from_bytes(head[4:8])
+    elif head[:4] == b"RIFF":  # AVI
+        stated = 8 + int.from_bytes(head[4:8], "little")
+    elif head[:4] == b"riff":  # Wave64
+        stated = int.from_bytes(head[16:24], "little")
+    elif head[:4] == b"RF64":
+        stated = 8 + int.from_bytes(head[20:28], "little")
+    elif head[:4] == b".snd":
+        stated = int.from_bytes(head[4:8]) + int.from_bytes(head[8:12])
+    elif head[:4] == b"caff" and (data := read(_CAF_HEADER, 0).find(b"data")) > 0:
+        stated = data + 12 + int.from_bytes(read(8, data + 4))
+    return stated if stated < _UNKNOWN_WAV_SIZE else 0
 
 
 def _wav(read: Read, size: int) -> Length:

@@ -18,6 +18,7 @@ from fedvox.errors import FedvoxError, Unusable, log
 
 SAMPLE_RATE = 16000
 MAX_CLIP_SECONDS = 600
+TRUNCATED = "truncated audio"
 
 _BLOCK_SECONDS = 60
 _RATES, _MOST_CHANNELS = (1_000, 1_000_000), 64  # of an array
@@ -34,6 +35,10 @@ _warned: defaultdict[str, set[str]] = defaultdict(set)
 
 class NotFinite(FedvoxError):
     """A clip holds NaN or infinity."""
+
+
+class Truncated(FedvoxError):
+    """A recording's end is missing."""
 
 
 class Recording(NamedTuple):
@@ -69,9 +74,32 @@ def read_mono(
 
 def stream_file(path: str | Path) -> Iterator[np.ndarray]:
     """What `read_audio` gives, for a file of any length, about a minute at a time."""
+    check_whole(str(path))
     with _opened(str(path)) as decoder:
         blocks = decoder.blocks(0, _FOREVER * decoder.rate, _BLOCK_SECONDS * decoder.rate)
         yield from _resampled((_mono(str(path), block, decoder.floats) for block in blocks), decoder.rate)
+
+
+def video_delay(path: str | Path) -> float:
+    """Where a file's first sample lies on a player's clock, in seconds. Offsets count from that sample."""
+    with _opened(str(path)) as decoder:
+        return decoder.delay()
+
+
+def check_whole(path: str, listed: float = 0) -> None:
+    """Refuse a recording that ends before its header says, or before the `listed` seconds."""
+    try:
+        length = read_header(path).length
+        if listed or length in (Length.TRUNCATED, Length.PROMISED):
+            measure(path, listed, verify=True)
+    except (OSError, ValueError):
+        pass  # Reading it will name the cause.
+    except Unusable as fault:
+        if str(fault) == TRUNCATED or length is Length.PROMISED:
+            raise Truncated(
+                f"{path} is truncated: its end is missing, as after a broken download or copy. Restore it. "
+                "To use the part that is there, convert that to a new file, for example with ffmpeg."
+            ) from None
 
 
 def stream_array(name: str, array: ArrayLike, rate: float) -> Iterator[np.ndarray]:
@@ -109,7 +137,7 @@ def measure(path: str, listed: float | None = None, verify: bool = False) -> Rec
     try:
         path.encode()  # A manifest could not hold any other name.
         if (header := read_header(path)).length is Length.TRUNCATED:
-            raise Unusable("truncated audio")
+            raise Unusable(TRUNCATED)
         with open_decoder(path, header, wav_packet=1024) as decoder:
             seconds = decoder.count() / decoder.rate
     except (OSError, Undecodable, UnicodeEncodeError):
@@ -118,7 +146,7 @@ def measure(path: str, listed: float | None = None, verify: bool = False) -> Rec
         raise Unusable("empty audio")
     short = seconds + _FRAME < decoder.stated_seconds < _PLACEHOLDER * seconds
     if (short and header.length is Length.PROMISED) or seconds < (listed or 0) - _TOLERANCE:
-        raise Unusable("truncated audio")
+        raise Unusable(TRUNCATED)
     return Recording(seconds, decoder.channels, decoder.floats)
 
 

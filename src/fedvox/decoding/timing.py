@@ -1,20 +1,31 @@
 """When each word of a transcript is spoken."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
 import regex
+from icu4py.breakers import WordBreaker
 from scipy import ndimage, special
 
 from fedvox.audio.log_mel import FRAMES_PER_SECOND
 from fedvox.text.words import UNSPACED
 
-# In a script without spaces, each character is timed as a word, with the marks that follow it.
 _WORD = regex.compile(
-    rf"[\p{{Ps}}\p{{Pi}}]*{UNSPACED.pattern}[\p{{M}}\p{{Po}}\p{{Pe}}\p{{Pf}}]*|(?:(?!{UNSPACED.pattern})\S)+"
+    # A run of a script that spells its syllables with several letters, such as Thai. ICU finds its words.
+    r"[\p{Ps}\p{Pi}]*(?P<run>\p{Line_Break=SA}[\p{Line_Break=SA}\p{M}]*)[\p{Po}\p{Pe}\p{Pf}]*|"
+    # In other scripts without spaces each character is a word, with the marks and small kana that follow it.
+    rf"[\p{{Ps}}\p{{Pi}}]*{UNSPACED.pattern}[\p{{M}}\p{{Po}}\p{{Pe}}\p{{Pf}}\p{{Line_Break=CJ}}々]*|"
+    rf"(?:(?!{UNSPACED.pattern})\S)+"
+)
+# ICU parts a misspelt word anywhere. These are inside a syllable: after a vowel that is written first or a
+# sign that stacks consonants, and before a mark, a vowel, or a consonant that is silent or closes a syllable.
+_IN_SYLLABLE = regex.compile(
+    r"(?<=[\p{Logical_Order_Exception}\u0e31\u0eb1\u1039\u17d2])|[\p{M}ะาำๅๆฯະາຳຽໆ]|"
+    r".[ิุ]?[\u0e4c\u0ecc]|.\u1037?[\u103a\u17cb]"
 )
 _PAUSE_FRAMES = 30  # No word holds a pause of 0.3 s.
 _SMOOTHING_FRAMES = 7
@@ -43,18 +54,18 @@ def timed_words(text: str, spans: Sequence[Span], speech: np.ndarray, offset: fl
 
     The spans need not spell the text exactly. They are matched to it letter by letter.
     """
-    found = list(_WORD.finditer(text))
-    letters = [_letters(each[0]) for each in found]
+    places = list(_word_places(text))
+    letters = [_letters(text[place]) for place in places]
     times = _letter_times("".join(letters), spans)
     words: list[Word] = []
     at, end = 0, 0.0
-    for match, own in zip(found, letters, strict=True):
+    for place, own in zip(places, letters, strict=True):
         start = end  # A word of punctuation alone takes no time.
         if own:
             start, end = _without_pauses(times[at, 0], times[at + len(own) - 1, 1], speech)
         at += len(own)
-        attached = bool(words) and not text[match.start() - 1].isspace()
-        words.append(Word(match[0], round(offset + start, 2), round(offset + end, 2), attached))
+        attached = bool(words) and not text[place.start - 1].isspace()
+        words.append(Word(text[place], round(offset + start, 2), round(offset + end, 2), attached))
     return words
 
 
@@ -81,6 +92,15 @@ def token_starts(attention: np.ndarray, seconds: float, window_seconds: float) -
         if entered[frame, token]:
             starts[token], token = frame * step, token - 1
     return starts
+
+
+def _word_places(text: str) -> Iterator[slice]:
+    for match in _WORD.finditer(text):
+        breaks: list[int] = []
+        if match["run"]:
+            starts = (match.start("run") + start for start, _ in WordBreaker(match["run"], "und").segments())
+            breaks = [at for at in list(starts)[1:] if not _IN_SYLLABLE.match(text, at)]
+        yield from starmap(slice, pairwise([match.start(), *breaks, match.end()]))
 
 
 def _letters(text: str) -> str:

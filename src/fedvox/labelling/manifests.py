@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic_core import to_json
 
+from fedvox.audio.reading import TRUNCATED, Truncated, check_whole
 from fedvox.errors import FedvoxError
 from fedvox.labelling.journal import LabelJournal
 from fedvox.labelling.rules import SILENCE, Label, label_clips
@@ -18,7 +20,7 @@ from fedvox.manifest.segments import segments
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.task import batch_by_duration
 from fedvox.progress import ProgressLines
-from fedvox.speech.cache import listed_samples
+from fedvox.speech.cache import SLACK_SECONDS, listed_samples
 from fedvox.text import normalise
 
 UNREADABLE = "unreadable audio"
@@ -54,8 +56,14 @@ def _label_speaker(
     manifest: Manifest, rows: np.ndarray, journal: LabelJournal, model: Callable[[], SpeechModel]
 ) -> Iterator[tuple[int, Utterance, Label]]:
     missing: list[tuple[int, Utterance, bytes]] = []
+    # Counting a long recording's samples is slow, so each is checked once, against its last row.
+    ends: dict[str, float] = {}
+    for clip in map(manifest.__getitem__, rows.tolist()):
+        ends[clip.audio] = max(ends.get(clip.audio, 0), (clip.offset or 0) + clip.duration - SLACK_SECONDS)
+    check = cache(lambda audio: check_whole(audio, ends[audio]))
     for row in rows.tolist():
         try:
+            check(manifest.audio_path(row))
             keyed = [(clip, journal.key(clip)) for clip in segments(manifest[row])]
         except FedvoxError as error:
             yield row, manifest[row], _unreadable(error)
@@ -86,7 +94,7 @@ def _label_speaker(
 
 def _unreadable(error: FedvoxError) -> Label:
     """One user's broken file must not stop the others' training."""
-    return Label(str(error), fault=UNREADABLE)
+    return Label(str(error), fault=TRUNCATED if isinstance(error, Truncated) else UNREADABLE)
 
 
 Labelled = tuple[Utterance, str]  # a row's clip or one of its segments, and the text; "" if it has none

@@ -6,11 +6,14 @@ No label outlives its update.
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, count
 
 import numpy as np
 
+from fedvox.errors import FedvoxError
+from fedvox.federated.failures import evenly_spaced
 from fedvox.labelling.rules import judged
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.models.core.model import SpeechModel
@@ -21,6 +24,8 @@ from fedvox.speech.cache import FeatureCache
 from fedvox.speech.perturb import Clip
 from fedvox.speech.settings import SELF, AugmentSettings
 from fedvox.text import normalise
+
+_CLIPS_TRIED = 60  # before round 1. If one label in ten is kept, one of these is in 998 runs of 1,000.
 
 
 class SelfTrainingTask(SpeechTask):
@@ -54,6 +59,20 @@ class SelfTrainingTask(SpeechTask):
         seconds = self.cache.extractor.padded_seconds(self.manifest.durations[rows])
         parts = batch_by_duration(seconds, self._model.transcriber.recognition_seconds)
         return chain.from_iterable(self._labelled(rows[part]) for part in parts)
+
+    def check_labels(self) -> None:
+        """Rows that people have transcribed would otherwise hide that the others teach nothing."""
+        rows = evenly_spaced(self.trainable(np.flatnonzero(self.manifest.blank)).tolist(), _CLIPS_TRIED)
+        for row in rows:
+            with suppress(FedvoxError):  # A run passes over a clip that it cannot read.
+                if self._labelled(np.array([row])):
+                    return
+        if rows:
+            raise FedvoxError(
+                f"The model's own label was dropped for all {len(rows)} clips of {self.manifest.path} that "
+                "were tried, so no round was begun. Start from a stronger model, name a data.teacher, or "
+                "lower data.min_confidence."
+            )
 
     def cached_clips(self, rows: np.ndarray) -> list[Clip]:
         clean = [self.manifest[row] for row in rows[self.manifest.blank[rows]].tolist()]

@@ -19,6 +19,7 @@ from fedvox.models.core.model import SpeechModel
 from fedvox.models.core.objective import Objective
 from fedvox.models.core.transcriber import Orthography
 from fedvox.models.folder import ModelFolder, find_model
+from fedvox.models.huggingface.checkpoints import without_revision
 from fedvox.models.task import SpeechTask, check_durations, check_transcribed, check_utterances
 from fedvox.speech.cache import FeatureCache
 from fedvox.speech.settings import MIN_CONFIDENCE, SELF, AugmentSettings
@@ -100,6 +101,7 @@ class ModelTeacher(Teacher):
     """Another model labels every clip once. Its weights are loaded only when some clip needs a label."""
 
     name: str
+    label_by: str
     folder: ModelFolder
 
     def __init__(
@@ -113,22 +115,25 @@ class ModelTeacher(Teacher):
     ) -> None:
         """`language` is the one that the user states, and `listed` are those of the data."""
         self.folder = find_model(name)
-        self.name = self.label_by = str(name if self.folder.on_hub else Path(name).expanduser().absolute())
+        self.name = self.folder.pinned_name or str(Path(name).expanduser().absolute())
+        self.label_by = without_revision(self.name)
         self._language, self._min_confidence = self.folder.language(language, listed), min_confidence
         self.load = partial(self.folder.recogniser, self._language, precision, device=device)
 
     @cached_property
     def digest(self) -> str:
         """Of its name on the hub, or else of its files, so that it may move."""
-        parts = [self.name]
+        parts = [self.label_by]
         if not self.folder.on_hub:
             weights = sorted(path for path in self.folder.path.iterdir() if path.suffix in _WEIGHTS)
-            parts = [file_digest(path) for path in (self.folder.config, *weights)]
+            parts = [file_digest(path) for path in (self.folder.file(self.folder.config.name), *weights)]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def labels(self, manifest: Manifest, journal_path: Path) -> Labels:
         """A label for each row without text. Those that the journal has are not made again."""
-        with open_journal(journal_path, f"{self.digest} {self._language}") as journal:
+        with open_journal(
+            journal_path, f"{self.folder.pinned_name or self.digest} {self._language}"
+        ) as journal:
             return label_rows(manifest, cache(self.load), journal)
 
     def check_unlabelled(self, manifest: Manifest, objective: Objective) -> None:
@@ -146,7 +151,7 @@ class ModelTeacher(Teacher):
             for row, clips in labels.items()
         }
         with replacing(out, private=True) as scratch:
-            write_labelled(scratch, manifest, texts, self.name)
+            write_labelled(scratch, manifest, texts, self.label_by)
         reasons = reasons_to_drop(labels, least)
         log.info(
             f"Labels kept: {reasons['']:,}. Dropped: {counts_by_reason(reasons)}. Keep these counts private."
@@ -158,7 +163,7 @@ class ModelTeacher(Teacher):
     def with_trial_labels(self, manifest: Manifest) -> tuple[Manifest, float]:
         if not manifest.blank.any():
             return manifest, 0.0
-        return with_made_up_labels(manifest, self.load(), self.name, self._min_confidence)
+        return with_made_up_labels(manifest, self.load(), self.label_by, self._min_confidence)
 
     def dev_wer(self, dev: Manifest, student: Orthography) -> float:
         model = self.load()

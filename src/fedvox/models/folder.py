@@ -1,7 +1,6 @@
 """Finding the model that a name stands for: in a run, in a folder, in an export or on the hub."""
 
 import json
-import re
 import shutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -17,12 +16,19 @@ from fedvox.models.core.hardware import choose_device, choose_precision
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.core.trainable import choose_trainable, lora_merged
 from fedvox.models.families import FAMILIES, family_of
-from fedvox.models.huggingface.library import fetch
+from fedvox.models.huggingface.checkpoints import (
+    ADAPTER_CONFIG,
+    check_downloaded,
+    folder_with,
+    model_folder,
+    on_hub,
+    pinned,
+    read_config,
+)
 from fedvox.speech.settings import PRETRAINED, ModelSettings
 
 DESCRIPTION = "export.json"  # It is what makes a folder an export.
 PRIVACY, CARD = "privacy.json", "README.md"  # beside the weights of a model that fedvox has trained
-_HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*")
 
 
 class ModelFolder:
@@ -43,7 +49,13 @@ class ModelFolder:
         return self.family.is_trained(self._config)
 
     def file(self, name: str) -> Path:
-        return fetch(self.name, name) if self.on_hub else self.path / name
+        """An adapter has the files of its base model too."""
+        return folder_with(self.name, name) / name
+
+    @property
+    def pinned_name(self) -> str | None:
+        """NAME@COMMIT, if the model is on the hub."""
+        return pinned(self.name) if self.on_hub else None
 
     def language(self, stated: str | None, listed: Collection[str]) -> str | None:
         """The model's `language` setting, from the one that the user states and those that the data lists."""
@@ -80,11 +92,7 @@ class ModelFolder:
 
     @cached_property
     def _config(self) -> Config:
-        path = self.file(CONFIG)
-        try:
-            return dict(json.loads(path.read_bytes()))
-        except (TypeError, ValueError) as error:
-            raise FedvoxError(f"{path} is not valid JSON ({error}). Restore it from a copy.") from None
+        return read_config(model_folder(self.name) / CONFIG)
 
 
 class ExportFolder(ModelFolder):
@@ -124,12 +132,6 @@ class ExportFolder(ModelFolder):
         return self.runtime.load(settings or self.settings(), self.path)
 
 
-def on_hub(name: str | Path) -> bool:
-    """Whether this is owner/model. If `owner` is a folder here, it is a path, and is not sent to the hub."""
-    match = isinstance(name, str) and _HUB_NAME.fullmatch(name)
-    return bool(match and not Path(match[1]).exists())
-
-
 def find_model(name: str | Path) -> ModelFolder:
     if on_hub(name):
         return ModelFolder(Path(name), on_hub=True)
@@ -137,8 +139,11 @@ def find_model(name: str | Path) -> ModelFolder:
     weights = {runtime.weights for family in FAMILIES.values() for runtime in family.runtimes.values()}
     exported = path.parent if path.name in weights and path.is_file() else path
     if (exported / DESCRIPTION).is_file():
+        check_downloaded(exported)
         return ExportFolder(exported)
     for folder in (path / "model", path):  # The first is a run's.
+        if (folder / ADAPTER_CONFIG).is_file():
+            return ModelFolder(folder)
         with suppress(OSError, ValueError, TypeError):
             if "model_type" in json.loads((folder / CONFIG).read_bytes()):  # Its weights may have any name.
                 return ModelFolder(folder)

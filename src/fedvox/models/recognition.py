@@ -65,10 +65,12 @@ def recognise(model: SpeechModel, samples: np.ndarray, language: str | None = No
     return _joined(hypothesis for _, hypothesis in _decoded_pieces(model, [samples], language))
 
 
-def recognise_words(model: SpeechModel, blocks: Iterable[np.ndarray], language: str | None) -> Iterator[Word]:
-    """The words of a recording whose samples come in blocks. Only one batch of its pieces is held."""
+def recognise_words(
+    model: SpeechModel, blocks: Iterable[np.ndarray], language: str | None, start: float = 0
+) -> Iterator[Word]:
+    """The words of a recording whose samples come in blocks, from `start` s. One batch is held at a time."""
     for piece, hypothesis in _decoded_pieces(model, blocks, language):
-        yield from timed_words(hypothesis.text, hypothesis.spans, piece.speech, piece.start)
+        yield from timed_words(hypothesis.text, hypothesis.spans, piece.speech, start + piece.start)
 
 
 def recognise_rows(

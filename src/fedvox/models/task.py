@@ -113,6 +113,9 @@ class SpeechTask:
         """The utterances that these trainable rows give to train on."""
         return (self.manifest[row] for row in rows.tolist())
 
+    def check_labels(self) -> None:
+        """Refuse a task that labels its own clips, if it would keep none of those labels."""
+
     def examples(self, clips: Iterable[Utterance]) -> list[Example]:
         return self._window.pack(clips, self._augment.packing) if self._window else list(clips)
 

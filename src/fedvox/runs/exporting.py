@@ -88,7 +88,7 @@ def _load(source: ModelFolder, language: str | None) -> SpeechModel:
 
 
 def _write_for_transformers(source: ModelFolder, model: SpeechModel, folder: Path) -> None:
-    if statement_of(source) is not None and source.path.is_dir():
+    if statement_of(source) is not None and source.config.is_file():  # not an adapter, nor on the hub
         for path in source.path.iterdir():
             if path.is_file() and not path.name.startswith("."):
                 shutil.copy(path, folder)

@@ -4,7 +4,7 @@ from typing import Any
 
 from fedvox.manifest.synthetic import PREFIX
 from fedvox.models.core.family import Family, Runtime
-from fedvox.models.folder import on_hub
+from fedvox.models.huggingface.checkpoints import on_hub
 from fedvox.runs.checkpoint import RunState
 from fedvox.runs.specification import RunSpec
 from fedvox.speech.settings import ModelSettings

@@ -14,7 +14,7 @@ from fedvox.training.loop import Progress, run_rounds
 from fedvox.training.setup.inputs import Inputs, open_inputs
 from fedvox.training.setup.machine import using_device
 from fedvox.training.setup.public import use_public_audio
-from fedvox.training.setup.resume import is_finished, resume_run
+from fedvox.training.setup.resume import is_finished, resume_run, with_stored_revisions
 from fedvox.training.setup.specification import begin_run
 from fedvox.training.team import started_team
 from fedvox.training.trainer import share_start
@@ -33,7 +33,7 @@ def run(
 
     `report` writes the folder's report; it runs just before the run is marked as finished.
     """
-    inputs, purpose = open_inputs(recipe), kind.purpose()
+    inputs, purpose = open_inputs(with_stored_revisions(recipe, folder)), kind.purpose()
     kind.check(inputs)
     if is_finished(inputs, folder, purpose):
         log.info(f"The run in {folder.path} is finished already.")

@@ -25,6 +25,26 @@ def test_auto_trains_a_wide_transformer_in_bfloat16(tmp_path, monkeypatch, width
     assert precision_of(recipe) == chosen
 
 
+@pytest.mark.parametrize(
+    ("instructions", "onednn", "arm_library", "chosen"),
+    [
+        ("bf16", False, False, "float32"),  # Apple silicon
+        ("bf16", True, False, "float32"),
+        ("bf16", True, True, "bfloat16"),  # Graviton
+        ("amx_bf16", True, False, "bfloat16"),
+        ("amx_bf16", False, False, "float32"),
+        ("avx2", True, False, "float32"),
+    ],
+)
+def test_auto_needs_both_the_instructions_and_a_library_that_uses_them(
+    monkeypatch, instructions, onednn, arm_library, chosen
+):
+    monkeypatch.setattr(hardware, "cpu_capabilities", lambda: {instructions: True})
+    monkeypatch.setattr("torch._C._has_mkldnn", onednn)
+    monkeypatch.setattr("torch._C._has_mkldnn_acl", arm_library)
+    assert hardware.choose_precision("auto", torch.device("cpu"), True) == chosen
+
+
 def test_a_run_in_bfloat16_resumes_exactly(tmp_path):
     recipe = tiny_recipe(tmp_path, **{"precision": "bfloat16", "privacy.noise_seed": 1, "data.dev": None})
     train_until(2, recipe, out=tmp_path / "parts")

@@ -94,12 +94,12 @@ def test_int8_quantises_every_linear_layer_and_no_feature_and_large_weights_lie_
     conversion.convert(model, tmp_path, True, "")
     assert {path.name for path in tmp_path.iterdir()} == {"model.onnx", "model.onnx.data", "symbols.json"}
     stored = onnx.load(tmp_path / "model.onnx").graph.initializer
-    sizes = [np.prod(each.dims) for each in stored if each.data_type == each.INT8 and len(each.dims) == 2]
-    linear = [each.weight.numel() for each in model.modules() if isinstance(each, torch.nn.Linear)]
-    assert sorted(sizes) == sorted(linear)
+    outputs = [tensor.dims[0] for tensor in stored if tensor.data_type == tensor.UINT8]
+    linear = [layer.out_features for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
+    assert sorted(outputs) == sorted(linear)
     assert max(np.prod(each.dims) for each in stored) < 400 * 257  # The DFT's basis is not stored.
     found, exact = logits_of(open_session(tmp_path / "model.onnx"), SPEECH), logits_in_pytorch(model, SPEECH)
-    assert 0 < np.linalg.norm(found - exact) < 0.05 * np.linalg.norm(exact)
+    assert 0 < np.linalg.norm(found - exact) < 0.015 * np.linalg.norm(exact)
 
 
 def test_the_example_writes_what_fedvox_does_without_torch(tmp_path):

@@ -40,7 +40,7 @@ def test_in_float32_the_transcripts_and_times_are_the_models_even_in_a_padded_ba
 
 
 def test_in_int8_the_graphs_have_8_bit_weights_and_the_card_has_the_licence(int8):
-    assert b"MatMulInteger" in (int8 / "encoder-model.int8.onnx").read_bytes()
+    assert b"MatMulNBits" in (int8 / "encoder-model.int8.onnx").read_bytes()
     theirs = onnx_asr.load_model("nemo-conformer-tdt", int8, quantization="int8").recognize(CLIPS[0])
     assert theirs.replace(" ", "") == texts(int8)[0].replace(" ", "") != ""
     card = (int8 / "README.md").read_text()

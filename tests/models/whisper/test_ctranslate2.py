@@ -36,6 +36,18 @@ def test_a_real_export_times_its_words_as_the_model_does(speech, tmp_path):
     assert [word.start for word in found.words] == pytest.approx(starts, abs=0.1)
 
 
+def test_alignment_heads_in_blocks_that_a_distilled_model_lacks_never_reach_the_runtime(tmp_path):
+    def with_teachers_heads(path):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"alignment_heads": [[1, 0], [25, 1]]}))
+
+    with_teachers_heads(tiny_whisper(tmp_path / "seed") / "generation_config.json")
+    out = fedvox.export(tmp_path / "seed", out=tmp_path / "out", format="ctranslate2", language="en")
+    assert max(json.loads((out / "config.json").read_text())["alignment_heads"]) == [2, 1]
+    (exported,) = fedvox.transcribe(out, synthetic_clip(), sample_rate=16000)
+    with_teachers_heads(out / "config.json")  # as an earlier release wrote it
+    assert fedvox.transcribe(out, synthetic_clip(), sample_rate=16000)[0].words == exported.words != ()
+
+
 def test_the_step_that_ends_a_transcript_has_logits_too(folders):
     model = find_model(folders[1]).load()
     tokens = model.transcriber.tokens

@@ -208,6 +208,7 @@ def test_the_language_is_the_stated_one_then_the_datas_then_the_models_and_is_ne
     run = fedvox.train(recipe, {"model.language": "de"}, out=tmp_path / "run")
     trained = find_model(run.path)
     assert [trained.language(None, spoken) for spoken in ((), {"gsw"}, {"fr"})] == ["de", "de", "fr"]
+    assert trained.language("gsw", ()) == "de"
     soundfile.write(tmp_path / "clip.wav", CLIPS[1], 16000, "FLOAT")
     (found,) = fedvox_json("transcribe", run.path, tmp_path / "clip.wav", "--language", "fr")["transcripts"]
     assert found["text"] == their_transcript(*their_parts(trained.path), CLIPS[1], language="fr")
@@ -258,6 +259,28 @@ def test_a_fine_tuned_checkpoint_keeps_its_forced_language_and_saves_despite_unu
     )
     assert find_model(seed).language(None, ()) == "de"
     assert fedvox.train(recipe, {"init": seed, "data.dev": None}, out=tmp_path / "run").privacy["finished"]
+
+
+@pytest.mark.parametrize("has_generation_file", [False, True])
+def test_an_older_fine_tune_keeps_the_language_and_the_length_in_its_config(tmp_path, has_generation_file):
+    seed = tiny_whisper(tmp_path / "seed")
+    generation, config = (
+        json.loads((seed / name).read_text()) for name in ("generation_config.json", "config.json")
+    )
+    older = {"forced_decoder_ids": [[1, generation["lang_to_id"]["<|de|>"]]], "max_length": 40}
+    (seed / "config.json").write_text(json.dumps(config | older))
+    del generation["max_length"]
+    (seed / "generation_config.json").write_text(json.dumps(generation))
+    if not has_generation_file:
+        (seed / "generation_config.json").unlink()
+    saved = json.loads((fedvox.export(seed, out=tmp_path / "out") / "generation_config.json").read_text())
+    assert (find_model(seed).language(None, ()), saved["language"], saved["max_length"]) == ("de", "de", 40)
+
+
+def test_a_near_languages_token_leaves_the_true_languages_writing_alone(folder):
+    model = load(folder, language="en")
+    target = model.objective.target(Utterance("", "mi i go", 1, language="pcm"))
+    assert model.objective.tokens.text([right[0] for right in target.choices]) == "Mi i go."
 
 
 def test_only_english_is_held_to_15_tokens_a_second(folder):

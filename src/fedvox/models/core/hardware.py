@@ -31,7 +31,12 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bfloat16. Emulated, it is several times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return any(cpu_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    # On a CPU PyTorch has fast bfloat16 products only through oneDNN, and on Arm that needs the Arm Compute
+    # Library. Its builds for macOS have neither, so an Apple M2 has the instructions and gains nothing.
+    capabilities, onednn = cpu_capabilities(), torch.backends.mkldnn
+    if capabilities.get("bf16"):
+        return bool(onednn.is_available() and onednn.is_acl_available())
+    return bool(onednn.is_available() and (capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")))
 
 
 def choose_precision(setting: str, device: torch.device, also_on_cpu: bool) -> Precision:

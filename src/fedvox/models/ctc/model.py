@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -15,11 +14,12 @@ from fedvox.models.ctc import mms
 from fedvox.models.ctc.head import make_tokenizer, replace_head
 from fedvox.models.ctc.stages import LAYERED, stages_of
 from fedvox.models.ctc.tokens import WORD_END, CtcTokens
+from fedvox.models.huggingface.checkpoints import fetch_also, folder_with
+from fedvox.models.huggingface.library import VOCABULARY_FILES, load_tokenizer
 from fedvox.models.huggingface.pretrained import Pretrained, load_network, replace_settings
 from fedvox.models.huggingface.stages import Stage
 from fedvox.speech.settings import PRETRAINED, ModelSettings, Precision
 
-_VOCABULARY_FILES = ("vocab.json", "tokenizer.json", "tokenizer.model", "spiece.model")
 _SPECIAL_TOKENS = ("bos_token", "eos_token", "unk_token", "pad_token", "word_delimiter_token")
 _HEADLESS = ("ForPreTraining", "Model")  # how the names of classes without a CTC head end
 
@@ -76,6 +76,7 @@ class CtcModel(Pretrained):
             library, library.AutoModelForCTC, name, config, "fine-tuned for CTC", optional="lm_head."
         )
         if adapter:
+            fetch_also(name, f"adapter.{adapter}.safetensors")
             network.load_adapter(adapter)
             del network.base_model.encoder.layers[settings.depth :]
             network.config.num_hidden_layers = settings.depth
@@ -154,12 +155,9 @@ def _configure(config: Any, settings: ModelSettings, name: str) -> dict[str, flo
 def _read_tokenizer(library: Any, name: str, config: Any) -> Any:
     """None for a checkpoint that has none, or that was only pre-trained, whatever files lie beside it."""
     if not any(each.endswith(_HEADLESS) for each in config.architectures or ()):
-        for file in _VOCABULARY_FILES:
-            found = None
-            with suppress(OSError):
-                found = library.utils.cached_file(name, file)
-            if found:
-                return library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        folder = folder_with(name, *VOCABULARY_FILES)
+        if any((folder / file).is_file() for file in VOCABULARY_FILES):
+            return load_tokenizer(library, name)
     return None
 
 

@@ -1,16 +1,17 @@
-"""Calling transformers, which is an optional dependency, and fetching files from the hub."""
+"""Calling transformers, which is an optional dependency."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 
 from fedvox.errors import FedvoxError, first_line
 from fedvox.files import disk_full, is_disk_full
+from fedvox.models.huggingface.checkpoints import folder_with
 from fedvox.plugins import require
+
+VOCABULARY_FILES = ("vocab.json", "tokenizer.json", "tokenizer.model", "spiece.model")
 
 
 @contextmanager
@@ -46,29 +47,8 @@ def transformers_for(name: str) -> Iterator[Any]:
             reports.enable_progress_bar()
 
 
-@cache
-def _check_on_hub(name: str) -> None:
-    """A mistyped folder looks like owner/model, so a failure has to speak of both."""
-    no_folder = f"There is no folder {Path(name).absolute()}"
-    require("transformers", "hf", f"{no_folder}, and looking for {name} on the Hugging Face hub")
-    from huggingface_hub.errors import RepositoryNotFoundError
-
-    with transformers_for(name) as library:
-        try:
-            library.utils.cached_file(name, "config.json")
-        except OSError as error:
-            if is_disk_full(error):
-                raise
-            answer = f"no model {name} on the Hugging Face hub"
-            if type(error.__cause__) is not RepositoryNotFoundError:
-                answer = f"the Hugging Face hub did not give a model {name} ({first_line(error)})"
-            raise FedvoxError(
-                f"{no_folder}, and {answer}. Correct the name, or run `hf auth login` for a private model."
-            ) from None
-
-
-def fetch(name: str, file: str) -> Path:
-    """One file of a model on the hub."""
-    _check_on_hub(name)
-    with transformers_for(name) as library:
-        return Path(library.utils.cached_file(name, file))
+def load_tokenizer(library: Any, name: str) -> Any:
+    """Code that comes with a model is never run."""
+    return library.AutoTokenizer.from_pretrained(
+        folder_with(name, *VOCABULARY_FILES), trust_remote_code=False
+    )

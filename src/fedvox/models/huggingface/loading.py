@@ -9,6 +9,7 @@ from fedvox.errors import FedvoxError
 from fedvox.files import check_format
 from fedvox.models.core.family import CONFIG, FORMAT, Config, Family, Runtime
 from fedvox.models.core.model import SpeechModel
+from fedvox.models.huggingface.checkpoints import model_folder
 from fedvox.models.huggingface.library import transformers_for
 from fedvox.models.huggingface.pretrained import Pretrained
 from fedvox.speech.settings import AugmentSettings, ModelSettings
@@ -56,7 +57,7 @@ def pretrained_family(
 def _read_config(source: str) -> Any:
     """Code that comes with a model is never run."""
     with transformers_for(source) as library:
-        return library.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        return library.AutoConfig.from_pretrained(model_folder(source), trust_remote_code=False)
 
 
 def _check(model: ModelSettings, augment: AugmentSettings) -> None:

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import re
+import warnings
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +15,10 @@ from torch import Tensor, nn
 from fedvox.audio.reading import SAMPLE_RATE
 from fedvox.errors import FedvoxError
 from fedvox.models.core.model import SpeechModel
+from fedvox.models.huggingface.checkpoints import ADAPTER_CONFIG, adapter_folder, folder_with, model_folder
 from fedvox.models.huggingface.faster_layers import FasterLayers
 from fedvox.models.huggingface.stages import FrozenEncoder, Stage, run_stages
+from fedvox.plugins import require
 from fedvox.speech.settings import ModelSettings, Precision
 
 # Settings that only describe the files, or that a recipe's own take the place of.
@@ -106,9 +110,15 @@ def load_network(
 ) -> tuple[Any, Any, bool]:
     """The network in float32, its preprocessor, and whether it lacks weights that start with `optional`."""
     network, report = auto_class.from_pretrained(
-        name, config=config, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        model_folder(name),
+        config=config,
+        dtype=torch.float32,
+        output_loading_info=True,
+        trust_remote_code=False,
     )
-    preprocessor = library.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
+    preprocessor = library.AutoFeatureExtractor.from_pretrained(
+        folder_with(name, "preprocessor_config.json", "processor_config.json"), trust_remote_code=False
+    )
     unused = [key for key in report["missing_keys"] if key.endswith("masked_spec_embed")]
     for key in unused:  # A few kinds have one even without masks.
         nn.init.zeros_(network.get_parameter(key))
@@ -120,7 +130,33 @@ def load_network(
         )
     if preprocessor.sampling_rate != SAMPLE_RATE:
         raise FedvoxError(f"{name} takes audio at {preprocessor.sampling_rate} Hz. Choose a 16 kHz model.")
+    if adapter := adapter_folder(name):
+        network = _merged(network, adapter)
     return network, preprocessor, bool(absent)
+
+
+def _merged(network: Any, adapter: Path) -> Any:
+    peft = require("peft", "hf", f"The adapter {adapter}")
+    frozen = {name for name, parameter in network.named_parameters() if not parameter.requires_grad}
+    if not any(adapter.glob("adapter_model.*")):  # PEFT would look for them on the hub.
+        raise FedvoxError(f"{adapter} has no adapter_model.safetensors. Restore the adapter's weights.")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "Found missing adapter keys")
+            # Of the plain class, because those for a task expect a model of text.
+            config = peft.PeftConfig.from_pretrained(str(adapter))
+            config.task_type = None
+            with torch.random.fork_rng([]):
+                adapted = peft.PeftModel.from_pretrained(network, str(adapter), config=config)
+    except UserWarning:
+        raise FedvoxError(
+            f"The weights in {adapter} do not fit its base model. Correct base_model_name_or_path in its "
+            f"{ADAPTER_CONFIG}."
+        ) from None
+    merged = adapted.merge_and_unload()
+    for name, parameter in merged.named_parameters():
+        parameter.requires_grad_(name not in frozen)
+    return merged
 
 
 def replace_settings(config: Any, changes: Mapping[str, Any]) -> dict[str, Any]:

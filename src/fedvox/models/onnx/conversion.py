@@ -1,10 +1,11 @@
 """Writing a CTC model as one ONNX graph from samples to logits."""
 
-import logging
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,6 +27,7 @@ ONE_FILE_BYTES = 1.9e9  # A protobuf holds 2 GiB. Larger weights go into a file 
 # 53 frames of 20 ms. SEW pads what its pooling has dropped, and a trace only has that branch if it was taken.
 _TRACED_SAMPLES = 17_160
 _CHECKED_SAMPLES = (8_200, 26_001)
+_BLOCK, _RUNTIME_DOMAIN = 32, "com.microsoft"  # of int8 weights
 _TOLERANCE = 0.01  # of the logits' norm
 
 
@@ -131,34 +133,40 @@ def refusing(cure: str) -> Iterator[None]:
 
 
 def quantised(path: Path, large: bool, exempt: str) -> Path:
-    """The linear layers get 8-bit weights, and their inputs are scaled to 8 bits as each clip comes.
+    """The linear layers get 8-bit weights, with a scale for each block of their inputs.
 
-    So no data is needed for calibration, and none can leak. Convolutions stay in float32, as do the nodes
-    whose names begin with `exempt`.
+    The runtime scales those inputs block by block too, as each clip comes, so a few large channels cost the
+    others no precision, and no data is needed for calibration. Convolutions stay in float32, as do the nodes
+    whose names begin with `exempt`. ONNX Runtime's own tool for this configures the caller's logging.
     """
     log.info("Quantising the weights.")
-    quantization, result = import_module("onnxruntime.quantization"), path.with_name("int8.onnx")
-    nodes = import_module("onnx").load(path, load_external_data=False).graph.node
-    with _without_root_logger():
-        quantization.quantize_dynamic(
-            path,
-            result,
-            op_types_to_quantize=["MatMul"],
-            nodes_to_exclude=[node.name for node in nodes if node.name.startswith(exempt)],
-            per_channel=True,
-            # With weights of the full 8 bits, sums saturate on x86 processors that lack VNNI.
-            reduce_range=True,
-            use_external_data_format=large,
-        )
+    onnx, result = import_module("onnx"), path.with_name("int8.onnx")
+    model = onnx.load(path)
+    graph, matrices = (
+        model.graph,
+        {tensor.name: tensor for tensor in model.graph.initializer if len(tensor.dims) == 2},
+    )
+    uses = Counter(name for node in graph.node for name in node.input)
+    for node in graph.node:
+        tensor = matrices.get(node.input[1]) if node.op_type == "MatMul" else None
+        if tensor is None or uses[tensor.name] > 1 or node.name.startswith(exempt):
+            continue
+        shape = dict(zip("KN", tensor.dims, strict=True))
+        weights, scales = _in_blocks(onnx.numpy_helper.to_array(tensor))
+        graph.initializer.append(onnx.numpy_helper.from_array(scales, f"{tensor.name}.scales"))
+        tensor.CopyFrom(onnx.numpy_helper.from_array(weights, tensor.name))
+        node.op_type, node.domain = "MatMulNBits", _RUNTIME_DOMAIN
+        node.input.append(f"{tensor.name}.scales")
+        # At this accuracy level the products are in 8 bits too.
+        settings = shape | {"bits": 8, "block_size": _BLOCK, "accuracy_level": 4}
+        node.attribute.extend(starmap(onnx.helper.make_attribute, settings.items()))
+    model.opset_import.append(onnx.helper.make_opsetid(_RUNTIME_DOMAIN, 1))
+    onnx.save(model, result, save_as_external_data=large, location=f"{result.name}.data")
     return result
 
 
-@contextmanager
-def _without_root_logger() -> Iterator[None]:
-    """The quantiser advises through `logging.warning`, which would also configure the caller's logging."""
-    root, handler = logging.getLogger(), logging.NullHandler()
-    root.addHandler(handler)
-    try:
-        yield
-    finally:
-        root.removeHandler(handler)
+def _in_blocks(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From [inputs, outputs] to bytes [outputs, blocks, _BLOCK] in which 128 is 0, and each block's scale."""
+    blocks = np.pad(matrix.T, ((0, 0), (0, -len(matrix) % _BLOCK))).reshape(matrix.shape[1], -1, _BLOCK)
+    scales = np.abs(blocks).max(2).clip(1e-30) / np.float32(127)
+    return (np.round(blocks / scales[..., None]) + 128).astype(np.uint8), scales

@@ -12,6 +12,7 @@ from fedvox.audio.reading import SAMPLE_RATE
 from fedvox.errors import FedvoxError
 from fedvox.models.core.hardware import computing_in, device_of
 from fedvox.models.huggingface.fast_conformer import conformer_stages
+from fedvox.models.huggingface.library import load_tokenizer
 from fedvox.models.huggingface.pretrained import Pretrained, load_network, replace_settings
 from fedvox.models.huggingface.stages import FrozenEncoder, Stage, run_stages
 from fedvox.models.parakeet.lattice import Joint, lattice_arcs
@@ -88,7 +89,7 @@ class ParakeetModel(Pretrained):
             library, library.ParakeetForTDT, name, config, "trained to transcribe"
         )
         network.config.encoder_config.update(rates)  # The modules have taken theirs.
-        tokenizer = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = load_tokenizer(library, name)
         if len(tokenizer) < config.blank_token_id:
             raise FedvoxError(
                 f"{name} has no tokenizer for its {config.blank_token_id:,} tokens. Copy in the tokenizer's "

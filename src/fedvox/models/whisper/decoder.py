@@ -55,6 +55,13 @@ def teacher_forced(
     return decoder.layer_norm(hidden)
 
 
+def fitting_heads(listed: list[Sequence[int]] | None, blocks: int, heads: int) -> list[Sequence[int]]:
+    """The alignment heads of a checkpoint, if its decoder has them. Otherwise all of the upper half."""
+    if listed and all(block < blocks and head < heads for block, head in listed):
+        return listed
+    return [[block, head] for block in range(blocks // 2, blocks) for head in range(heads)]
+
+
 class WhisperDecoding:
     """Decoding a token at a time, with the keys and values of the text so far kept."""
 

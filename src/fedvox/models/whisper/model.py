@@ -12,10 +12,11 @@ from torch.nn import functional
 from fedvox.audio.reading import SAMPLE_RATE
 from fedvox.errors import FedvoxError
 from fedvox.models.core.hardware import as_computed, device_of
+from fedvox.models.huggingface.library import load_tokenizer
 from fedvox.models.huggingface.pretrained import Pretrained, load_network, replace_settings
 from fedvox.models.huggingface.stages import FrozenEncoder, Stage, run_stages
 from fedvox.models.whisper import tokens as whisper_tokens
-from fedvox.models.whisper.decoder import WhisperDecoding, teacher_forced
+from fedvox.models.whisper.decoder import WhisperDecoding, fitting_heads, teacher_forced
 from fedvox.models.whisper.objective import WhisperObjective
 from fedvox.models.whisper.transcriber import WhisperOrthography, WhisperTranscriber
 from fedvox.speech.settings import PRETRAINED, ModelSettings
@@ -73,6 +74,9 @@ class WhisperModel(Pretrained):
         positions, frames = network.config.max_target_positions, network.config.max_source_positions
         timed = generation.no_timestamps_token_id + 1 + frames < self.outputs
         tokens = whisper_tokens.WhisperTokens(tokenizer, generation, language, positions, frames * timed)
+        # A distilled model keeps its teacher's list, and transformers too would fail on its word times.
+        if getattr(generation, "alignment_heads", None):
+            generation.alignment_heads = self.alignment_heads
         self.objective = WhisperObjective(tokens, preprocessor.chunk_length)
         self.transcriber = WhisperTranscriber(tokens, preprocessor.chunk_length)
         self.orthography = WhisperOrthography(language)
@@ -110,7 +114,7 @@ class WhisperModel(Pretrained):
         network, preprocessor, _ = load_network(
             library, library.WhisperForConditionalGeneration, name, config, "trained to transcribe"
         )
-        tokenizer = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = load_tokenizer(library, name)
         network.config.update(rates)  # The modules have taken theirs. A saved model keeps the seed's.
         frames = 2 * config.max_source_positions
         if (preprocessor.feature_size, preprocessor.nb_max_frames) != (config.num_mel_bins, frames):
@@ -174,17 +178,13 @@ class WhisperModel(Pretrained):
         with self._faster_layers:  # A window is a large batch already, so the encoder takes one at a time.
             audio = [as_computed(run_stages(self._stages, [clip])[0]) for clip in clips]
         return WhisperDecoding(
-            self._decoder, self.parts[0].proj_out, audio, self._alignment_heads, self._faster_layers
+            self._decoder, self.parts[0].proj_out, audio, self.alignment_heads, self._faster_layers
         )
 
     @cached_property
-    def _alignment_heads(self) -> list[Sequence[int]]:
-        """Those that the checkpoint lists, if they fit its decoder. Otherwise all of the upper half."""
-        blocks, heads = len(self._decoder.layers), self.parts[0].config.decoder_attention_heads
+    def alignment_heads(self) -> list[Sequence[int]]:
         listed = getattr(self.parts[0].generation_config, "alignment_heads", None)
-        if listed and all(block < blocks and head < heads for block, head in listed):
-            return listed
-        return [(block, head) for block in range(blocks // 2, blocks) for head in range(heads)]
+        return fitting_heads(listed, len(self._decoder.layers), self.parts[0].config.decoder_attention_heads)
 
     @property
     def _decoder(self) -> Any:

@@ -12,6 +12,7 @@ from fedvox.models.core.hardware import device_of, to_device
 from fedvox.models.core.objective import LONGEST_SECONDS, Batch, Objective
 from fedvox.models.whisper.tokens import WhisperTokens
 from fedvox.speech.packing import Window
+from fedvox.text.language import language_code
 from fedvox.text.style import capitalised, styled
 
 
@@ -40,7 +41,9 @@ class WhisperObjective(Objective):
     def target(self, utterance: Utterance) -> Target:
         # A teacher's capitals and punctuation are left open, so that a clipped delta is spent on the words.
         written = None if utterance.label_by else utterance.written
-        style = styled(written or utterance.text, self.tokens.language)
+        # The token may be that of a near language, whose rules of writing differ.
+        language = language_code(utterance.language) or self.tokens.language
+        style = styled(written or utterance.text, language)
         choices = []
         for number, word in enumerate(self.tokens.writable_words(style.text)):
             pieces = [[token] for token in self.tokens.encode(" " + word)]
@@ -48,7 +51,7 @@ class WhisperObjective(Objective):
                 del pieces[0]  # a bare space, before a script that has none
             if style.open_case and number and pieces:  # It may be a name.
                 pieces[0] = _distinct(
-                    [*pieces[0], *self.tokens.encode(" " + capitalised(word, self.tokens.language))[:1]]
+                    [*pieces[0], *self.tokens.encode(" " + capitalised(word, language))[:1]]
                 )
             choices += pieces
         choices = [allowed for own in choices if (allowed := self.tokens.allowed(own))]

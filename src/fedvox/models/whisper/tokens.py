@@ -1,17 +1,20 @@
 """Whisper's tokenizer and generation settings, for one language."""
 
 import re
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import regex
 
 from fedvox.errors import FedvoxError, log
+from fedvox.models.core.family import CONFIG
+from fedvox.models.huggingface.checkpoints import folder_with, model_folder, read_config
+from fedvox.models.huggingface.library import load_tokenizer
 from fedvox.text.language import language_code
 from fedvox.text.style import PUNCTUATION, SENTENCE_ENDS
 
+_GENERATION = "generation_config.json"
 _MULTILINGUAL_VOCABULARY = 51865  # The English-only models have one token fewer.
 _OTHER_CODES = {"nb": "no", "jv": "jw", "fil": "tl", "zlm": "ms"}  # where Whisper's is not the usual one
 _SAMPLING_SETTINGS = ("temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
@@ -82,13 +85,41 @@ class WhisperTokens:
 
 
 def read_generation(library: Any, name: str, config: Any) -> Any:
-    """The checkpoint's generation settings. Old fine-tuned ones have them in config.json, if anywhere."""
-    generation = library.GenerationConfig.from_model_config(config)
-    with suppress(OSError):
-        generation = library.GenerationConfig.from_pretrained(name)
+    """The checkpoint's generation settings. Older ones have some or all of them in config.json."""
+    folder = folder_with(name, _GENERATION)
+    has_own = (folder / _GENERATION).is_file()
+    kind = library.GenerationConfig
+    generation = kind.from_pretrained(folder) if has_own else kind.from_model_config(config)
+    # From the file itself, because transformers drops these as it reads a configuration.
+    older, newer = (
+        read_config(model_folder(name) / CONFIG),
+        read_config(folder / _GENERATION) if has_own else {},
+    )
+    for setting in ("max_length", "suppress_tokens", "begin_suppress_tokens"):
+        if setting not in newer and older.get(setting) is not None:
+            setattr(generation, setting, older[setting])
     if getattr(generation, "is_multilingual", None) is None:
-        generation.is_multilingual = config.vocab_size >= _MULTILINGUAL_VOCABULARY
+        # An English-only model forces <|notimestamps|> first, and no language.
+        forced = _forced_token(older)
+        generation.is_multilingual = config.vocab_size >= _MULTILINGUAL_VOCABULARY or bool(
+            forced and _code(load_tokenizer(library, name).convert_ids_to_tokens(forced))
+        )
+    if generation.is_multilingual and not getattr(generation, "language", None):
+        own, forced = _forced_token(newer), _forced_token(older)
+        if own or forced:
+            tokens = {number: token for token, number in (newer.get("lang_to_id") or {}).items()}
+            token = tokens.get(own or forced) or load_tokenizer(library, name).convert_ids_to_tokens(
+                own or forced
+            )
+            # OpenAI's config.json has English there, though its generation settings leave the language open.
+            if own or token != "<|en|>" or not newer.get("forced_decoder_ids"):
+                generation.language = _code(token)
     return generation
+
+
+def _forced_token(settings: Mapping[str, Any]) -> int | None:
+    """The one that follows the start token, which in a multilingual model is the language's."""
+    return dict(settings.get("forced_decoder_ids") or []).get(1)
 
 
 def force_language(generation: Any, tokenizer: Any, language: str) -> None:
@@ -111,16 +142,14 @@ def force_language(generation: Any, tokenizer: Any, language: str) -> None:
 
 def stored_language(generation: Any) -> str | None:
     """The language that a checkpoint was trained for, if it says."""
-    if not generation.is_multilingual:
-        return "en"
-    # Older fine-tuned models have it as a forced token.
-    forced = dict(getattr(generation, "forced_decoder_ids", None) or []).get(1)
-    tokens = {number: token for token, number in getattr(generation, "lang_to_id", {}).items()}
-    return _code(getattr(generation, "language", None) or tokens.get(forced))
+    return _code(getattr(generation, "language", None)) if generation.is_multilingual else "en"
 
 
 def choose_language(generation: Any, name: str, stated: str | None, listed: Collection[str]) -> str:
-    """The stated language; or else the one that the data lists; or else the checkpoint's; or else English."""
+    """The language whose token begins each transcript. It may be a near one, if Whisper lacks the true one.
+
+    It is the stated language; or else the one that the data lists; or else the checkpoint's; or else English.
+    """
     if not stated and len({_code(each) or each for each in listed}) > 1:
         raise FedvoxError(
             f"The data is in several languages ({', '.join(sorted(listed))}), and {name} is given one for "
@@ -134,10 +163,16 @@ def choose_language(generation: Any, name: str, stated: str | None, listed: Coll
                 "Choose a multilingual model, such as openai/whisper-tiny."
             )
         return "en"
-    if found := _code(stated) if stated else _code(spoken) or stored_language(generation):
-        return found
-    if stated or spoken:
-        raise FedvoxError(_unknown(stated or spoken))
+    wanted, own = stated or spoken, stored_language(generation)
+    tokens = getattr(generation, "lang_to_id", None)
+    if (code := _code(wanted)) and (not tokens or f"<|{code}|>" in tokens):
+        return code
+    if own:
+        if wanted:
+            log.info(f"{name} has no token for {wanted!r}, and uses the one that it was trained with, {own}.")
+        return own
+    if wanted:
+        raise FedvoxError(_unknown(wanted))
     log.warning(
         f"No language is stated, so {name} will take the speech for English. For another, give --language "
         "to `prepare`, `eval`, `transcribe` or `export`, or set model.language."
@@ -161,6 +196,7 @@ def _codes(vocabulary: dict[str, int]) -> list[str]:
 
 def _unknown(language: str | None) -> str:
     return (
-        f"This Whisper model has no language {language!r}. Name the nearest one that it has, with "
-        "model.language in a recipe or --language in `eval` and `transcribe`."
+        f"This Whisper model has no language {language!r}. Name the nearest one that it has, as in "
+        "model.language=de in a recipe or --language de for Swiss German. That only chooses Whisper's token: "
+        "text and scores keep the language of the manifest."
     )

@@ -14,6 +14,7 @@ from fedvox.decoding.timing import Span
 from fedvox.models.core.hardware import device_of, to_device
 from fedvox.models.core.transcriber import Hypothesis, Orthography, Transcriber
 from fedvox.models.whisper.tokens import WhisperTokens
+from fedvox.text.language import language_code
 from fedvox.text.words import UNSPACED
 
 _CLIPS_AT_ONCE = 16  # in recognition, where each step reads all of the decoder's weights
@@ -40,7 +41,11 @@ class WhisperTranscriber(Transcriber):
     ) -> list[Hypothesis]:
         tokens = self.tokens
         decoding = model.start_decoding([to_device(clip, device_of(model)) for clip in clips])
-        rate = _ENGLISH_TOKENS_A_SECOND if tokens.language == "en" else _TOKENS_A_SECOND
+        rate = (
+            _ENGLISH_TOKENS_A_SECOND
+            if (language_code(language) or tokens.language) == "en"
+            else _TOKENS_A_SECOND
+        )
         limits = [min(tokens.room, _SPARE_TOKENS + int(rate * length)) for length in seconds]
         results = self.search(
             decoding, tokens.prompt, tokens.end, limits, tokens.suppressed, tokens.suppressed_first

@@ -42,6 +42,10 @@ def check_training(model: SpeechModel, task: SpeechTask, recipe: Recipe) -> None
             with _frozen_parameters_kept(model, recipe.privacy.noisy):
                 _try_largest_batch(model.train(), task, recipe)
             _try_speakers(model, task, recipe)
+            try:
+                task.check_labels()
+            except FedvoxError as error:
+                raise UnusableDataError(str(error)) from None
     finally:
         model.settings = settings
         buffers.restore()

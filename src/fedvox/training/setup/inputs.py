@@ -132,7 +132,7 @@ def _resolved(
     if recipe.mode == "federated":
         privacy = privacy.model_copy(update={"population": population_of(recipe, train)})
     paths = {key: _absolute(getattr(recipe.data, key)) for key in ("train", "dev", "public")}
-    init = recipe.init if seed_model and seed_model.on_hub else _absolute(recipe.init)
+    init = (seed_model and seed_model.pinned_name) or _absolute(recipe.init)
     changes = {"data": recipe.data.model_copy(update=paths), "init": init, "model": model, "privacy": privacy}
     return recipe.model_copy(update=changes)
 

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from fedvox.errors import FedvoxError, log
 from fedvox.files import read_json
+from fedvox.models.huggingface.checkpoints import on_hub, without_revision
 from fedvox.outputs import OutputExistsError
 from fedvox.privacy.accounting.epsilon import epsilon_of, rounded_up
-from fedvox.recipe.loading import flatten
+from fedvox.recipe.loading import flatten, load_recipe
 from fedvox.recipe.schema import PATHS, WITHOUT_EFFECT, Recipe
 from fedvox.runs.checkpoint import Checkpoint, RunState, load_checkpoint
 from fedvox.runs.folder import FORMAT, RunFolder
@@ -18,6 +19,24 @@ from fedvox.training.setup.specification import SEED_SETTING, fingerprints, plan
 _MAY_CHANGE = {*WITHOUT_EFFECT, *PATHS, "rounds"}  # What lies behind the paths is fingerprinted.
 _RATES = ("client.lr", "server.lr")
 _CURES = {*_RATES, "client.batch_seconds"}  # These may change too, once a run has stopped itself.
+
+
+def with_stored_revisions(recipe: Recipe, folder: RunFolder) -> Recipe:
+    """A name on the hub stands for the commit that the run in this folder began with."""
+    names = recipe.init, recipe.data.teacher
+    if not (folder.recipe.is_file() and any(name and on_hub(name) for name in names)):
+        return recipe
+    try:
+        stored = load_recipe(folder.recipe)
+    except FedvoxError:  # It is only a copy. The checkpoint decides whether this recipe continues the run.
+        return recipe
+    init, teacher = (
+        earlier if earlier and without_revision(earlier) == name else name
+        for name, earlier in zip(names, (stored.init, stored.data.teacher), strict=True)
+    )
+    return recipe.model_copy(
+        update={"init": init, "data": recipe.data.model_copy(update={"teacher": teacher})}
+    )
 
 
 def is_finished(inputs: Inputs, folder: RunFolder, purpose: Purpose) -> bool:
@@ -76,6 +95,8 @@ def check_resume(
     if state.stopped and _has_the_same_users(inputs, folder, spec):
         changed = [name for name in changed if not name.endswith("data.train")]
     changes += [f"{name} changed" for name in changed]
+    if (teacher := old["data.teacher"]) and without_revision(teacher) != teacher != new["data.teacher"]:
+        changes.append(f"data.teacher was {teacher} and is {new['data.teacher']}")
     if new["rounds"] < old["rounds"]:
         changes.append(f"rounds was {old['rounds']} and may not fall to {new['rounds']}")
     if new["rounds"] > old["rounds"] and not purpose.extensible:

@@ -1,5 +1,6 @@
 """Writing Whisper as a folder that faster-whisper loads, and running that with CTranslate2."""
 
+import json
 from collections.abc import Collection, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -11,11 +12,13 @@ import torch
 from torch import Tensor
 
 from fedvox.errors import FedvoxError, first_line
-from fedvox.models.core.family import Runtime
+from fedvox.models.core.family import CONFIG, Runtime
 from fedvox.models.core.model import ExportedModel, SpeechModel
+from fedvox.models.huggingface.checkpoints import read_config
 from fedvox.models.huggingface.library import transformers_for
 from fedvox.models.whisper import tokens as whisper_tokens
 from fedvox.models.whisper.ctranslate2.decoding import RunAheadDecoding
+from fedvox.models.whisper.decoder import fitting_heads
 from fedvox.models.whisper.model import WhisperEncoder, WhisperModel
 from fedvox.models.whisper.transcriber import WhisperOrthography, WhisperTranscriber
 from fedvox.plugins import require
@@ -31,8 +34,10 @@ class CTranslate2Model(ExportedModel):
         super().__init__(settings)
         self._library = require("ctranslate2", "ctranslate2", "A CTranslate2 model")
         try:
-            self._runtime = self._library.models.Whisper(str(folder), intra_threads=torch.get_num_threads())
-        except (RuntimeError, ValueError, IndexError, MemoryError) as error:
+            self._runtime = self._library.models.Whisper(
+                str(folder), intra_threads=torch.get_num_threads(), files=_mended_files(folder, settings)
+            )
+        except (OSError, RuntimeError, ValueError, IndexError, MemoryError) as error:
             raise FedvoxError(
                 f"CTranslate2 cannot load {folder}: {first_line(error)}. Export it again."
             ) from None
@@ -56,6 +61,16 @@ class CTranslate2Model(ExportedModel):
         return RunAheadDecoding(self._runtime, self._tokens, audio)
 
 
+def _mended_files(folder: Path, settings: ModelSettings) -> dict[str, bytes] | None:
+    """The runtime's files, if it would crash on the alignment heads that an earlier release has stored."""
+    config = read_config(folder / CONFIG)
+    heads = fitting_heads(config.get("alignment_heads"), settings.blocks, settings.heads)
+    if heads == config.get("alignment_heads"):
+        return None
+    files = {name: (folder / name).read_bytes() for name in ("model.bin", "vocabulary.json")}
+    return files | {CONFIG: json.dumps(config | {"alignment_heads": heads}).encode()}
+
+
 def read_generation(folder: Path) -> Any:
     """An export's generation settings, whose `max_length` is the number of tokens that the decoder reads."""
     with transformers_for(str(folder)) as library:
@@ -73,6 +88,7 @@ def convert(model: SpeechModel, folder: Path, int8: bool, privacy: str) -> None:
         spec = import_module("ctranslate2.converters.transformers").WhisperLoader()(network, tokenizer)
         spec.config.suppress_ids = generation.suppress_tokens or []
         spec.config.suppress_ids_begin = generation.begin_suppress_tokens or []
+        spec.config.alignment_heads = model.alignment_heads
         spec.config.add_attribute("privacy", privacy)
         spec.validate()
         spec.optimize(quantization="int8" if int8 else "float32")
