@@ -6,7 +6,8 @@ from itertools import pairwise
 from fedvox.audio.reading import MAX_CLIP_SECONDS, read_audio
 from fedvox.manifest.index import Utterance
 
-LONGEST_SEGMENT = 28  # Seconds. Whisper takes 30, and a decoder may give a few frames more than are listed.
+WINDOW_SECONDS = 30  # Whisper trains on no longer clip.
+LONGEST_SEGMENT = 28  # Seconds. A decoder may give a few frames more than are listed.
 _BLOCK_SECONDS = MAX_CLIP_SECONDS // 2
 
 

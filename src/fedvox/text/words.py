@@ -1,5 +1,7 @@
 """Where words begin and end, for scores, language models, lists of terms and a model's outputs alike."""
 
+from collections.abc import Iterable
+
 import regex
 
 from fedvox.text.characters import JOINERS
@@ -8,6 +10,8 @@ _SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar")
 _LETTER = "[ー" + "".join(rf"\p{{{script}}}" for script in _SCRIPTS) + "]"
 UNSPACED = regex.compile(_LETTER)  # a character of a script that puts no spaces between words
 _BREAK = regex.compile(rf"[^\p{{L}}\p{{M}}\p{{N}}'{JOINERS} ]")
+_CJK = r"[\p{Han}\p{Hiragana}\p{Katakana}ー、。，？！「」]"
+_CJK_BREAK = regex.compile(rf"(?<={_CJK})\n(?={_CJK})")
 _APOSTROPHES = str.maketrans("’ʼ׳", "'''")
 
 
@@ -25,3 +29,8 @@ def spaced(text: str) -> str:
     if text.isascii():
         return _BREAK.sub(" ", text)
     return UNSPACED.sub(r" \g<0> ", _BREAK.sub(" ", text.translate(_APOSTROPHES)))
+
+
+def join_words(parts: Iterable[str]) -> str:
+    """With a space between two parts, unless Chinese or Japanese text meets there."""
+    return _CJK_BREAK.sub("", "\n".join(parts)).replace("\n", " ")

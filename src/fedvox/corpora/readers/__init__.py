@@ -1,7 +1,7 @@
 """Recognising a corpus. A reader takes a path and returns its splits, or [] if it is not of its kind."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -13,17 +13,19 @@ from fedvox.corpora.readers import (
     librispeech,
     multilingual_librispeech,
     nemo,
+    parquet_dataset,
     speaker_folders,
     speech_commands,
     spontaneous_speech,
     table,
 )
-from fedvox.corpora.readers.columns import HEADER_HELP
-from fedvox.corpora.readers.listing import Keep, Listing, columns_to_keep, visible
+from fedvox.corpora.readers.listing import Listing, visible
+from fedvox.corpora.readers.request import Request
+from fedvox.corpora.readers.tables.columns import HEADER_HELP
 from fedvox.errors import FedvoxError
 from fedvox.manifest.rows import written_by_fedvox
 
-Reader = Callable[[Path, Keep], list[Listing]]
+Reader = Callable[[Path, Request], list[Listing]]
 
 READERS: dict[str, Reader] = {
     "Common Voice's spontaneous speech": spontaneous_speech.read,
@@ -35,55 +37,37 @@ READERS: dict[str, Reader] = {
     "Lhotse": lhotse.read,
     "NeMo": nemo.read,
     "a Hugging Face metadata file": audio_folder.read_file,
-    "a CSV or TSV table": table.read,
+    "Parquet files with audio in them": parquet_dataset.read,
+    "a table in CSV, TSV, Excel, OpenDocument or Parquet": table.read,
 }
 # These take a whole tree, and would find something in many a corpus above, so they are asked last.
 TREE_READERS: dict[str, Reader] = {
     "a Hugging Face audio folder": audio_folder.read,
-    "speakers' folders with a .txt beside each recording": speaker_folders.read,
-}
-# These know a corpus by its transcripts, or refuse one that has none. Their variants do neither.
-_WITHOUT_TEXT: dict[Reader, Reader] = {
-    read: partial(read, untranscribed=True)
-    for read in (
-        common_voice.read,
-        kaldi.read,
-        audio_folder.read_file,
-        table.read,
-        audio_folder.read,
-        speaker_folders.read,
-    )
+    "recordings beside their .txt, subtitles, TextGrid, ELAN or STM": speaker_folders.read,
+    "a table of such recordings": table.read_beside_transcripts,
 }
 
 _DEPTH = 3  # `download` puts a part at OUT/NAME/LibriSpeech/PART.
 
 
-def find_listings(source: Path, keep: Sequence[str] = (), untranscribed: bool = False) -> list[Listing]:
-    """The splits at `source` or in the folders below it; failing that, those of the files in it.
-
-    Their entries carry the columns in `keep`, beside age, gender, accent and site. With
-    `untranscribed`, a corpus without any text is found too.
-    """
+def find_listings(source: Path, request: Request | None = None) -> list[Listing]:
+    """The splits at `source` or in the folders below it; failing that, those of the files in it."""
+    request = request or Request()
     if not source.exists():
         raise FedvoxError(f"There is no file or folder {source}. Check the path.")
     source = source.resolve() if source.is_dir() else source.absolute()
-    columns = columns_to_keep(keep)
-    variants = _WITHOUT_TEXT if untranscribed else {}
-    of_path, of_tree = (
-        partial(_recognise, [variants.get(read, read) for read in readers.values()], columns)
-        for readers in (READERS, TREE_READERS)
-    )
+    of_path, of_tree = (partial(_recognise, readers.values(), request) for readers in (READERS, TREE_READERS))
     listings = _search(source, _DEPTH, of_path)
     if not listings and source.is_dir():
-        files = (path for path in sorted(source.iterdir()) if visible(path) and path.is_file())
-        found = (listing for path in files for listing in of_path(path))
-        listings = [listing for listing in found if not written_by_fedvox(listing.source)]
-        listings = listings or of_tree(source)
+        files = [path for path in sorted(source.iterdir()) if visible(path) and path.is_file()]
+        in_files = (listing for path in files for listing in of_path(path))
+        listings = [listing for listing in in_files if not written_by_fedvox(listing.source)]
+    listings = listings or of_tree(source)
     if not listings:
         raise FedvoxError(
-            f"Found no corpus at {source}. fedvox reads {', '.join(READERS | TREE_READERS)}. "
-            "Unpack an archive first, name a table or a manifest in a subfolder directly, and save a "
-            "workbook or a Parquet file as 'CSV UTF-8'. " + HEADER_HELP
+            f"Found no corpus at {source}. fedvox reads {'; '.join(READERS | TREE_READERS)}. Unpack an archive "
+            "first, name a table or a manifest in a subfolder directly, and for a transcript name its folder. "
+            + HEADER_HELP
         )
     named: dict[str, Listing] = {}
     for listing in listings:
@@ -96,8 +80,8 @@ def find_listings(source: Path, keep: Sequence[str] = (), untranscribed: bool = 
     return list(named.values())
 
 
-def _recognise(readers: list[Reader], keep: Keep, path: Path) -> list[Listing]:
-    return next(filter(None, (read(path, keep) for read in readers)), [])
+def _recognise(readers: Iterable[Reader], request: Request, path: Path) -> list[Listing]:
+    return next(filter(None, (read(path, request) for read in readers)), [])
 
 
 def _search(path: Path, depth: int, recognise: Callable[[Path], list[Listing]]) -> list[Listing]:

@@ -6,17 +6,10 @@ from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
-from fedvox.corpora.readers.columns import (
-    AUDIO,
-    EXTRA_CELLS,
-    SPEAKER,
-    TEXT,
-    Header,
-    beside_audio,
-    find_header,
-    kept_in,
-)
 from fedvox.corpora.readers.listing import Entry, Keep, Listing
+from fedvox.corpora.readers.request import Request
+from fedvox.corpora.readers.tables.columns import AUDIO, SPEAKER, TEXT, kept_in
+from fedvox.corpora.readers.tables.delimited import EXTRA_CELLS, Header, find_header
 from fedvox.errors import FedvoxError
 from fedvox.manifest.paths import absolute_from
 from fedvox.text.language import LANGUAGE_CODE
@@ -26,20 +19,22 @@ _SPLITS = ("train", "dev", "test", "validated")
 _MILLISECONDS = ("durationms",)
 
 
-def read(path: Path, keep: Keep, untranscribed: bool = False) -> list[Listing]:
+def read(path: Path, request: Request) -> list[Listing]:
     folder = path if path.is_dir() else path.parent
     tables = [folder / f"{split}.tsv" for split in _SPLITS] if path.is_dir() else [path]
     # Other people's tables have a client_id too, but no clips/ beside them.
     sign = ("upvotes", "clientid") if (folder / "clips").is_dir() else ("upvotes",)
-    required = AUDIO, beside_audio(untranscribed), sign
-    headers = {table: find_header(table, *required) for table in tables if table.is_file()}
+    required = AUDIO, request.beside_audio, sign
+    headers = {
+        table: find_header(table, *required, columns=request.columns) for table in tables if table.is_file()
+    }
     if not any(headers.values()):
         return []
     durations = cache(partial(_durations, folder / "clip_durations.tsv"))
     listings = []
     for table, header in headers.items():
         if header:
-            kept = kept_in(header, keep)
+            kept = kept_in(header, request.keep)
             entries = _entries(header, durations, kept)
             listings.append(
                 Listing(table.stem, table, entries, "common-voice", _language(header), columns=kept)

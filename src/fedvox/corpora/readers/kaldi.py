@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedvox.corpora.readers.listing import Entry, Keep, Listing, column_name
 from fedvox.corpora.readers.pipes import MIXED, Conversion, parse_pipe
+from fedvox.corpora.readers.request import Request
 from fedvox.errors import FedvoxError, log
 from fedvox.manifest.paths import search_in
 from fedvox.manifest.rows import channel_number
@@ -17,17 +18,17 @@ _CHAPTER = re.compile(r"((?:lbi-)?\d+)[-_]\d+")
 _ABSENT = Conversion("")
 
 
-def read(path: Path, keep: Keep, untranscribed: bool = False) -> list[Listing]:
+def read(path: Path, request: Request) -> list[Listing]:
     folder = path.parent if path.name == "wav.scp" else path
     if not (folder / "wav.scp").is_file():
         return []
-    if not (untranscribed or (folder / "text").is_file()):
+    if not (request.untranscribed or (folder / "text").is_file()):
         raise FedvoxError(
             f"{folder} has a wav.scp but no file `text`. Add one: an id and its words a line. If nobody has "
             "transcribed the audio, give --untranscribed."
         )
     # The folders around it say nothing sure of its corpus, so its ids are compared with all others.
-    return [Listing(folder.name, folder, _entries(folder, keep), speaker_help=_SPEAKER_HELP)]
+    return [Listing(folder.name, folder, _entries(folder, request.keep), speaker_help=_SPEAKER_HELP)]
 
 
 def _entries(folder: Path, keep: Keep) -> Iterator[Entry]:

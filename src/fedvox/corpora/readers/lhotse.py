@@ -7,6 +7,7 @@ from typing import Any
 from fedvox.corpora.readers.listing import Entry, Keep, Listing, pick_kept, split_name
 from fedvox.corpora.readers.pipes import MIXED, Conversion, parse_pipe
 from fedvox.corpora.readers.records import OpenRecord, Record, read_records, starts_with_key
+from fedvox.corpora.readers.request import Request
 from fedvox.errors import FedvoxError
 from fedvox.manifest.paths import search_in
 
@@ -64,15 +65,15 @@ class _Cut(Record):
     supervisions: list[_Supervision] = []  # noqa: RUF012 - pydantic copies defaults.
 
 
-def read(path: Path, keep: Keep) -> list[Listing]:
+def read(path: Path, request: Request) -> list[Listing]:
     if starts_with_key(path, "audio_filepath"):  # NeMo manifests may carry a recording_id as well.
         return []
     if starts_with_key(path, "supervisions"):
-        return [Listing(split_name(path), path, _one_speed(_cuts(path, keep)))]
+        return [Listing(split_name(path), path, _one_speed(_cuts(path, request.keep)))]
     if starts_with_key(path, "recording_id"):
-        return [Listing(split_name(path), path, _one_speed(_supervisions(path, keep)))]
+        return [Listing(split_name(path), path, _one_speed(_supervisions(path, request.keep)))]
     if "recordings" in path.name and starts_with_key(path, "sources"):
-        return read(path.with_name(path.name.replace("recordings", "supervisions")), keep)
+        return read(path.with_name(path.name.replace("recordings", "supervisions")), request)
     return []
 
 

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fedvox.corpora.readers.listing import AUDIO_SUFFIXES, Entry, Keep, Listing
+from fedvox.corpora.readers.listing import AUDIO_SUFFIXES, Entry, Listing
+from fedvox.corpora.readers.request import Request
 from fedvox.manifest.paths import absolute_from
 from fedvox.text.lines import keyed_lines
 
 
-def read(path: Path, keep: Keep) -> list[Listing]:
+def read(path: Path, request: Request) -> list[Listing]:
     chapters = sorted(path.glob("[0-9]*/[0-9]*/"))
     if not any(_transcripts(chapter).is_file() for chapter in chapters):
         return []

@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -34,6 +34,9 @@ class Entry(NamedTuple):
     true_speaker: str | None = None
     problem: str | None = None  # A reason to skip it that the reader already knows.
     label_by: Any = None
+    aligned_by: Any = None
+    label: str | None = None  # What its transcript calls the speaker, which may be a name or only a role.
+    from_transcript: bool = False  # Whether `text` is a transcript file's, which may hold several turns.
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,12 @@ def visible(path: Path) -> bool:
 
 
 # Kept wherever a corpus has them: the manifest's key, and the names that the column goes by.
-_ALWAYS = {"age": ("age",), "gender": ("gender", "sex"), "accent": ("accent", "accents"), "site": ("site",)}
+ALWAYS_KEPT: dict[str, tuple[str, ...]] = {
+    "age": ("age",),
+    "gender": ("gender", "sex"),
+    "accent": ("accent", "accents"),
+    "site": ("site",),
+}
 
 Keep = Mapping[str, tuple[str, ...]]
 
@@ -69,10 +77,6 @@ Keep = Mapping[str, tuple[str, ...]]
 def column_name(name: str) -> str:
     """The form in which names are compared: lower case, without spaces or punctuation."""
     return re.sub(r"[\W_]", "", name.lower())
-
-
-def columns_to_keep(asked: Sequence[str]) -> Keep:
-    return {name: (column_name(name),) for name in asked} | _ALWAYS
 
 
 def pick_kept(record: Mapping[str, Any], keep: Keep) -> dict[str, Any]:

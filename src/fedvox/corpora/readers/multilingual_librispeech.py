@@ -7,7 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from fedvox.corpora.readers.librispeech import genders
-from fedvox.corpora.readers.listing import AUDIO_SUFFIXES, Entry, Keep, Listing
+from fedvox.corpora.readers.listing import AUDIO_SUFFIXES, Entry, Listing
+from fedvox.corpora.readers.request import Request
 from fedvox.manifest.paths import absolute_from
 from fedvox.text.lines import keyed_lines
 
@@ -24,7 +25,7 @@ _LANGUAGES = {
 }
 
 
-def read(path: Path, keep: Keep) -> list[Listing]:
+def read(path: Path, request: Request) -> list[Listing]:
     transcripts = path / "transcripts.txt"
     if not transcripts.is_file() or not (path / "audio").is_dir():
         return []

@@ -8,8 +8,9 @@ from pydantic import AliasChoices, Field
 
 from fedvox.corpora.readers.listing import Entry, Keep, Listing, pick_kept, split_name
 from fedvox.corpora.readers.records import OpenRecord, read_records, starts_with_key
+from fedvox.corpora.readers.request import Request
 from fedvox.manifest.paths import search_in
-from fedvox.manifest.rows import FORMAT, OWN_KEYS, common_marks
+from fedvox.manifest.rows import FORMAT, OWN_KEYS, common_marks, written_by_fedvox
 from fedvox.text import written_form
 
 
@@ -28,11 +29,13 @@ class _Line(OpenRecord):
     true_speaker: str | None = None
 
 
-def read(path: Path, keep: Keep) -> list[Listing]:
+def read(path: Path, request: Request) -> list[Listing]:
     if not starts_with_key(path, "audio_filepath", "audio_filename"):
         return []
+    if request.columns.roles and not written_by_fedvox(path):  # It is read as a table.
+        return []
     marks = {(line.corpus, line.lang, line.iid) for _, line in read_records(path, _Line)}
-    return [Listing(split_name(path), path, _entries(path, keep), *common_marks(marks))]
+    return [Listing(split_name(path), path, _entries(path, request.keep), *common_marks(marks))]
 
 
 def _entries(path: Path, keep: Keep) -> Iterator[Entry]:
@@ -47,4 +50,5 @@ def _entries(path: Path, keep: Keep) -> Iterator[Entry]:
         if "fedvox" in line.model_fields_set:  # Whatever it holds was kept on purpose.
             kept |= {key: value for key, value in others.items() if key not in OWN_KEYS}
         clip = speaker, line.offset, duration, line.channel
-        yield Entry(origin, audio, text, *clip, kept, line.true_speaker, label_by=others.get("label_by"))
+        models = others.get("label_by"), others.get("aligned_by")
+        yield Entry(origin, audio, text, *clip, kept, line.true_speaker, None, *models)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from fedvox.corpora.readers.listing import column_name
+from fedvox.corpora.readers.tables.columns import Columns
 from fedvox.manifest.rows import bad_row
 from fedvox.text.lines import read_lines
 
@@ -45,9 +45,11 @@ def read_records(path: Path, kind: type[R]) -> Iterator[tuple[str, R]]:
 class JsonTable:
     """JSON Lines, read like a table whose columns are the keys."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, columns: Columns) -> None:
         self.path = path
-        self.names = list(dict.fromkeys(name for _, cells in self._cells() for name in cells))
+        records = read_records(path, OpenRecord)
+        self.titles = list(dict.fromkeys(key for _, record in records for key in record.model_extra or ()))
+        self.names = columns.names(self.titles)
 
     def rows(self, *columns: tuple[str, ...]) -> Iterator[tuple[str, tuple[str, ...]]]:
         for origin, cells in self._cells():
@@ -57,6 +59,7 @@ class JsonTable:
             )
 
     def _cells(self) -> Iterator[tuple[str, dict[str, str]]]:
+        names = dict(zip(self.titles, self.names, strict=True))
         for origin, record in read_records(self.path, OpenRecord):
             stated = (record.model_extra or {}).items()
-            yield origin, {column_name(key): str(value).strip() for key, value in stated if value is not None}
+            yield origin, {names[key]: str(value).strip() for key, value in stated if value is not None}

@@ -3,14 +3,15 @@
 import hashlib
 from pathlib import Path
 
-from fedvox.corpora.readers.listing import AUDIO_SUFFIXES, Entry, Keep, Listing, visible
+from fedvox.corpora.readers.listing import AUDIO_SUFFIXES, Entry, Listing, visible
+from fedvox.corpora.readers.request import Request
 from fedvox.manifest.paths import absolute_from
 from fedvox.text.lines import read_lines
 
 _LISTS = {"dev": "validation_list.txt", "test": "testing_list.txt"}
 
 
-def read(path: Path, keep: Keep) -> list[Listing]:
+def read(path: Path, request: Request) -> list[Listing]:
     # Keyed without the suffix, so that the lists still fit a copy in another audio format.
     clips = {
         f"{clip.parent.name}/{clip.stem}": f"{clip.parent.name}/{clip.name}"

@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
-from fedvox.corpora.readers.columns import AUDIO, EXTRA_CELLS, SPEAKER, TEXT, Header, find_header, kept_in
 from fedvox.corpora.readers.listing import Entry, Keep, Listing
+from fedvox.corpora.readers.request import Request
+from fedvox.corpora.readers.tables.columns import AUDIO, SPEAKER, TEXT, kept_in
+from fedvox.corpora.readers.tables.delimited import EXTRA_CELLS, Header, find_header
 from fedvox.errors import FedvoxError, log
 from fedvox.manifest.paths import absolute_from
 from fedvox.text.language import LANGUAGE_CODE
@@ -14,10 +16,14 @@ _SPLIT = ("split",)
 _UNASSIGNED = "unassigned"
 
 
-def read(path: Path, keep: Keep) -> list[Listing]:
+def read(path: Path, request: Request) -> list[Listing]:
     tables = sorted(path.glob(f"{_PREFIX}*.tsv")) if path.is_dir() else [path]
-    headers = (find_header(table, AUDIO, TEXT) for table in tables if table.name.startswith(_PREFIX))
-    return [listing for header in headers if header for listing in _listings(header, keep)]
+    headers = (
+        find_header(table, AUDIO, TEXT, columns=request.columns)
+        for table in tables
+        if table.name.startswith(_PREFIX)
+    )
+    return [listing for header in headers if header for listing in _listings(header, request.keep)]
 
 
 def _listings(header: Header, keep: Keep) -> list[Listing]:

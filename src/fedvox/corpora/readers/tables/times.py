@@ -47,6 +47,17 @@ class Times:
         return offset, _seconds(length, self._milliseconds[2], origin) if length else None
 
 
+def time_spellings(role: int) -> list[str]:
+    """The names of the start (0), the end (1) or the duration (2), in any unit."""
+    return [word + unit for word in _ROLES[role] for unit in _SECONDS + _MILLISECONDS]
+
+
+def in_milliseconds(title: str) -> bool:
+    """As for "From (ms)", but not for ELAN's "Begin Time - ss.msec"."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", title).lower())
+    return bool(words) and words[-1] in _MILLISECONDS and "ss" not in words
+
+
 def _find(role: tuple[str, ...], names: list[str]) -> tuple[str, bool]:
     """The column's name, or "", and whether it is in milliseconds."""
     spellings = ((word + unit, unit in _MILLISECONDS) for unit in _SECONDS + _MILLISECONDS for word in role)

@@ -8,49 +8,18 @@ from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 from statistics import median_low
-from typing import Protocol
 
 import regex
 
-from fedvox.corpora.readers.listing import AUDIO_SUFFIXES, Keep, column_name
+from fedvox.corpora.readers.listing import AUDIO_SUFFIXES
+from fedvox.corpora.readers.tables.columns import TITLE_ROWS, Columns, position
 from fedvox.errors import FedvoxError
 from fedvox.text.lines import read_lines
 
-# The names that a column goes by, best first, in lower case and without spaces or punctuation.
-AUDIO = (
-    "audiofilepath",
-    "audiopath",
-    "path",
-    "filepath",
-    "filename",
-    "wavfilename",
-    "audiofile",
-    "audio",
-    "file",
-    "wav",
-    "clip",
-    "audiofilename",
-)
-TEXT = ("text", "sentence", "transcript", "transcription", "normalizedtext")
-SPEAKER = ("speaker", "speakerid", "clientid", "spkid", "spk", "speakername", "userid", "user")
-
-HEADER_HELP = (
-    "A table needs a header that names the columns path, text and speaker. "
-    "Audio without any text needs --untranscribed."
-)
 EXTRA_CELLS = "more cells than the header"
 
-_TITLE_LINES = 20
 _CELL_LINES = 100
 _NAMES_AUDIO = re.compile(f"(?:{'|'.join(map(re.escape, AUDIO_SUFFIXES))})(?![a-z])", re.IGNORECASE)
-
-
-class Table(Protocol):
-    @property
-    def path(self) -> Path: ...
-    @property
-    def names(self) -> list[str]: ...
-    def rows(self, *columns: tuple[str, ...]) -> Iterator[tuple[str, tuple[str, ...] | None]]: ...
 
 
 @dataclass(frozen=True)
@@ -58,18 +27,15 @@ class Header:
     path: Path
     line: int
     delimiter: str
+    titles: list[str]
     names: list[str]
 
     def rows(self, *columns: tuple[str, ...]) -> Iterator[tuple[str, tuple[str, ...] | None]]:
-        """(file and line, the cells of two or more `columns`) for each row that is not blank.
-
-        An absent column reads as "". The cells are None where a row has too many to tell which is which.
-        """
         width, file = len(self.names), str(self.path)
-        pick = itemgetter(*map(self._position, columns))
+        pick = itemgetter(*(position(self, column) for column in columns))
         # Blank cells past the header are harmless if most rows have them. In one row they may mean that an
         # unquoted delimiter in the text has pushed the other cells along.
-        usual = [len(_cells(record, self.delimiter)) for _, record in islice(self._filled(), _TITLE_LINES)]
+        usual = [len(_cells(record, self.delimiter)) for _, record in islice(self._filled(), TITLE_ROWS)]
         widest = max(width, median_low(usual or [0]))
         for number, record in self._filled():
             cells = _cells(record, self.delimiter)
@@ -80,14 +46,6 @@ class Header:
             else:
                 cells += [""] * (width + 1 - len(cells))
                 yield f"{file}, line {number}", tuple(map(str.strip, pick(cells)))
-
-    def _position(self, column: tuple[str, ...]) -> int:
-        for name in column:
-            if self.names.count(name) > 1:
-                raise FedvoxError(f"{self.path}, line {self.line} has two columns {name!r}. Rename one.")
-            if name in self.names:
-                return self.names.index(name)
-        return len(self.names)
 
     def _filled(self) -> Iterator[tuple[int, str]]:
         blank = f'{self.delimiter}" \t\n'
@@ -117,28 +75,19 @@ class Header:
         return all(text.count(self.delimiter) >= len(self.names) - 1 for text in texts)  # No suffixes.
 
 
-def find_header(path: Path, *required: tuple[str, ...]) -> Header | None:
+def find_header(path: Path, *required: tuple[str, ...], columns: Columns | None = None) -> Header | None:
     """The first line that names all `required` columns. A title may stand above it."""
     if not path.is_file() or path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return None
-    for number, line in enumerate(islice(read_lines(path), _TITLE_LINES), 1):
+    columns = columns or Columns()
+    for number, line in enumerate(islice(read_lines(path), TITLE_ROWS), 1):
         for delimiter in "\t,;|":
-            names = [column_name(cell) for cell in _cells(line, delimiter)]
-            if all(set(column) & set(names) for column in required):
-                while not names[-1]:
-                    names.pop()
-                return Header(path, number, delimiter, names)
+            titles = list(map(str.strip, _cells(line, delimiter)))
+            while titles and not titles[-1]:
+                titles.pop()
+            if names := columns.header(titles, *required):
+                return Header(path, number, delimiter, titles, names)
     return None
-
-
-def beside_audio(untranscribed: bool) -> tuple[str, ...]:
-    """The columns of which a table needs one. A list of files and nothing else is no corpus."""
-    return TEXT + SPEAKER if untranscribed else TEXT
-
-
-def kept_in(table: Table, keep: Keep) -> Keep:
-    """Those of the columns to keep that the table has."""
-    return {key: names for key, names in keep.items() if set(names) & set(table.names)}
 
 
 def _cells(record: str, delimiter: str) -> list[str]:

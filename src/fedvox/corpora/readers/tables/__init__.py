@@ -1,0 +1,1 @@
+"""Tables as they come: delimited text, workbooks and Parquet. Every cell is read as a string."""

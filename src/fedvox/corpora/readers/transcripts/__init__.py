@@ -1,0 +1,1 @@
+"""The transcript beside a recording: plain text, subtitles, or an annotation tool's tiers."""
