@@ -1,28 +1,41 @@
 """Writing a manifest for each split of a corpus."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
+from fedvox.corpora.people import People, SpeakerTable, Unmatched
 from fedvox.corpora.readers import find_listings
-from fedvox.corpora.screening import BLANK, OUTSIDE, Screen
+from fedvox.corpora.readers.listing import Listing
+from fedvox.corpora.readers.request import Request
+from fedvox.corpora.readers.tables.columns import Columns
+from fedvox.corpora.screening import BLANK, CURED_BY_ALIGNING, OUTSIDE, Screen
 from fedvox.errors import FedvoxError, counts_by_reason, log
-from fedvox.manifest.index import write_manifest
+from fedvox.manifest.index import Manifest, Utterance, write_manifest
 from fedvox.manifest.paths import absolute_from
 from fedvox.manifest.rows import OWN_KEYS, parse_row, written_by_fedvox
+from fedvox.manifest.segments import WINDOW_SECONDS
 from fedvox.manifest.split import Summary, Tally
 from fedvox.outputs import Output
 from fedvox.text.language import LANGUAGE_CODE
 from fedvox.text.lines import read_lines
+
+# From a manifest in which a long recording has a row for each passage of its transcript, to its segments.
+# What is left out goes to the second argument: where it is, the reason, and the audio or the words.
+Cutter = Callable[[Manifest, Callable[[str, str, str], None]], Iterable[Utterance]]
+
+_ALIGN = "Add --align MODEL, such as openai/whisper-small, which cuts a recording and gives each part its words"
 
 
 @dataclass(frozen=True)
 class Prepared:
     splits: dict[str, Summary]
     skipped: dict[str, int]  # Utterances by reason, over all splits.
+    unmatched_speakers: Unmatched | None = None  # with a table of speakers
+    aligned: dict[str, float] | None = None  # with an aligner: what it was given, and the shares that it kept
 
 
 def prepare(
@@ -34,20 +47,12 @@ def prepare(
     verify: bool = False,
     keep: Sequence[str] = (),
     untranscribed: bool = False,
+    columns: Mapping[str, str] | None = None,
+    speakers: str | Path | None = None,
+    cutter: Cutter | None = None,
     overwrite: bool = False,
 ) -> Prepared:
-    """Write `out/<split>.jsonl` for every split under `source`: all of them, or none.
-
-    Args:
-        source: A corpus folder, a folder above one, a table, or a NeMo or Lhotse manifest.
-        out: The folder to write to. What is skipped is listed there in `<split>.skipped.txt`.
-        language: A code such as "fr", in place of the one that the corpus states.
-        corpus: The namespace of the speaker ids, in place of the one that the reader chooses.
-        verify: Decode every clip, even where Common Voice lists its duration.
-        keep: Columns to copy into the manifests, beside age, gender, accent and site.
-        untranscribed: Keep audio that has no text, for a model to label, and cut it at pauses if it is long.
-        overwrite: Replace a file that `prepare` did not write from these recordings, or that was edited.
-    """
+    """`fedvox.prepare`, with a `cutter` for long recordings in place of the name of a model."""
     source, out = Path(source).expanduser(), Path(out).expanduser()
     if language is not None and not LANGUAGE_CODE.fullmatch(language):
         raise FedvoxError(f"{language!r} is not a language code. Use one such as en, fr, hi or zh-CN.")
@@ -57,47 +62,115 @@ def prepare(
             f"Cannot keep {min(taken)!r}: fedvox uses that key itself. "
             "Leave out that --keep, or rename the column."
         )
-    listings = {out / f"{each.name}.jsonl": each for each in find_listings(source, keep, untranscribed)}
-    sources = [listing.source for listing in listings.values() if listing.source.is_file()]
-    outputs = {
-        target: Output(target, "prepare", sources, overwrite, written_by_fedvox).check()
-        for target in listings
-    }
-
-    splits: dict[str, Summary] = {}
-    skipped: Counter[str] = Counter()
-    absent = set(keep)
+    roles = Columns(columns)
+    table = None if speakers is None else SpeakerTable(Path(speakers).expanduser(), roles)
+    listings = find_listings(source, Request(roles.to_keep(keep), roles, untranscribed, language, out / "audio"))
+    roles.check_matched(source)
+    sources = [*(listing.source for listing in listings if listing.source.is_file()), speakers]
+    people = People(table)
+    splits = [
+        _Split(
+            replace(listing, language=language or listing.language, corpus=corpus or listing.corpus),
+            Output(out / f"{listing.name}.jsonl", "prepare", sources, overwrite, written_by_fedvox).check(),
+            Screen(language or listing.language, verify, untranscribed, people, leaves_long=bool(cutter)),
+        )
+        for listing in listings
+    ]
     with ExitStack() as pending:
-        for target, listing in listings.items():
-            spoken = language or listing.language
-            screen, tally = Screen(spoken, verify, untranscribed), Tally()
-            utterances = tally.count(screen.usable(listing.entries))
-            if first := next(utterances, None):
-                scratch = pending.enter_context(outputs[target].file(private=True))
-                namespace = corpus or listing.corpus
-                write_manifest(
-                    scratch, chain([first], utterances), corpus=namespace, language=spoken, iid=listing.iid
-                )
-                if not overwrite:
-                    _refuse_other_corpus(target, screen.recordings)
-                splits[listing.name] = tally.summary(target)
-            _report(outputs[target], screen, splits.get(listing.name), listing.speaker_help)
-            if not spoken and not screen.plain_letters:
-                log.warning(
-                    "%s has letters outside a-z and no language. Give --language, which decides how case "
-                    "and numbers are treated, and which alphabet or adapter a model uses.",
-                    listing.name,
-                )
-            skipped += screen.reasons
-            absent -= {*listing.columns, *screen.columns}
-        if absent:
+        for split in splits:
+            split.write(split.screen.usable(split.listing.entries), pending)
+        # Cutting may take hours, so every refusal comes first.
+        there = [*(split.screen.columns | {*split.listing.columns} for split in splits), *(table.described.values() if table else ())]
+        if absent := set(keep).difference(*there):
             raise FedvoxError(f"{source} has no column {min(absent)!r} to keep. Check the name after --keep.")
-    if not splits:
-        cause = f"{counts_by_reason(skipped)}; see {out}/*.skipped.txt" if skipped else "it lists none"
-        cure = "Check that the corpus is complete"
-        cure += ", or keep audio without text with --untranscribed" * (BLANK in skipped and not untranscribed)
-        raise FedvoxError(f"No usable utterance in {source}: {cause}. {cure}.")
-    return Prepared(splits, dict(skipped))
+        people.check_roles(Output(out / "speakers.csv", "prepare", sources))
+        for split in splits:
+            if cutter and split.scratch and split.screen.too_long:
+                split.cut(cutter)
+            split.report()
+        skipped = sum((split.screen.reasons for split in splits), Counter[str]())
+        summaries = {split.listing.name: split.summary for split in splits if split.summary}
+        if not summaries:
+            cause = f"{counts_by_reason(skipped)}; see {out}/*.skipped.txt" if skipped else "it lists none"
+            raise FedvoxError(f"No usable utterance in {source}: {cause}. {_cure(skipped, untranscribed, bool(cutter))}.")
+    return Prepared(summaries, dict(skipped), people.unmatched())
+
+
+def _cure(skipped: Counter[str], untranscribed: bool, cutting: bool) -> str:
+    if cutting:
+        return "Check that each transcript is its recording's, and that the model knows their language"
+    if any(reason in skipped for reason in CURED_BY_ALIGNING):
+        return _ALIGN
+    keeping = ", or keep audio without text with --untranscribed" * (BLANK in skipped and not untranscribed)
+    return "Check that the corpus is complete" + keeping
+
+
+@dataclass
+class _Split:
+    """A listing on its way to a manifest."""
+
+    listing: Listing
+    output: Output
+    screen: Screen
+    scratch: Path | None = None  # becomes the manifest, once every split is written
+    summary: Summary | None = None
+
+    def write(self, utterances: Iterator[Utterance], pending: ExitStack) -> None:
+        if first := next(utterances, None):
+            self._pending = pending.enter_context(ExitStack())
+            self.scratch = self._pending.enter_context(self.output.file(private=True))
+            self._fill(self.scratch, chain([first], utterances))
+            if not self.output.overwrite:
+                _refuse_other_corpus(self.output.path, self.screen.recordings)
+
+    def cut(self, cutter: Cutter) -> None:
+        assert self.scratch
+        self._fill(self.scratch, cutter(Manifest(self.scratch), self.screen.skip))
+        if not (self.summary and self.summary.utterances):
+            self.summary = None
+            self._pending.__exit__(_NothingLeft, _NothingLeft(), None)
+
+    def _fill(self, scratch: Path, utterances: Iterable[Utterance]) -> None:
+        listing, tally = self.listing, Tally()
+        write_manifest(scratch, tally.count(utterances), corpus=listing.corpus, language=listing.language, iid=listing.iid)
+        self.summary = tally.summary(self.output.path)
+
+    def report(self) -> None:
+        name, target, screen, summary = self.listing.name, self.output.path, self.screen, self.summary
+        path = target.with_suffix(".skipped.txt")
+        skipped = replace(self.output, path=path, is_ours=lambda _: written_by_fedvox(target))
+        if screen.skipped:
+            skipped.write_text("".join(screen.skipped), private=True)
+            log.warning("%s: skipped %s. They are listed in %s.", name, counts_by_reason(screen.reasons), path)
+        else:
+            skipped.remove()
+        if screen.reasons[OUTSIDE] > (summary.utterances if summary else 0):
+            log.warning(
+                f"{name}: most segments lie outside their recordings. Times are read as seconds, unless a "
+                "table's columns are called start_ms and end_ms."
+            )
+        if summary is None:
+            stale = " An earlier one is still there: delete it if it is out of date." * target.exists()
+            log.warning("%s has no usable utterances, so %s was not written.%s", name, target, stale)
+            return
+        if summary.unattributed:
+            share = f"{summary.unattributed} of {summary.utterances} utterances"
+            log.warning(f"{name}: {share} have no speaker. Federated training needs one for each. {self.listing.speaker_help}")
+        if not screen.leaves_long and (count := screen.too_long + sum(screen.reasons[reason] for reason in CURED_BY_ALIGNING)):
+            log.warning(
+                f"{name}: {count:,} recordings last over {WINDOW_SECONDS} s or hold several speakers, so Whisper "
+                f"cannot train on them. {_ALIGN}."
+            )
+        if screen.cut_by_pace:
+            log.warning(
+                f"{name}: {screen.cut_by_pace:,} cues last over {WINDOW_SECONDS} s. They were cut at pauses, and their "
+                f"words divided by the pace of speech, so some may lie on the wrong side of a cut. {_ALIGN}."
+            )
+        if not self.listing.language and not screen.plain_letters:
+            log.warning(
+                f"{name} has letters outside a-z and no language. Give --language, which decides how case "
+                "and numbers are treated, and which alphabet or adapter a model uses."
+            )
 
 
 def _refuse_other_corpus(target: Path, recordings: set[str]) -> None:
@@ -114,25 +187,3 @@ def _refuse_other_corpus(target: Path, recordings: set[str]) -> None:
             f"{target} already lists other recordings, such as {earlier[0]}. "
             "Choose another --out, or add --overwrite."
         )
-
-
-def _report(manifest: Output, screen: Screen, summary: Summary | None, speaker_help: str) -> None:
-    target = manifest.path
-    name, path = target.stem, target.with_suffix(".skipped.txt")
-    skipped = replace(manifest, path=path, is_ours=lambda _: written_by_fedvox(target))
-    if screen.skipped:
-        skipped.write_text("".join(screen.skipped), private=True)
-        log.warning("%s: skipped %s. They are listed in %s.", name, counts_by_reason(screen.reasons), path)
-    else:
-        skipped.remove()
-    if screen.reasons[OUTSIDE] > (summary.utterances if summary else 0):
-        log.warning(
-            f"{name}: most segments lie outside their recordings. Times are read as seconds, unless a "
-            "table's columns are called start_ms and end_ms."
-        )
-    if summary is None:
-        stale = " An earlier one is still there: delete it if it is out of date." * target.exists()
-        log.warning("%s has no usable utterances, so %s was not written.%s", name, target, stale)
-    elif summary.unattributed:
-        share = f"{summary.unattributed} of {summary.utterances} utterances"
-        log.warning(f"{name}: {share} have no speaker. Federated training needs one for each. {speaker_help}")

@@ -34,3 +34,14 @@ def spaced(text: str) -> str:
 def join_words(parts: Iterable[str]) -> str:
     """With a space between two parts, unless Chinese or Japanese text meets there."""
     return _CJK_BREAK.sub("", "\n".join(parts)).replace("\n", " ")
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Where each word of a written text starts and ends, with its punctuation. Every one has a letter or digit."""
+    spans: list[tuple[int, int]] = []
+    for word in _WRITTEN_WORD.finditer(text):
+        if any(map(str.isalnum, word[0])):
+            spans.append(word.span())
+        elif spans:
+            spans[-1] = spans[-1][0], word.end()
+    return spans

@@ -1,0 +1,101 @@
+"""From matched phrases to segments: dropping what does not fit, and joining the rest."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from fedvox.labelling.alignment.listening import Phrase
+from fedvox.labelling.alignment.matching import Match
+from fedvox.labelling.alignment.script import TURN, Script
+
+NOT_IN_TEXT = "speech that is not in the transcript"
+NOT_SPOKEN = "words that were not found in the audio"
+MISFIT = "text that does not fit its audio"
+TWO_SPEAKERS = "two speakers without a pause between them"
+
+_LONGEST = 24  # seconds of a segment, before its margins
+_MARGIN = 0.4  # seconds of pause that are kept at each end
+_LONG_PAUSE = 3  # Seconds. No segment holds a longer one.
+_SENTENCE_PAUSE = 0.5  # Seconds. Phrases that are closer are too short to judge apart.
+_WORST_FIT = -3  # the score of a sentence, for each of its letters
+_SPARE_LETTERS = 15  # by which what was heard and what was typed may differ in length, beside a half
+_LEAST_RUN = 100  # the score of phrases that have no well-matched neighbour
+
+
+class Stretch(NamedTuple):
+    """Seconds of the recording and words of its transcript. It is kept unless it has a `problem`."""
+
+    start: float
+    end: float
+    first: int
+    last: int  # the word after its last
+    problem: str = ""
+
+
+def stretches(
+    phrases: Sequence[Phrase], lengths: Sequence[int], matches: Sequence[Match | None], script: Script, seconds: float
+) -> Iterator[Stretch]:
+    """All of a recording's speech, in order. `lengths` are the numbers of letters that were heard."""
+    pauses = [np.inf, *(second.start - first.end for first, second in pairwise(phrases)), np.inf]
+    words = [match or Match(0, 0, 0) for match in matches]
+    problems = [_own_problem(match, script) for match in matches]
+
+    def runs(longest_pause: float, across_turns: bool = False) -> Iterator[range]:
+        """Phrases that follow each other in the audio and in the text, and have the same problem or none."""
+        starts = [
+            number
+            for number in range(len(phrases))
+            if not number
+            or problems[number] != problems[number - 1]
+            or words[number].first != words[number - 1].end
+            or (not problems[number] and pauses[number] > longest_pause)
+            or (not problems[number] and not across_turns and script.breaks[words[number].first] == TURN)
+        ]
+        return (range(first, end) for first, end in pairwise([*starts, len(phrases)]))
+
+    def fits(run: range, least: float) -> bool:
+        heard = sum(lengths[number] for number in run)
+        typed = script.starts[words[run[-1]].end] - script.starts[words[run[0]].first]
+        score = sum(words[number].score for number in run)
+        alike = abs(heard - typed) <= _SPARE_LETTERS + min(heard, typed) / 2
+        return alike and (score >= least or (least < 0 and score >= _WORST_FIT * max(heard, typed)))
+
+    for pause, across_turns, least in ((_SENTENCE_PAUSE, False, -_LEAST_RUN), (np.inf, True, _LEAST_RUN)):
+        for run in list(runs(pause, across_turns)):
+            if not problems[run[0]] and not fits(run, least):
+                problems[run.start : run.stop] = [MISFIT] * len(run)
+
+    def divided(run: range) -> Iterator[range]:
+        """At its best pause, for as long as it is too long."""
+        if len(run) == 1 or problems[run[0]] or phrases[run[-1]].end - phrases[run[0]].start <= _LONGEST:
+            yield run
+            return
+
+        def merit(number: int) -> float:
+            fit = min(words[side].score / max(1, lengths[side]) for side in (number - 1, number))
+            off_centre = abs((number - run.start) / len(run) - 0.5)
+            return min(pauses[number], 1.5) + 0.3 * script.breaks[words[number].first] + fit / 40 - off_centre / 2
+
+        cut = max(run[1:], key=merit)
+        yield from divided(range(run.start, cut))
+        yield from divided(range(cut, run.stop))
+
+    for run in (part for run in runs(_LONG_PAUSE) for part in divided(run)):
+        start = max(0, phrases[run[0]].start - min(_MARGIN, pauses[run[0]] / 2))
+        end = min(seconds, phrases[run[-1]].end + min(_MARGIN, pauses[run.stop] / 2))
+        first, last = words[run[0]].first, words[run[-1]].end
+        yield Stretch(start, end, first, last, problems[run[0]] or NOT_IN_TEXT * (first == last))
+
+
+def unspoken(kept: Sequence[Stretch], words: int) -> Iterator[tuple[int, int]]:
+    """The runs of a transcript's words that no stretch has."""
+    edges = [0, *(word for stretch in kept if stretch.last for word in (stretch.first, stretch.last)), words]
+    return ((first, end) for first, end in zip(edges[::2], edges[1::2], strict=True) if end > first)
+
+
+def _own_problem(match: Match | None, script: Script) -> str:
+    if match is None:
+        return NOT_IN_TEXT
+    return TWO_SPEAKERS * (TURN in script.breaks[match.first + 1 : match.end])
