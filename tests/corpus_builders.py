@@ -7,7 +7,7 @@ import av
 import numpy as np
 import soundfile
 
-from fedvox.corpora.prepare import prepare
+from fedvox import prepare
 from fedvox.manifest.index import Manifest
 
 

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
         tryout,
     )
     from fedvox.corpora.download import download
-    from fedvox.corpora.prepare import prepare
     from fedvox.experiments.demo import demo
+    from fedvox.labelling.prepare import prepare
     from fedvox.manifest.split import split
     from fedvox.models.core.model import SpeechModel
     from fedvox.recipe.loading import recipes
@@ -42,7 +42,7 @@ _HOMES = {
     "demo": "experiments.demo",
     "download": "corpora.download",
     "plan": "reports.planning",
-    "prepare": "corpora.prepare",
+    "prepare": "labelling.prepare",
     "recipes": "recipe.loading",
     "report": "reports.pages",
     "split": "manifest.split",

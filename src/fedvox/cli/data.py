@@ -1,6 +1,7 @@
 """The commands that fetch corpora and make manifests."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -80,11 +81,28 @@ def prepare(
             "--untranscribed", help="Keep audio that has no text, and cut it at pauses if it is long."
         ),
     ] = False,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            help='The header of a table\'s audio, text, speaker, start, end or channel: speaker="Patient no.".',
+            metavar="ROLE=NAME",
+        ),
+    ] = None,
+    speakers: Annotated[
+        Path | None,
+        typer.Option(help="A table of people, joined by id. It may also say who is who.", metavar="TABLE"),
+    ] = None,
+    align: Annotated[
+        str | None,
+        typer.Option(
+            help="Cut long recordings, and give each part its words, with this model.", metavar="MODEL"
+        ),
+    ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a manifest for each split of a corpus."""
-    from fedvox.corpora.prepare import prepare
+    from fedvox.labelling.prepare import prepare
 
     prepared = prepare(
         source,
@@ -94,9 +112,33 @@ def prepare(
         verify=verify,
         keep=keep or (),
         untranscribed=untranscribed,
+        columns=_columns(column or []),
+        speakers=speakers,
+        align=align,
         overwrite=overwrite,
     )
-    _show_manifests(prepared, as_json)
+    notes = []
+    if aligned := prepared.aligned:
+        notes.append(
+            f"Aligned {aligned['recordings']:,} recordings, and kept {aligned['audio_kept']:.1%} of their "
+            f"audio ({aligned['hours']:,.2f} hours) and {aligned['words_kept']:.1%} of their "
+            f"{aligned['words']:,} words."
+            if aligned["recordings"]
+            else "No recording was long enough to need aligning."
+        )
+    _show_manifests(prepared, as_json, notes)
+
+
+def _columns(options: list[str]) -> dict[str, str]:
+    columns = {}
+    for option in options:
+        role, _, title = option.partition("=")
+        if not title.strip() or role in columns:
+            raise FedvoxError(
+                f'Cannot use --column {option}. Write each role once, as in speaker="Patient no.".'
+            )
+        columns[role] = title
+    return columns
 
 
 @app.command()
@@ -133,7 +175,7 @@ def _percentages(parts: list[str]) -> dict[str, float]:
     return percentages
 
 
-def _show_manifests(result: "Prepared | Split", as_json: bool) -> None:
+def _show_manifests(result: "Prepared | Split", as_json: bool, notes: Sequence[str] = ()) -> None:
     lines = []
     for summary in result.splits.values():
         lines.append(
@@ -144,4 +186,4 @@ def _show_manifests(result: "Prepared | Split", as_json: bool) -> None:
             lines.append(f"  without text: {summary.untranscribed:,}, for `fedvox label` or data.teacher")
         if spread := summary.minutes_per_speaker:
             lines.append("  minutes per speaker: " + ", ".join(f"{at} {spread[at]:.2f}" for at in spread))
-    show(json.loads(json.dumps(asdict(result), default=str)), "\n".join(lines), as_json)
+    show(json.loads(json.dumps(asdict(result), default=str)), "\n".join([*lines, *notes]), as_json)

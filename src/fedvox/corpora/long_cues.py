@@ -33,12 +33,18 @@ def _cut(cue: Utterance, speech: np.ndarray, language: str | None) -> list[Utter
     speech = speech if speech.any() else ~speech
     letters = np.cumsum([sum(map(str.isalnum, text[start:end])) for start, end in spans])
     endings = [text[start:end].rstrip("\"'”»)")[-1:] or " " for start, end in spans[:-1]]
-    gains = [_AT_SENTENCE_END if mark in SENTENCE_ENDS else _AT_PUNCTUATION * (mark in PUNCTUATION) for mark in endings]
+    gains = [
+        _AT_SENTENCE_END if mark in SENTENCE_ENDS else _AT_PUNCTUATION * (mark in PUNCTUATION)
+        for mark in endings
+    ]
     # The middle of each pause between two stretches of speech, and the middle of the speech in case of none
     spoken = np.flatnonzero(speech)
     before = np.append(np.flatnonzero(np.diff(spoken) > 1), max(0, len(spoken) // 2 - 1))
     after = np.minimum(before + 1, len(spoken) - 1)
-    frames, pauses = (spoken[before] + spoken[after] + 1) // 2, (spoken[after] - spoken[before]) / FRAMES_PER_SECOND
+    frames, pauses = (
+        (spoken[before] + spoken[after] + 1) // 2,
+        (spoken[after] - spoken[before]) / FRAMES_PER_SECOND,
+    )
     out_of_step = np.abs(after[:, None] - len(spoken) * letters[:-1] / letters[-1]) / FRAMES_PER_SECOND
     lopsided = 2 * np.abs(frames / len(speech) - 0.5)
     cost = out_of_step - gains + (lopsided - _PER_SECOND_OF_PAUSE * pauses.clip(max=1))[:, None]
@@ -51,5 +57,8 @@ def _cut(cue: Utterance, speech: np.ndarray, language: str | None) -> list[Utter
         written = None if words == plain else words
         return replace(cue, text=plain, written=written, offset=offset, duration=round(end - start, 6))
 
-    first, second = part(text[: spans[word][1]], 0, seconds), part(text[spans[word + 1][0] :], seconds, cue.duration)
+    first, second = (
+        part(text[: spans[word][1]], 0, seconds),
+        part(text[spans[word + 1][0] :], seconds, cue.duration),
+    )
     return _cut(first, speech[:frame], language) + _cut(second, speech[frame:], language)

@@ -41,7 +41,9 @@ class SpeakerTable:
         self.path = path
         self.described: dict[str, dict[str, str]] = {}  # the kept columns of each person
         self._speaking: dict[tuple[str, str], str] = {}  # by recording and label. Either may be "".
-        self._of_recording: dict[tuple[str, str], dict[str, str]] = {}  # kept columns, by recording and person
+        self._of_recording: dict[
+            tuple[str, str], dict[str, str]
+        ] = {}  # kept columns, by recording and person
         tables = find_tables(path, columns, path.parent, _PERSON + AUDIO)
         if not tables:
             raise FedvoxError(
@@ -51,6 +53,7 @@ class SpeakerTable:
         for table in tables:
             self._read(table)
         self._recordings = {recording for recording, _ in self._speaking}
+        self.assigned = set(self._speaking.values())
         self._listed_as = lru_cache(maxsize=1024)(self._find_recording)
 
     def person(self, audio: str, label: str | None) -> str | None:
@@ -68,19 +71,38 @@ class SpeakerTable:
     def _read(self, table: Table) -> None:
         by_recording = not set(AUDIO).isdisjoint(table.names)
         label_names = LABEL if by_recording else LABEL[:1]  # Elsewhere, a role describes the person.
-        used = {next((name for name in role if name in table.names), "") for role in (_PERSON, AUDIO, label_names)}
-        others = {name: title for name, title in zip(table.names, table.titles, strict=True) if name and name not in used}
+        used = {
+            next((name for name in role if name in table.names), "") for role in (_PERSON, AUDIO, label_names)
+        }
+        others = {
+            name: title
+            for name, title in zip(table.names, table.titles, strict=True)
+            if name and name not in used
+        }
         titles = {name: column_name(title) for name, title in zip(table.names, table.titles, strict=True)}
         for origin, cells in table.rows(_PERSON, AUDIO, label_names, *((name,) for name in others)):
             if cells is None:
-                raise FedvoxError(f"{origin} has more cells than the header. Quote a cell that holds the delimiter.")
+                raise FedvoxError(
+                    f"{origin} has more cells than the header. Quote a cell that holds the delimiter."
+                )
             person, listed, label, *values = (unicodedata.normalize("NFC", cell) for cell in cells)
             recording = listed.replace("\\", "/").removeprefix("./").casefold()
-            kept = {_manifest_key(name, others[name]): value for name, value in zip(others, values, strict=True) if value}
+            kept = {
+                _manifest_key(name, others[name]): value
+                for name, value in zip(others, values, strict=True)
+                if value
+            }
             if recording:  # A column may be headed by a role, and hold whoever has it.
-                stated = dict(zip(others, values, strict=True)) | {name: person for name in used if name in _PERSON}
+                stated = dict(zip(others, values, strict=True)) | {
+                    name: person for name in used if name in _PERSON
+                }
                 for name, value in stated.items():
-                    if value and name and titles[name] not in _PERSON and any(is_role(titles[name].removesuffix(word)) for word in _AFTER_ROLE):
+                    if (
+                        value
+                        and name
+                        and titles[name] not in _PERSON
+                        and any(is_role(titles[name].removesuffix(word)) for word in _AFTER_ROLE)
+                    ):
                         self._assign(origin, (recording, titles[name]), value)
             if person and (recording or label):
                 self._assign(origin, (recording, column_name(label)), person)
@@ -90,21 +112,31 @@ class SpeakerTable:
             elif person and (kept or person not in self.described):
                 known = self.described.setdefault(person, {})
                 if differing := [key for key in kept if known.setdefault(key, kept[key]) != kept[key]]:
-                    raise FedvoxError(f"{origin} gives {person} a second, different {differing[0]}. Keep the right row.")
+                    raise FedvoxError(
+                        f"{origin} gives {person} a second, different {differing[0]}. Keep the right row."
+                    )
         self.described.pop(_LEFT_OUT, None)
 
     def _assign(self, origin: str, place: tuple[str, str], person: str) -> None:
         if self._speaking.setdefault(place, person) != person:
             raise FedvoxError(
-                f"{origin} names {person}, where an earlier row names {self._speaking[place]}. Give each a `label`: "
-                "what the transcript calls them."
+                f"{origin} names {person}, where an earlier row names {self._speaking[place]}. Give each a "
+                "`label`: what the transcript calls them."
             )
 
     def _find_recording(self, audio: str) -> str:
         """The table may give any end of its path, with or without the extension."""
         parts = unicodedata.normalize("NFC", audio).casefold().split("/")
         ends = ("/".join(parts[start:]) for start in range(len(parts)))
-        return next((name for end in ends for name in (end, end.rpartition(".")[0]) if name and name in self._recordings), "")
+        return next(
+            (
+                name
+                for end in ends
+                for name in (end, end.rpartition(".")[0])
+                if name and name in self._recordings
+            ),
+            "",
+        )
 
 
 def _manifest_key(name: str, title: str) -> str:
@@ -150,17 +182,20 @@ class People:
             form.check().write_text(self._form(), private=True)
             cure = f"Fill in the column `speaker` of {form.path}, and add --speakers {form.path}"
         raise FedvoxError(
-            f"{len(self._with_roles):,} recordings name their speakers by role ({', '.join(roles[:_EXAMPLES])}), "
-            f"and nothing says who is {roles[0]} in {next(iter(self._unknown))[0]}. One id for a role would merge "
-            "different people, and one for each recording would split a person, whose guarantee would then not "
-            f"hold. {cure}. Give one person the same id everywhere, or {_LEFT_OUT} to leave their speech out."
+            f"{len(self._with_roles):,} recordings name their speakers by role "
+            f"({', '.join(roles[:_EXAMPLES])}), and nothing says who is {roles[0]} in "
+            f"{next(iter(self._unknown))[0]}. One id for a role would merge different people, and one for "
+            f"each recording would split a person, whose guarantee would then not hold. {cure}. Give one "
+            f"person the same id everywhere, or {_LEFT_OUT} to leave their speech out."
         )
 
     def _form(self) -> str:
         root = os.path.commonpath([str(Path(audio).parent) for audio in self._with_roles])
         with io.StringIO() as text:
             # A spreadsheet takes no cell that starts with ./ for a formula.
-            rows = [(f"./{Path(audio).relative_to(root)}", role, "") for (audio, _), role in self._unknown.items()]
+            rows = [
+                (f"./{Path(audio).relative_to(root)}", role, "") for (audio, _), role in self._unknown.items()
+            ]
             csv.writer(text, lineterminator="\n").writerows([("recording", "label", "speaker"), *rows])
             return "\ufeff" + text.getvalue()
 
@@ -178,11 +213,14 @@ class People:
             (unmatched.not_in_corpus, f"Ids in {self.table.path} that match no speaker"),
         ):
             if ids:
-                log.warning(f"{problem} ({len(ids):,}): {', '.join(ids[:_EXAMPLES])}{', ...' * (len(ids) > _EXAMPLES)}.")
+                log.warning(
+                    f"{problem} ({len(ids):,}): "
+                    f"{', '.join(ids[:_EXAMPLES])}{', ...' * (len(ids) > _EXAMPLES)}."
+                )
         for person, similar in _similar(unmatched):
             log.warning(
-                f"Ids are compared as text, so {similar} is not {person}. If they are one person, correct the "
-                "table, and format that column as text."
+                f"Ids are compared as text, so {similar} is not {person}. If they are one person, correct "
+                "the table, and format that column as text."
             )
             break
         return unmatched

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from fedvox.corpora.people import People, SpeakerTable, Unmatched
 from fedvox.corpora.readers import find_listings
@@ -27,7 +28,9 @@ from fedvox.text.lines import read_lines
 # What is left out goes to the second argument: where it is, the reason, and the audio or the words.
 Cutter = Callable[[Manifest, Callable[[str, str, str], None]], Iterable[Utterance]]
 
-_ALIGN = "Add --align MODEL, such as openai/whisper-small, which cuts a recording and gives each part its words"
+_ALIGN = (
+    "Add --align MODEL, such as openai/whisper-small, which cuts a recording and gives each part its words"
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,9 @@ def prepare(
         )
     roles = Columns(columns)
     table = None if speakers is None else SpeakerTable(Path(speakers).expanduser(), roles)
-    listings = find_listings(source, Request(roles.to_keep(keep), roles, untranscribed, language, out / "audio"))
+    listings = find_listings(
+        source, Request(roles.to_keep(keep), roles, untranscribed, language, out / "audio")
+    )
     roles.check_matched(source)
     sources = [*(listing.source for listing in listings if listing.source.is_file()), speakers]
     people = People(table)
@@ -78,21 +83,28 @@ def prepare(
     ]
     with ExitStack() as pending:
         for split in splits:
-            split.write(split.screen.usable(split.listing.entries), pending)
+            (split.stage if cutter else split.write)(split.screen.usable(split.listing.entries), pending)
+            if split.screen.recordings and not overwrite:
+                _refuse_other_corpus(split.output.path, split.screen.recordings)
         # Cutting may take hours, so every refusal comes first.
-        there = [*(split.screen.columns | {*split.listing.columns} for split in splits), *(table.described.values() if table else ())]
+        there = [
+            *(split.screen.columns | {*split.listing.columns} for split in splits),
+            *(table.described.values() if table else ()),
+        ]
         if absent := set(keep).difference(*there):
             raise FedvoxError(f"{source} has no column {min(absent)!r} to keep. Check the name after --keep.")
         people.check_roles(Output(out / "speakers.csv", "prepare", sources))
         for split in splits:
-            if cutter and split.scratch and split.screen.too_long:
-                split.cut(cutter)
+            if cutter and split.uncut:
+                split.write(iter(cutter(Manifest(split.uncut), split.screen.skip)), pending)
             split.report()
         skipped = sum((split.screen.reasons for split in splits), Counter[str]())
         summaries = {split.listing.name: split.summary for split in splits if split.summary}
         if not summaries:
             cause = f"{counts_by_reason(skipped)}; see {out}/*.skipped.txt" if skipped else "it lists none"
-            raise FedvoxError(f"No usable utterance in {source}: {cause}. {_cure(skipped, untranscribed, bool(cutter))}.")
+            raise FedvoxError(
+                f"No usable utterance in {source}: {cause}. {_cure(skipped, untranscribed, bool(cutter))}."
+            )
     return Prepared(summaries, dict(skipped), people.unmatched())
 
 
@@ -112,28 +124,26 @@ class _Split:
     listing: Listing
     output: Output
     screen: Screen
-    scratch: Path | None = None  # becomes the manifest, once every split is written
+    uncut: Path | None = None  # the manifest that a cutter is given
     summary: Summary | None = None
 
-    def write(self, utterances: Iterator[Utterance], pending: ExitStack) -> None:
+    def stage(self, utterances: Iterator[Utterance], pending: ExitStack) -> None:
         if first := next(utterances, None):
-            self._pending = pending.enter_context(ExitStack())
-            self.scratch = self._pending.enter_context(self.output.file(private=True))
-            self._fill(self.scratch, chain([first], utterances))
-            if not self.output.overwrite:
-                _refuse_other_corpus(self.output.path, self.screen.recordings)
+            self.uncut = Path(pending.enter_context(TemporaryDirectory()), self.output.path.name)
+            self._fill(self.uncut, chain([first], utterances))
 
-    def cut(self, cutter: Cutter) -> None:
-        assert self.scratch
-        self._fill(self.scratch, cutter(Manifest(self.scratch), self.screen.skip))
-        if not (self.summary and self.summary.utterances):
-            self.summary = None
-            self._pending.__exit__(_NothingLeft, _NothingLeft(), None)
+    def write(self, utterances: Iterator[Utterance], pending: ExitStack) -> None:
+        """The manifest appears when `pending` closes, together with those of the other splits."""
+        if first := next(utterances, None):
+            tally = Tally()
+            self._fill(
+                pending.enter_context(self.output.file(private=True)), tally.count(chain([first], utterances))
+            )
+            self.summary = tally.summary(self.output.path)
 
-    def _fill(self, scratch: Path, utterances: Iterable[Utterance]) -> None:
-        listing, tally = self.listing, Tally()
-        write_manifest(scratch, tally.count(utterances), corpus=listing.corpus, language=listing.language, iid=listing.iid)
-        self.summary = tally.summary(self.output.path)
+    def _fill(self, path: Path, utterances: Iterable[Utterance]) -> None:
+        listing = self.listing
+        write_manifest(path, utterances, corpus=listing.corpus, language=listing.language, iid=listing.iid)
 
     def report(self) -> None:
         name, target, screen, summary = self.listing.name, self.output.path, self.screen, self.summary
@@ -141,7 +151,9 @@ class _Split:
         skipped = replace(self.output, path=path, is_ours=lambda _: written_by_fedvox(target))
         if screen.skipped:
             skipped.write_text("".join(screen.skipped), private=True)
-            log.warning("%s: skipped %s. They are listed in %s.", name, counts_by_reason(screen.reasons), path)
+            log.warning(
+                "%s: skipped %s. They are listed in %s.", name, counts_by_reason(screen.reasons), path
+            )
         else:
             skipped.remove()
         if screen.reasons[OUTSIDE] > (summary.utterances if summary else 0):
@@ -155,16 +167,22 @@ class _Split:
             return
         if summary.unattributed:
             share = f"{summary.unattributed} of {summary.utterances} utterances"
-            log.warning(f"{name}: {share} have no speaker. Federated training needs one for each. {self.listing.speaker_help}")
-        if not screen.leaves_long and (count := screen.too_long + sum(screen.reasons[reason] for reason in CURED_BY_ALIGNING)):
             log.warning(
-                f"{name}: {count:,} recordings last over {WINDOW_SECONDS} s or hold several speakers, so Whisper "
-                f"cannot train on them. {_ALIGN}."
+                f"{name}: {share} have no speaker. Federated training needs one for each. "
+                f"{self.listing.speaker_help}"
+            )
+        if not screen.leaves_long and (
+            count := screen.too_long + sum(screen.reasons[reason] for reason in CURED_BY_ALIGNING)
+        ):
+            log.warning(
+                f"{name}: {count:,} recordings last over {WINDOW_SECONDS} s or hold several speakers, so "
+                f"Whisper cannot train on them. {_ALIGN}."
             )
         if screen.cut_by_pace:
             log.warning(
-                f"{name}: {screen.cut_by_pace:,} cues last over {WINDOW_SECONDS} s. They were cut at pauses, and their "
-                f"words divided by the pace of speech, so some may lie on the wrong side of a cut. {_ALIGN}."
+                f"{name}: {screen.cut_by_pace:,} cues last over {WINDOW_SECONDS} s. They were cut at "
+                "pauses, and their words divided by the pace of speech, so some may lie on the wrong side "
+                f"of a cut. {_ALIGN}."
             )
         if not self.listing.language and not screen.plain_letters:
             log.warning(

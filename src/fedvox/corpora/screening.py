@@ -7,24 +7,38 @@ from contextlib import contextmanager
 
 from fedvox.audio.reading import MAX_CLIP_SECONDS, NotFinite, Recording, measure, read_mono
 from fedvox.corpora.channel_choice import ChannelChoice
+from fedvox.corpora.long_cues import LONGEST_CUE, cut_cue
+from fedvox.corpora.people import People
 from fedvox.corpora.readers.listing import Entry
+from fedvox.corpora.readers.transcripts.turns import is_role, paragraphs
 from fedvox.errors import FedvoxError, Unusable
 from fedvox.manifest.index import Utterance
-from fedvox.manifest.segments import segments
+from fedvox.manifest.segments import WINDOW_SECONDS, segments
 from fedvox.progress import ProgressLines
 from fedvox.text import normalise, without_tags
 from fedvox.text.repairs import repaired
 
 _OVERSHOOT = 0.5  # Seconds by which a segment may pass the end of its recording, as in Kaldi.
+_ROWS_A_LOOK = 64  # at the clock, where durations are listed and a row takes microseconds
 BLANK = "blank transcript"
 OUTSIDE = "segment outside its recording"
+_TOO_LONG = f"longer than {MAX_CLIP_SECONDS} s"
+_TURNS, _LONG_CUE = "several speakers and no times", f"cue longer than {LONGEST_CUE} s"
+CURED_BY_ALIGNING = (_TOO_LONG, _TURNS, _LONG_CUE)
 
 
 class Screen:
     """Screens the entries of one split."""
 
-    def __init__(self, language: str | None, verify: bool, untranscribed: bool) -> None:
-        """With `untranscribed`, entries without text are kept."""
+    def __init__(
+        self, language: str | None, verify: bool, untranscribed: bool, people: People, leaves_long: bool
+    ) -> None:
+        """With `untranscribed`, entries without text are kept.
+
+        With `leaves_long`, a recording that has to be cut gives an utterance for each passage of its text.
+        """
+        self.leaves_long, self._people = leaves_long, people
+        self.too_long = self.cut_by_pace = 0  # recordings that are kept whole, and cues that are not
         self.reasons: Counter[str] = Counter()
         self.skipped: list[str] = []  # One line each: where it is listed, the reason and the audio.
         self.recordings: set[str] = set()
@@ -41,10 +55,14 @@ class Screen:
             try:
                 yield from self._utterances(entry)
             except Unusable as reason:
-                self.reasons[str(reason)] += 1
-                self.skipped.append(f"{entry.origin}: {reason}: {entry.audio}\n")
-            progress.update(f"Checked {number:,} utterances")
+                self.skip(entry.origin, str(reason), entry.audio)
+            if not number % _ROWS_A_LOOK or entry.duration is None:
+                progress.update(f"Checked {number:,} utterances")
         self._channels.check_counted_from_zero()
+
+    def skip(self, origin: str, reason: str, detail: str) -> None:
+        self.reasons[reason] += 1
+        self.skipped.append(f"{origin}: {reason}: {detail}\n")
 
     def _utterances(self, entry: Entry) -> list[Utterance]:
         self.columns.update(entry.kept)
@@ -62,24 +80,62 @@ class Screen:
             raise Unusable(BLANK)
         if not entry.audio:
             raise Unusable("missing audio")
-        seconds, channel = self._clip(entry, MAX_CLIP_SECONDS)
+        seconds, channel = self._clip(entry, math.inf if self.leaves_long else MAX_CLIP_SECONDS)
+        if seconds > WINDOW_SECONDS or entry.from_transcript:
+            return self._passages(entry, seconds, channel)
+        return [self._utterance(entry, written, text, seconds, channel)]
+
+    def _utterance(
+        self, entry: Entry, written: str, text: str, seconds: float, channel: int | None
+    ) -> Utterance:
+        if entry.label or self._people.table:
+            entry = self._people.identified(entry)
         styled = None if written == text else written
-        utterance = Utterance(
-            entry.audio,
-            text,
-            seconds,
-            entry.speaker,
-            entry.offset,
-            entry.true_speaker,
-            styled,
-            channel,
-            entry.kept,
-            label_by=entry.label_by,
+        clip = seconds, entry.speaker, entry.offset, entry.true_speaker, styled, channel
+        return Utterance(
+            entry.audio, text, *clip, entry.kept, None, entry.label_by, aligned_by=entry.aligned_by
         )
-        return [utterance]
+
+    def _passages(self, entry: Entry, seconds: float, channel: int | None) -> list[Utterance]:
+        """For a text that may hold several turns, or audio that may have to be cut."""
+        is_cue, is_long = entry.from_transcript and entry.offset is not None, seconds > WINDOW_SECONDS
+        passages = [(entry.label, entry.text)] if is_cue else paragraphs(entry.text)
+        labels = {label and label.casefold() for label, _ in passages}
+        if len(labels) > 1 and not self.leaves_long:
+            raise Unusable(_TURNS)
+        if len(labels) == 1 and not (is_long and self.leaves_long):
+            passages = [(passages[0][0], " ".join(words for _, words in passages))]
+        utterances = []
+        for label, words in passages:
+            written = without_tags(repaired(words, self._language))
+            # Whoever has the only role in a known speaker's recording is that speaker.
+            if label and len(labels) == 1 and entry.speaker and not is_cue and is_role(label):
+                label = None
+            if text := normalise(written, self._language):
+                try:
+                    utterances.append(
+                        self._utterance(entry._replace(label=label), written, text, seconds, channel)
+                    )
+                except Unusable as reason:
+                    self.skip(entry.origin, str(reason), entry.audio)
+        if not passages or not any(map(str.isalnum, "".join(words for _, words in passages))):
+            raise Unusable(BLANK)
+        if len(labels) > 1 and len(utterances) == 1 and not is_long:
+            raise Unusable(_TURNS)  # It would pass for a clip of that one speaker.
+        if self.leaves_long or not (is_long and utterances):
+            return utterances
+        if not is_cue:
+            self.too_long += 1
+            return utterances
+        if seconds > LONGEST_CUE:
+            raise Unusable(_LONG_CUE)
+        self.cut_by_pace += 1
+        with _unusable_if_unreadable():
+            return cut_cue(utterances[0], self._language)
 
     def _untranscribed(self, entry: Entry) -> list[Utterance]:
         seconds, channel = self._clip(entry, math.inf)
+        entry = self._people.identified(entry)
         clip = seconds, entry.speaker, entry.offset, entry.true_speaker, None, channel
         with _unusable_if_unreadable():
             found = segments(Utterance(entry.audio, "", *clip, entry.kept, untranscribed=True))
@@ -105,7 +161,7 @@ class Screen:
         if audio in self.recordings if whole else part in self._parts:
             raise Unusable("duplicate")
         if seconds > longest:
-            raise Unusable(f"longer than {longest} s")
+            raise Unusable(_TOO_LONG)
         if (self._verify or recording.floats) and seconds <= MAX_CLIP_SECONDS:  # Cutting reads a longer one.
             with _unusable_if_unreadable():
                 read_mono(audio, offset, seconds, channel)  # as training would, with the same warnings

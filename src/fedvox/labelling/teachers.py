@@ -126,9 +126,14 @@ class ModelTeacher(Teacher):
             parts = [file_digest(path) for path in (self.folder.config, *weights)]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
+    @property
+    def journal_name(self) -> str:
+        """Tells this model in this language from any other."""
+        return f"{self.digest} {self._language}"
+
     def labels(self, manifest: Manifest, journal_path: Path) -> Labels:
         """A label for each row without text. Those that the journal has are not made again."""
-        with open_journal(journal_path, f"{self.digest} {self._language}") as journal:
+        with open_journal(journal_path, self.journal_name) as journal:
             return label_rows(manifest, cache(self.load), journal)
 
     def check_unlabelled(self, manifest: Manifest, objective: Objective) -> None:

@@ -31,17 +31,23 @@ def group_rows(manifest: Manifest, key: str) -> Groups:
     """By `speaker`, `lang` or a kept column."""
     values: list[Any] = []
     keys: set[str] = set()
-    for each in manifest:
-        row = {"speaker": each.true_speaker or each.speaker, "lang": each.language, **each.kept}
+    for utterance in manifest:
+        row = {
+            "speaker": utterance.true_speaker or utterance.speaker,
+            "lang": utterance.language,
+            **utterance.kept,
+        }
         keys.update(name for name, value in row.items() if value is not None)
-        values.append(row.get(key))
-    if key not in keys:
+        values.append(
+            row.get(key, next((row[name] for name in row if name.casefold() == key.casefold()), None))
+        )
+    if key.casefold() not in map(str.casefold, keys):
         there = f" It can be grouped by {', '.join(map(repr, sorted(keys)))}." if keys else ""
         raise FedvoxError(
             f"No row of {manifest.path} has a key {key!r} to group by.{suggestion(key, keys)}{there} "
             "`fedvox prepare --keep COLUMN` copies another column from the corpus."
         )
-    return _groups(values if key == "speaker" else _labels(values))
+    return _groups(values if key.casefold() == "speaker" else _labels(values))
 
 
 def publishable_groups(manifest: Manifest, speakers: Sequence[str | None]) -> dict[str, Groups]:

@@ -63,6 +63,7 @@ class Utterance:
     language: str | None = field(default=None, compare=False)  # The row's, when it was read from a manifest.
     label_by: Any = field(default=None, hash=False)  # What wrote `text`, if no person did.
     untranscribed: bool = False  # Whether `text` is blank because nobody has written it yet.
+    aligned_by: Any = field(default=None, hash=False)  # The model that chose its times and its words, if any.
 
     def samples(self) -> np.ndarray:
         return read_audio(self.audio, self.offset, self.duration, self.channel)
@@ -103,6 +104,7 @@ def write_manifest(
                 "channel": utterance.channel,
                 "true_speaker": utterance.true_speaker,
                 "label_by": utterance.label_by,
+                "aligned_by": utterance.aligned_by,
                 "untranscribed": utterance.untranscribed or None,
                 **utterance.kept,
                 **marks,
@@ -127,6 +129,7 @@ class Manifest(Sequence[Utterance]):
         blank: Whether each row has no text.
         untranscribed: Whether each row has no text because nobody has written it yet.
         teachers: How many rows have text that a model wrote, by their `label_by`.
+        aligners: How many rows a model cut from a long recording, by their `aligned_by`.
         lacks_accents: Whether it is French or German that has been transliterated to a-z. Transcripts are
             then scored against it without their accents.
         speakers: The distinct speaker ids, in order of appearance.
@@ -167,6 +170,7 @@ class Manifest(Sequence[Utterance]):
         self._checksums = array("q")  # Of a row, of its audio path, of the next row and so on.
         self.characters: Counter[str] = Counter()
         self.teachers: Counter[str] = Counter()
+        self.aligners: Counter[str] = Counter()
         self._stamp = self._file_stamp()
         self._index()
 
@@ -197,6 +201,7 @@ class Manifest(Sequence[Utterance]):
             language,
             row.get("label_by"),
             bool(self.untranscribed[index]),
+            row.get("aligned_by"),
         )
 
     def audio_path(self, number: int) -> str:
@@ -291,6 +296,8 @@ class Manifest(Sequence[Utterance]):
                     untranscribed.extend([number] * bool(row.get("untranscribed")))
                 elif row.get("label_by"):
                     self.teachers[str(row["label_by"])] += 1
+                if row.get("aligned_by"):
+                    self.aligners[str(row["aligned_by"])] += 1
             durations.extend([row["duration"] for row in batch])
             marks.update([(row.get("corpus"), row.get("lang"), row.get("iid", False)) for row in batch])
             true_speakers.update(

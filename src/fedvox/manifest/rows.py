@@ -47,6 +47,7 @@ class Row(TypedDict):
     iid: NotRequired[bool]
     true_speaker: NotRequired[str | None]
     label_by: NotRequired[Any]
+    aligned_by: NotRequired[Any]
     untranscribed: NotRequired[Any]  # Without it, a blank `text` says that nothing is spoken.
     text_rules: NotRequired[Any]  # The version of the rules that normalised `text`.
 

@@ -12,6 +12,10 @@ UNSPACED = regex.compile(_LETTER)  # a character of a script that puts no spaces
 _BREAK = regex.compile(rf"[^\p{{L}}\p{{M}}\p{{N}}'{JOINERS} ]")
 _CJK = r"[\p{Han}\p{Hiragana}\p{Katakana}ー、。，？！「」]"
 _CJK_BREAK = regex.compile(rf"(?<={_CJK})\n(?={_CJK})")
+# In a script without spaces, each character is a word, with the marks that follow it.
+_WRITTEN_WORD = regex.compile(
+    rf"[\p{{Ps}}\p{{Pi}}]*{_LETTER}[\p{{M}}\p{{Po}}\p{{Pe}}\p{{Pf}}]*|(?:(?!{_LETTER})\S)+"
+)
 _APOSTROPHES = str.maketrans("’ʼ׳", "'''")
 
 

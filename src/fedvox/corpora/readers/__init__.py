@@ -65,8 +65,9 @@ def find_listings(source: Path, request: Request | None = None) -> list[Listing]
     listings = listings or of_tree(source)
     if not listings:
         raise FedvoxError(
-            f"Found no corpus at {source}. fedvox reads {'; '.join(READERS | TREE_READERS)}. Unpack an archive "
-            "first, name a table or a manifest in a subfolder directly, and for a transcript name its folder. "
+            f"Found no corpus at {source}. fedvox reads {'; '.join(READERS | TREE_READERS)}. Unpack an "
+            "archive first, name a table or a manifest in a subfolder directly, and for a transcript name "
+            "its folder. "
             + HEADER_HELP
         )
     named: dict[str, Listing] = {}

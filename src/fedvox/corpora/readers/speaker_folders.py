@@ -37,8 +37,8 @@ _NO_PERSON = {
 _NO_PERSON |= {"sph", "video", "videos", "media", *_OF_TRANSCRIPTS}
 _DEPTH = 4
 _SPEAKER_HELP = (
-    "Put each speaker's files in a folder of their own, and name the folder above those. Or give --speakers a "
-    "table with the columns recording and speaker."
+    "Put each speaker's files in a folder of their own, and name the folder above those. Or give "
+    "--speakers a table with the columns recording and speaker."
 )
 
 

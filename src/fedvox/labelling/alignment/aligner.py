@@ -8,6 +8,7 @@ from itertools import groupby, pairwise
 from pathlib import Path
 
 from fedvox.errors import FedvoxError
+from fedvox.files import make_folder
 from fedvox.labelling.alignment.listening import Phrase, listen
 from fedvox.labelling.alignment.matching import match_phrases
 from fedvox.labelling.alignment.script import Script, letters_of
@@ -38,6 +39,7 @@ class Aligner:
         load, progress = cache(lambda: teacher.load().eval()), ProgressLines()
         total = sum(rows[0].duration for rows in _recordings(manifest) if _needs_aligning(rows))
         done = 0.0
+        make_folder(self._journal.parent)
         with open_journal(self._journal, f"{teacher.journal_name}, timed") as journal:
             for passages in _recordings(manifest):
                 if not _needs_aligning(passages):
@@ -47,7 +49,9 @@ class Aligner:
                 try:
                     for phrase in listen(recording, load, journal):
                         phrases.append(phrase)
-                        progress.update(f"Aligning: {(done + phrase.end) / 60:,.0f} of {total / 60:,.0f} minutes.")
+                        progress.update(
+                            f"Aligning: {(done + phrase.end) / 60:,.0f} of {total / 60:,.0f} minutes."
+                        )
                 except FedvoxError as error:
                     load()  # If it is the model that fails, that is the error.
                     skip(recording.audio, "unreadable audio", str(error))
@@ -78,18 +82,27 @@ class Aligner:
         for start, end, first, last, problem in parts:
             written = script.text(first, last)
             if problem:
-                skip(f"{recording.audio}, {offset + start:.1f} to {offset + end:.1f} s", problem, written or "no words")
+                skip(
+                    f"{recording.audio}, {offset + start:.1f} to {offset + end:.1f} s",
+                    problem,
+                    written or "no words",
+                )
                 continue
             self._totals.update(frames_kept=round(100 * (end - start)), words_kept=last - first)
             text, start = normalise(written, language), round(start, 3)
             times = {"offset": round(offset + start, 6), "duration": round(end - start - 0.0005, 3)}
-            yield replace(script.passage(first), text=text, written=None if written == text else written, **times)
+            yield replace(
+                script.passage(first), text=text, written=None if written == text else written, **times
+            )
         for first, last in unspoken(parts, len(script)):
             skip(f"{recording.audio}, words {first + 1:,} to {last:,}", NOT_SPOKEN, script.text(first, last))
 
 
 def _recordings(manifest: Manifest) -> Iterator[list[Utterance]]:
-    return (list(rows) for _, rows in groupby(manifest, lambda row: (row.audio, row.offset, row.duration, row.channel)))
+    return (
+        list(rows)
+        for _, rows in groupby(manifest, lambda row: (row.audio, row.offset, row.duration, row.channel))
+    )
 
 
 def _needs_aligning(passages: list[Utterance]) -> bool:

@@ -40,10 +40,15 @@ def listen(recording: Utterance, model: Callable[[], SpeechModel], journal: Labe
     pieces = cut_at_pauses(_blocks(recording), _CUTTING.longest, _CUTTING)
     while batch := [piece for _, piece in zip(range(_PIECES_AT_ONCE), pieces, strict=False)]:
         offset = recording.offset or 0
-        keys = [journal.key(replace(recording, offset=offset + piece.start, duration=piece.seconds, speaker=None)) for piece in batch]
+        keys = [
+            journal.key(replace(recording, offset=offset + piece.start, duration=piece.seconds, speaker=None))
+            for piece in batch
+        ]
         stored = {key: label for key in keys if (label := journal.get(key))}
         if missing := {key: piece for key, piece in zip(keys, batch, strict=True) if key not in stored}:
-            made = dict(zip(missing, _decoded(model(), list(missing.values()), recording.language), strict=True))
+            made = dict(
+                zip(missing, _decoded(model(), list(missing.values()), recording.language), strict=True)
+            )
             journal.add(made)
             stored |= made
         for key, piece in zip(keys, batch, strict=True):
@@ -55,12 +60,16 @@ def _blocks(recording: Utterance) -> Iterator[np.ndarray]:
         return stream_file(recording.audio)
     start, seconds = recording.offset or 0, recording.duration
     edges = pairwise([*range(0, max(1, int(seconds)), _BLOCK_SECONDS), seconds])
-    return (read_audio(recording.audio, start + first, end - first, recording.channel) for first, end in edges)
+    return (
+        read_audio(recording.audio, start + first, end - first, recording.channel) for first, end in edges
+    )
 
 
 def _decoded(model: SpeechModel, pieces: list[Piece], language: str | None) -> Iterator[Label]:
     """The text of each label is JSON: the piece's words, with their times in it."""
-    for piece, hypothesis in zip(pieces, decode_clips(model, [clip_of(model, piece) for piece in pieces], language), strict=True):
+    for piece, hypothesis in zip(
+        pieces, decode_clips(model, [clip_of(model, piece) for piece in pieces], language), strict=True
+    ):
         words = timed_words(hypothesis.text, hypothesis.spans, piece.speech, 0)
         yield Label(json.dumps([(word.text, word.start, word.end) for word in words]), hypothesis.confidence)
     return_freed_memory()
@@ -78,6 +87,11 @@ def _phrases(piece: Piece, words: list[tuple[str, float, float]]) -> Iterator[Ph
         heard[place].append(text)
     # Speech that got no word probably lost it to its neighbour, so the two are one phrase.
     worded = [number for number, own in enumerate(heard) if own] or [0]
-    cuts = [first + 1 + int((starts[first + 1 : second + 1] - ends[first:second]).argmax()) for first, second in pairwise(worded)]
+    cuts = [
+        first + 1 + int((starts[first + 1 : second + 1] - ends[first:second]).argmax())
+        for first, second in pairwise(worded)
+    ]
     for number, (first, end) in zip(worded, pairwise([0, *cuts, len(starts)]), strict=True):
-        yield Phrase(piece.start + float(starts[first]), piece.start + float(ends[end - 1]), join_words(heard[number]))
+        yield Phrase(
+            piece.start + float(starts[first]), piece.start + float(ends[end - 1]), join_words(heard[number])
+        )

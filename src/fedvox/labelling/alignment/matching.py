@@ -64,7 +64,9 @@ def match_phrases(heard: Sequence[np.ndarray], pauses: Sequence[float], script: 
                 later = max(word, int(np.searchsorted(script.starts, place - _WINDOW)))
                 path = max(path, _best_path(*phrases, script, later, is_last), key=_total)
         sure = _sure_ends(path)
-        settled = [number for number in sure if 4 * number <= 3 * len(path)] or sure[:1] or [-(-len(path) // 2)]
+        settled = (
+            [number for number in sure if 4 * number <= 3 * len(path)] or sure[:1] or [-(-len(path) // 2)]
+        )
         taken = path if is_last else path[: settled[-1]] if sure else [None] * settled[-1]
         matches += taken
         word = max((match.end for match in taken if match), default=word)
@@ -86,7 +88,9 @@ def _sure_ends(path: list[Match | None]) -> list[int]:
     return ends
 
 
-def _best_path(heard: Sequence[np.ndarray], pauses: Sequence[float], script: Script, word: int, is_last: bool) -> list[Match | None]:
+def _best_path(
+    heard: Sequence[np.ndarray], pauses: Sequence[float], script: Script, word: int, is_last: bool
+) -> list[Match | None]:
     """The best matches for some phrases, in the text from `word` on."""
     reach = script.starts[word] + 2 * (sum(map(len, heard)) + _WINDOW)
     words = slice(word, int(np.searchsorted(script.starts, reach, "right")))
@@ -130,7 +134,9 @@ def _best_path(heard: Sequence[np.ndarray], pauses: Sequence[float], script: Scr
     return path[::-1]
 
 
-def _with_phrase(ready: np.ndarray, letters: np.ndarray, scores: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _with_phrase(
+    ready: np.ndarray, letters: np.ndarray, scores: np.ndarray, places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """For each word, the best total if one more phrase ends before it, and the word at which that starts."""
     gap = _GAP * _ORIGINS
     slope = gap * np.arange(places[-1] + 1)

@@ -23,12 +23,16 @@ _CODES = bytes.maketrans(ALPHABET.encode(), bytes(range(len(ALPHABET))))
 
 def letters_of(text: str, language: str | None) -> np.ndarray:
     """Numbers in `ALPHABET`. In Latin letters, two scripts of a language or two homophones come out alike."""
-    return np.frombuffer(b"".join(_letters(text[start:end], language) for start, end in word_spans(text)), np.uint8)
+    return np.frombuffer(
+        b"".join(_letters(text[start:end], language) for start, end in word_spans(text)), np.uint8
+    )
 
 
 @lru_cache(maxsize=2**14)
 def _letters(word: str, language: str | None) -> bytes:
-    spoken = _NUMBER.sub(lambda number: [*readings(number[0], language), number[0]][0], levelled(word.lower(), language))
+    spoken = _NUMBER.sub(
+        lambda number: [*readings(number[0], language), number[0]][0], levelled(word.lower(), language)
+    )
     letters = "".join(filter(ALPHABET.__contains__, anyascii(spoken).lower()))
     return (letters or "0").encode().translate(_CODES)
 
@@ -43,14 +47,19 @@ class Script:
     def __init__(self, passages: Sequence[Utterance], language: str | None) -> None:
         self._passages = passages
         self._texts = [passage.written or passage.text for passage in passages]
-        self._words = np.array([(number, *span) for number, text in enumerate(self._texts) for span in word_spans(text)], np.int32).reshape(-1, 3)
+        self._words = np.array(
+            [(number, *span) for number, text in enumerate(self._texts) for span in word_spans(text)],
+            np.int32,
+        ).reshape(-1, 3)
         spelt, breaks, before, speaker, ending = [], [], -1, None, " "
         for number, start, end in self._words.tolist():
             word = self._texts[number][start:end]
             if number != before:
                 breaks.append(PASSAGE if spelt and passages[number].speaker == speaker else TURN)
             else:
-                breaks.append(SENTENCE if ending in SENTENCE_ENDS else CLAUSE if ending in PUNCTUATION else NO_BREAK)
+                breaks.append(
+                    SENTENCE if ending in SENTENCE_ENDS else CLAUSE if ending in PUNCTUATION else NO_BREAK
+                )
             spelt.append(_letters(word, language))
             before, speaker, ending = number, passages[number].speaker, word.rstrip("\"'”»)")[-1]
         self.letters = np.frombuffer(b"".join(spelt), np.uint8)

@@ -1,7 +1,7 @@
 """From matched phrases to segments: dropping what does not fit, and joining the rest."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +35,11 @@ class Stretch(NamedTuple):
 
 
 def stretches(
-    phrases: Sequence[Phrase], lengths: Sequence[int], matches: Sequence[Match | None], script: Script, seconds: float
+    phrases: Sequence[Phrase],
+    lengths: Sequence[int],
+    matches: Sequence[Match | None],
+    script: Script,
+    seconds: float,
 ) -> Iterator[Stretch]:
     """All of a recording's speech, in order. `lengths` are the numbers of letters that were heard."""
     pauses = [np.inf, *(second.start - first.end for first, second in pairwise(phrases)), np.inf]
@@ -76,13 +80,18 @@ def stretches(
         def merit(number: int) -> float:
             fit = min(words[side].score / max(1, lengths[side]) for side in (number - 1, number))
             off_centre = abs((number - run.start) / len(run) - 0.5)
-            return min(pauses[number], 1.5) + 0.3 * script.breaks[words[number].first] + fit / 40 - off_centre / 2
+            return (
+                min(pauses[number], 1.5)
+                + 0.3 * script.breaks[words[number].first]
+                + fit / 40
+                - off_centre / 2
+            )
 
         cut = max(run[1:], key=merit)
         yield from divided(range(run.start, cut))
         yield from divided(range(cut, run.stop))
 
-    for run in (part for run in runs(_LONG_PAUSE) for part in divided(run)):
+    for run in chain.from_iterable(map(divided, runs(_LONG_PAUSE))):
         start = max(0, phrases[run[0]].start - min(_MARGIN, pauses[run[0]] / 2))
         end = min(seconds, phrases[run[-1]].end + min(_MARGIN, pauses[run.stop] / 2))
         first, last = words[run[0]].first, words[run[-1]].end

@@ -106,8 +106,8 @@ class ParquetTable:
                 yield file
         except (pa.ArrowException, OSError) as error:
             raise FedvoxError(
-                f"Cannot read {self.path} as Parquet: {first_line(error)}. Download it again. A clone without "
-                "Git LFS has only a pointer in its place: run `git lfs pull`."
+                f"Cannot read {self.path} as Parquet: {first_line(error)}. Download it again. A clone "
+                "without Git LFS has only a pointer in its place: run `git lfs pull`."
             ) from None
 
 

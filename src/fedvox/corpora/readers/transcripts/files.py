@@ -1,6 +1,7 @@
 """Finding a recording's transcript, and reading it in whichever format it has."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,7 @@ from fedvox.corpora.readers.transcripts.plain import read_transcript
 from fedvox.corpora.readers.transcripts.stm import read_stm
 from fedvox.corpora.readers.transcripts.subtitles import read_subtitles
 from fedvox.corpora.readers.transcripts.tiers import read_elan, read_textgrid
+from fedvox.corpora.readers.transcripts.turns import is_role
 from fedvox.errors import FedvoxError, Unusable
 from fedvox.manifest.segments import WINDOW_SECONDS
 from fedvox.text.language import LANGUAGE_CODE, language_code
@@ -103,10 +105,15 @@ def transcript_entries(transcript: Path, recording: Entry) -> Iterator[Entry]:
 def cue_entries(transcript: Path, cues: list[Cue], recording: Entry) -> Iterator[Entry]:
     if any(cue.channel is not None for cue in cues) and _measured(recording.audio).channels == 1:
         cues = [replace(cue, channel=None) for cue in cues]  # Both sides of a call, already mixed.
+    labels = {cue.label for cue in cues} - {None}
+    if recording.speaker and len(labels) == 1 and all(map(is_role, filter(None, labels))):
+        cues = [replace(cue, label=None) for cue in cues]  # Whoever has the only role is the known speaker.
     segments = list(joined(cues))
     if not segments:
         yield recording._replace(text="")
     for cue in segments:
+        # In STM, a label such as spk12 is an id that holds in the whole corpus.
+        is_id = transcript.suffix.lower() == STM and re.search(r".\d", cue.label or "")
         yield recording._replace(
             origin=f"{transcript}, at {cue.start:.2f} s",
             text=cue.text,
@@ -114,7 +121,8 @@ def cue_entries(transcript: Path, cues: list[Cue], recording: Entry) -> Iterator
             duration=round(cue.end - cue.start, 6),
             channel=recording.channel if cue.channel is None else cue.channel,
             problem=cue.problem,
-            label=cue.label,
+            speaker=cue.label if is_id else recording.speaker,
+            label=None if is_id else cue.label,
             from_transcript=True,
         )
 

@@ -28,8 +28,8 @@ def read_stm(path: Path) -> dict[str, list[Cue]]:
                 raise ValueError
         except ValueError:
             raise FedvoxError(
-                f"{path}, line {number} is no segment. Give the recording, the channel, the speaker, the start "
-                "and end in seconds, such as 1.5, and the words."
+                f"{path}, line {number} is no segment. Give the recording, the channel, the speaker, the "
+                "start and end in seconds, such as 1.5, and the words."
             ) from None
         text = _ALTERNATIVES.sub(r"\1", _CATEGORIES.sub("", "".join(words))).strip()
         if speaker.lower() not in _NOBODY:

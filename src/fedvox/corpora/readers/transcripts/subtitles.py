@@ -40,7 +40,8 @@ def read_subtitles(path: Path) -> list[Cue]:
         raise FedvoxError(f"Cannot read {path} as subtitles: {first_line(error)}. Export it again.") from None
     if not events and len("".join(lines).split()) > 5:
         raise FedvoxError(
-            f"{path} has no line of times, such as 00:00:01,000 --> 00:00:04,500. If it is plain text, name it .txt."
+            f"{path} has no line of times, such as 00:00:01,000 --> 00:00:04,500. If it is plain text, name "
+            "it .txt."
         )
     if any(map(_WORD_TIME.search, lines)) and any("<c>" in line for line in lines):
         texts = _without_rolled_lines(texts)

@@ -61,10 +61,11 @@ def read_elan(path: Path) -> list[Cue]:
     document, tiers = _open_elan(path), []
     for name, (aligned, referring, attributes, _) in document.tiers.items():
         # A dependent tier divides or comments on its parent, but for a `tx` under a tier of references.
-        if attributes.get("PARENT_REF") and _holds(name)[1] not in _SPEECH:
+        speaker, kind = _holds(name)
+        if attributes.get("PARENT_REF") and (speaker == name.strip() or kind not in _SPEECH):
             continue
         spans = [
-            document.get_parent_aligned_annotation(parent)[:2] + (text,)
+            (*document.get_parent_aligned_annotation(parent)[:2], text)
             for parent, text, *_ in referring.values()
         ]
         times = [

@@ -42,7 +42,7 @@ _HEADING = re.compile(
 _CLOCK = r"[\[(]?\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?[\])]?"
 _WORD = r"[\p{L}\p{N}][\p{L}\p{M}\p{N}_'’.#-]*+"
 _NAME = rf"(?P<label>{_WORD}(?: {_WORD}){{0,3}})"
-_COLON = rf"(?: ?\([^()\n]{{1,30}}\)| {_CLOCK})?\**\]? ?(?::(?!\d|//)|：)\**"
+_COLON = rf"\**(?: ?\([^()\n]{{1,30}}\)| {_CLOCK})?\**\]? ?(?::(?!\d|//)|：)\**"
 # Such as "[00:12] Doctor:", "**Dr. Lee** (nurse):", and "Speaker 1  0:03" on a line of its own.
 _LINE_LABEL = regex.compile(
     rf"^[ \t>*\[–—-]*+(?:{_CLOCK}[ \t–-]*)?[*\[]*{_NAME}(?:{_COLON}|[ \t]+{_CLOCK}[ \t]*$)", regex.MULTILINE
@@ -50,7 +50,11 @@ _LINE_LABEL = regex.compile(
 _INLINE_LABEL = regex.compile(
     rf"(?<=[{SENTENCE_ENDS}\]]['\"”]? *)(?P<label>\p{{L}}[\p{{L}}\p{{M}}_]*+(?: ?\d+)?){_COLON}"
 )
-_STAMP = re.compile(rf"^[ \t]*{_CLOCK}(?=[ \t]*$)|^[ \t]*\d{{1,2}}:\d\d:\d\d(?:[.,]\d+)?", re.MULTILINE)
+# A time of day may be spoken, so only what no speaker says is taken for a time stamp.
+_STAMP = re.compile(
+    rf"^[ \t]*(?:{_CLOCK}(?=[ \t]*$)|0\d?:\d\d(?![:\d]))|#?\b\d{{1,2}}:\d\d:\d\d(?:[.,-]\d+)?#?|\(\d\d?:\d\d\)",
+    re.MULTILINE,
+)
 _PARTICLES = ("de", "van", "von", "der", "da", "di", "la", "al", "bin")
 
 
@@ -106,3 +110,15 @@ def turns(text: str, labels: Iterable[str]) -> list[Passage]:
             label, start = match["label"], match.end()
     passages.append((label, text[start:]))
     return [(label, _STAMP.sub(" ", words).strip()) for label, words in passages if label or words.strip()]
+
+
+def paragraphs(text: str) -> list[Passage]:
+    """The lines of a transcript without times. Where it names speakers, what precedes the first is left out."""
+    passages = turns(text, labels := speaker_labels([text]))
+    return [
+        (label, line)
+        for label, words in passages
+        if label or not labels
+        for line in words.splitlines()
+        if line.strip()
+    ]

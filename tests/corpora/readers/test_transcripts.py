@@ -1,0 +1,187 @@
+"""Transcripts with times. Where a format has a library that writes it, the files come from that."""
+
+import pympi
+import pysubs2
+import pytest
+from praatio import textgrid
+
+from fedvox import FedvoxError
+from fedvox.corpora.readers.transcripts.turns import paragraphs
+from tests.corpus_builders import encode, levels, prepared, tone, write, write_call, write_clip
+
+TURNS = [(1.0, 2.5, "Good morning.", "Ann"), (3.5, 5.0, "Schön, thanks.", "Bob")]
+EXPECTED = [("Ann", "good morning", 1.0, 1.5), ("Bob", "schön thanks", 3.5, 1.5)]
+
+
+def rows(folder, **options):
+    manifests, skipped = prepared(folder, folder.with_name("out"), **options)
+    (manifest,) = manifests.values()
+    return [(row.speaker, row.text, row.offset, row.duration) for row in manifest], skipped
+
+
+def subtitles(path, cues):
+    file = pysubs2.SSAFile()
+    for start, end, text, name in cues:
+        text = f"{name}: {text}" if name and path.suffix != ".ass" else text
+        file.append(pysubs2.SSAEvent(round(1000 * start), round(1000 * end), text=text, name=name or ""))
+    file.save(path)
+
+
+def grid(path, cues, format="long_textgrid"):
+    file = textgrid.Textgrid(0, 60)
+    for name in dict.fromkeys(cue[3] for cue in cues):
+        file.addTier(textgrid.IntervalTier(name, [cue[:3] for cue in cues if cue[3] == name], 0, 60))
+    file.addTier(textgrid.PointTier("bell", [(2, "ding")], 0, 60))
+    file.save(str(path), format, True)
+
+
+def utf16_grid(path, cues):
+    grid(path, cues, "short_textgrid")
+    path.write_text(path.read_text("utf-8"), "utf-16")
+
+
+def elan(path, cues):
+    file = pympi.Eaf()
+    file.add_linked_file("file:///C:/elsewhere/talk.wav", mimetype="audio/x-wav")
+    file.add_linguistic_type("association", "Symbolic_Association", False)
+    for number, (start, end, text, name) in enumerate(cues):
+        file.add_tier(f"tier {number}", part=name)
+        file.add_annotation(f"tier {number}", round(1000 * start), round(1000 * end), text)
+        file.add_tier(f"French {number}", "association", f"tier {number}")
+        file.add_ref_annotation(f"French {number}", f"tier {number}", round(1000 * start), "bonjour")
+    file.to_file(str(path))
+
+
+def stm(path, cues):
+    lines = [f"talk 1 {name} {start} {end} <o,f0,male> {text}\n" for start, end, text, name in cues]
+    write(
+        path,
+        "".join([";; a comment\n", "talk 1 inter_segment_gap 0 1 ignore_time_segment_in_scoring\n", *lines]),
+    )
+
+
+WRITERS = {
+    **dict.fromkeys(("talk.srt", "talk.de.vtt", "talk.wav.srt", "talk.ass"), subtitles),
+    "talk.TextGrid": grid,
+    "TALK.textgrid": utf16_grid,
+    "session.eaf": elan,
+    "all.stm": stm,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_segments_and_leaves_out_overlaps(tmp_path, name):
+    folder = write_clip(tmp_path / "corpus/talk.wav", 10).parent
+    WRITERS[name](folder / name, [*TURNS, (6, 8, "But I", "Ann"), (7, 9, "No no", "Bob")])
+    assert rows(folder) == (EXPECTED, {"two people talk at once": 2})
+
+
+def test_webvtt_as_meeting_tools_write_it(tmp_path):
+    folder = write_clip(tmp_path / "corpus/talk.wav", 10).parent
+    write(
+        folder / "talk.vtt",
+        "\ufeffWEBVTT - a title\r\n\r\n9f3a/12-0\r\n00:01.000 --> 00:02.500 align:start\r\n"
+        "<v.loud Ann>Good <00:01.500>mor<i>ning</i>.<00:02.000></v>\r\n\r\nNOTE nobody says this\r\n\r\n"
+        "9f3a/13-0\r\n00:00:03.500 --> 00:00:05.000\r\n<v Bob>Sch&ouml;n,\r\nthanks.\r\n",
+    )
+    assert rows(folder) == (EXPECTED, {})
+
+
+def test_rolling_captions_say_each_line_once(tmp_path):
+    folder = write_clip(tmp_path / "corpus/ann/talk.wav", 5).parents[1]
+    write(
+        folder / "ann/talk.en.vtt",
+        "WEBVTT\n\n00:00.000 --> 00:01.990\n \none<00:00:01.000><c> two</c>\n\n00:01.990 --> "
+        "00:02.000\none two\n \n\n00:02.000 --> 00:04.000\none two\nthree<00:00:03.000><c> four</c>\n",
+    )
+    assert rows(folder)[0] == [("ann", "one two three four", 0, 4)]
+
+
+def test_cues_are_joined_up_to_a_window_beside_a_video(tmp_path):
+    (folder := tmp_path / "corpus/ann").mkdir(parents=True)
+    encode(folder / "talk.mkv", "matroska", "flac", tone(70))
+    subtitles(folder / "talk.srt", [(2 * at, 2 * at + 1.9, str(at + 1), None) for at in range(34)])
+    segments, _ = rows(folder.parent)
+    assert " ".join(text for _, text, *_ in segments).split() == [str(at + 1) for at in range(34)]
+    assert [(speaker, round(seconds)) for speaker, _, _, seconds in segments] == [
+        ("ann", 28),
+        ("ann", 28),
+        ("ann", 12),
+    ]
+
+
+def test_a_speaker_goes_on_until_another_may_have_begun(tmp_path):
+    folder = write_clip(tmp_path / "corpus/talk.wav", 20).parent
+    texts = [
+        "ANN: One.",
+        "He said: two.",
+        r"- Three.\N- Four.",
+        "Five.",
+        r"BOB: Six.\NAnn: Seven.",
+        "Ann: Eight.",
+    ]
+    subtitles(folder / "talk.srt", [(2 * at, 2 * at + 1, text, None) for at, text in enumerate(texts)])
+    segments, skipped = rows(folder)
+    assert [row[:2] for row in segments] == [("ANN", "one"), ("ANN", "he said two"), ("ANN", "eight")]
+    assert skipped == {"two speakers in one cue": 2, "no speaker named": 1}
+
+
+def test_the_sides_of_a_call_may_talk_at_once(tmp_path):
+    write_call(tmp_path / "corpus/sph/call.wav", 3)
+    write(tmp_path / "corpus/stm/call.stm", "call A spk1 0 2 hello\ncall B spk2 1 3 { hi / hey }\n")
+    manifests, skipped = prepared(tmp_path / "corpus", tmp_path / "out")
+    assert [(row.speaker, row.text) for row in manifests["corpus"]] == [("spk1", "hello"), ("spk2", "hi")]
+    assert (levels(manifests["corpus"]), skipped) == ([0.25, 0.5], {})
+
+
+def test_a_forced_aligners_words_are_joined_and_its_phones_ignored(tmp_path):
+    folder = write_clip(tmp_path / "corpus/ann/talk.wav", 3).parents[1]
+    grid(
+        folder / "ann/talk.TextGrid",
+        [(1, 1.5, "go", "words"), (1.5, 2, "on", "words"), (1, 2, "G", "phones")],
+    )
+    assert rows(folder) == ([("ann", "go on", 1, 1)], {})
+
+
+def test_a_translation_is_not_taken_for_the_transcript(tmp_path):
+    folder = write_clip(tmp_path / "corpus/ann/talk.wav", 3).parents[1]
+    for code, text in (("en", "yes"), ("fr", "oui")):
+        subtitles(folder / f"ann/talk.{code}.srt", [(1, 2, text, None)])
+    with pytest.raises(FedvoxError, match=r"subtitles in en, fr.*--language"):
+        rows(folder)
+    assert rows(folder, language="fr") == ([("ann", "oui", 1, 1)], {})
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("talk.srt", "1\n00:00:01,000 --> 00:0x:02,000\nyes\n", r"talk\.srt, line 2: cannot read the times"),
+        ("talk.srt", "This is only some plain text of mine.", "no line of times"),
+        ("talk.stm", "talk 1 ann one two yes\n", r"talk\.stm, line 1"),
+        ("talk.TextGrid", "no grid", "as a TextGrid"),
+        ("talk.eaf", "<ANNOTATION", "as an ELAN file"),
+    ],
+)
+def test_a_damaged_transcript_is_named(tmp_path, name, content, message):
+    folder = write_clip(tmp_path / "corpus/talk.wav", 3).parent
+    write(folder / name, content)
+    with pytest.raises(FedvoxError, match=message):
+        rows(folder)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Visit notes\nDoctor: Hello.\nSit down.\n[00:05] Mrs Lee: Yes.", "Doctor Doctor Mrs_Lee"),
+        ("Doctor: Hello. Patient: Hi. Doctor: Sit.", "Doctor Patient Doctor"),
+        ("Speaker 1  0:03\nHello.\n\nSpeaker 2  0:05\nHi.", "Speaker_1 Speaker_2"),
+        ("**Ann** (nurse): Hello.\n**Bob**: At 10:30.", "Ann Bob"),
+        ("医生：你好。\n患者：你好。", "医生 患者"),
+        ("Diagnosis: flu.\nPlan: rest.\nPlan: drink.", "None None None"),
+        ("Chapter 33: Roman bandits.\nHe said: go.", "None None"),
+        ("Anamnese: gut.\nBefund: gut.\nTherapie: keine.", "None None None"),
+        ("Remember: buy milk.", "None"),
+    ],
+)
+def test_names_before_colons_are_speakers_and_headings_are_not(text, expected):
+    assert " ".join(str(label).replace(" ", "_") for label, _ in paragraphs(text)) == expected
