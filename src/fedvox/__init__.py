@@ -10,39 +10,39 @@ from fedvox import privacy
 from fedvox.errors import FedvoxError
 
 if TYPE_CHECKING:
-    from fedvox.api import (
-        audit,
-        deploy,
-        dry_run,
-        evaluate,
-        export,
-        label,
-        lm,
-        node,
-        report,
-        sweep,
-        train,
-        transcribe,
-        tryout,
-    )
+    from fedvox.api import node
+    from fedvox.api.corpora import prepare
+    from fedvox.api.deployment import deploy, tryout
+    from fedvox.api.exports import export
+    from fedvox.api.labels import label
+    from fedvox.api.language_models import lm
+    from fedvox.api.scores import evaluate
+    from fedvox.api.training import audit, dry_run, sweep, train
+    from fedvox.api.transcripts import transcribe
     from fedvox.corpora.download import download
     from fedvox.experiments.demo import demo
-    from fedvox.labelling.prepare import prepare
     from fedvox.manifest.split import split
     from fedvox.models.core.model import SpeechModel
     from fedvox.recipe.loading import recipes
+    from fedvox.reports.pages import report
     from fedvox.reports.planning import plan
 else:
     # A subpackage takes its name here when it is first imported, and `deploy` is to name the function.
     import_module("fedvox.deploy")
     del globals()["deploy"]
 
-# The others are in `fedvox.api`, which imports torch.
 _HOMES = {
+    **dict.fromkeys(("audit", "dry_run", "sweep", "train"), "api.training"),
+    **dict.fromkeys(("deploy", "tryout"), "api.deployment"),
+    **dict.fromkeys(("eval", "evaluate"), "api.scores"),
+    "export": "api.exports",
+    "label": "api.labels",
+    "lm": "api.language_models",
+    "transcribe": "api.transcripts",
     "demo": "experiments.demo",
     "download": "corpora.download",
     "plan": "reports.planning",
-    "prepare": "labelling.prepare",
+    "prepare": "api.corpora",
     "recipes": "recipe.loading",
     "report": "reports.pages",
     "split": "manifest.split",
@@ -79,4 +79,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'fedvox' has no attribute {name!r}")
-    return getattr(import_module(f"fedvox.{_HOMES.get(name, 'api')}"), name)
+    if name not in _HOMES:  # a group of commands, such as `node`
+        return import_module(f"fedvox.api.{name}")
+    return getattr(import_module(f"fedvox.{_HOMES[name]}"), name)

@@ -9,7 +9,8 @@ from tests.corpus_builders import prepared, said, write, write_clip
 def visits(folder, *names):
     for name in names:
         write_clip(folder / f"{name}.wav", 5)
-        cues = "1\n00:00:01,000 --> 00:00:02,000\nDoctor: Hello.\n\n2\n00:00:03,000 --> 00:00:04,000\nPatient: Hi.\n"
+        cues = "1\n00:00:01,000 --> 00:00:02,000\nDoctor: Hello.\n\n"
+        cues += "2\n00:00:03,000 --> 00:00:04,000\nPatient: Hi.\n"
         write(folder / f"{name}.srt", cues)
     return folder
 

@@ -84,7 +84,7 @@ def prepare(
     column: Annotated[
         list[str] | None,
         typer.Option(
-            help='The header of a table\'s audio, text, speaker, start, end or channel: speaker="Patient no.".',
+            help='The header of the audio, text, speaker, start, end or channel: speaker="Patient no.".',
             metavar="ROLE=NAME",
         ),
     ] = None,
@@ -102,7 +102,7 @@ def prepare(
     as_json: Json = False,
 ) -> None:
     """Write a manifest for each split of a corpus."""
-    from fedvox.labelling.prepare import prepare
+    from fedvox.api.corpora import prepare
 
     prepared = prepare(
         source,

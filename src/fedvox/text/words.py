@@ -41,7 +41,7 @@ def join_words(parts: Iterable[str]) -> str:
 
 
 def word_spans(text: str) -> list[tuple[int, int]]:
-    """Where each word of a written text starts and ends, with its punctuation. Every one has a letter or digit."""
+    """Where each word of a written text starts and ends, with the punctuation that follows it."""
     spans: list[tuple[int, int]] = []
     for word in _WRITTEN_WORD.finditer(text):
         if any(map(str.isalnum, word[0])):

@@ -81,7 +81,7 @@ def test_an_opendocument_sheet(tmp_path):
         file.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         file.writestr(
             "content.xml",
-            f'<office:document-content><table:table table:name="S">{body}</table:table></office:document-content>',
+            f'<content><table:table table:name="S">{body}</table:table></content>',
         )
     assert said(prepared(tmp_path / "t.ods", tmp_path / "out")[0]["t"]) == [("0036", "yes")]
 

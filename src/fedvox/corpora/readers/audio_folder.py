@@ -1,4 +1,4 @@
-"""An audio folder of Hugging Face datasets: a metadata.csv, .jsonl or .parquet whose rows have a file_name."""
+"""A Hugging Face audio folder: a metadata.csv, .jsonl or .parquet whose rows have a file_name."""
 
 from collections import defaultdict
 from collections.abc import Iterator

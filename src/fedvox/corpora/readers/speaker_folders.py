@@ -1,4 +1,4 @@
-"""Recordings with their transcripts beside them, in a folder for each speaker unless those name the speakers."""
+"""Recordings with their transcripts beside them, in a folder for each speaker or with named turns."""
 
 import os
 from collections.abc import Iterator

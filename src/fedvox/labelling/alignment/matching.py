@@ -1,6 +1,6 @@
 """Giving each phrase of a recording its words of the transcript.
 
-It is an alignment of letters, as of two genes: the letters that the model heard against those that were typed.
+It is an edit distance with affine gaps, of the letters that the model heard against those that were typed.
 A phrase takes whole words. Between phrases, any number of words or of phrases can be passed over at a fixed
 price, since a typist leaves out and adds whole passages. All scores are constants, so nothing that is learnt
 from one recording reaches another. A window slides over the recording, so the time is linear in its length.
@@ -46,7 +46,7 @@ class Match(NamedTuple):
 
 
 def match_phrases(heard: Sequence[np.ndarray], pauses: Sequence[float], script: Script) -> list[Match | None]:
-    """From each phrase's letters and the seconds of pause before it. None is for one that is not in the text."""
+    """From each phrase's letters and the seconds of pause before it. One not in the text gets None."""
     matches: list[Match | None] = []
     heard_before, word, index = np.cumsum([0, *map(len, heard)]), 0, _Index(script.letters)
     while (start := len(matches)) < len(heard):

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from fedvox.corpora.readers.transcripts.cues import Cue
 from fedvox.errors import FedvoxError, first_line
 
-# What a tier holds, as in "words", "Ann - words" and "tx@Ann". Of a speaker's tiers of speech, the first wins.
+# What a tier holds, as in "words", "Ann - words" and "tx@Ann". Of a speaker's tiers, the first here wins.
 _SPEECH = (
     *("transcription", "transcript", "orthography", "orthographic", "ortho", "ort", "text", "tx", "speech"),
     *(

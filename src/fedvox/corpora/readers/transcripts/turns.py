@@ -52,7 +52,8 @@ _INLINE_LABEL = regex.compile(
 )
 # A time of day may be spoken, so only what no speaker says is taken for a time stamp.
 _STAMP = re.compile(
-    rf"^[ \t]*(?:{_CLOCK}(?=[ \t]*$)|0\d?:\d\d(?![:\d]))|#?\b\d{{1,2}}:\d\d:\d\d(?:[.,-]\d+)?#?|\(\d\d?:\d\d\)",
+    rf"^[ \t]*(?:{_CLOCK}(?=[ \t]*$)|0\d?:\d\d(?![:\d]))"
+    r"|#?\b\d{1,2}:\d\d:\d\d(?:[.,-]\d+)?#?|\(\d\d?:\d\d\)",
     re.MULTILINE,
 )
 _PARTICLES = ("de", "van", "von", "der", "da", "di", "la", "al", "bin")
@@ -63,7 +64,7 @@ def is_role(label: str) -> bool:
 
 
 def speaker_labels(texts: Sequence[str]) -> set[str]:
-    """Those of the words before colons that name speakers, in the cues or the paragraphs of one transcript."""
+    """The words before colons that name speakers, in the cues or the whole text of one transcript."""
     starts = [match["label"] for text in texts for match in _LINE_LABEL.finditer(text)]
     inside = [match["label"] for text in texts for match in _INLINE_LABEL.finditer(text)]
     counts = Counter(label.casefold() for label in starts + inside)
@@ -113,7 +114,7 @@ def turns(text: str, labels: Iterable[str]) -> list[Passage]:
 
 
 def paragraphs(text: str) -> list[Passage]:
-    """The lines of a transcript without times. Where it names speakers, what precedes the first is left out."""
+    """The lines of a transcript without times. If it names speakers, what precedes the first is left out."""
     passages = turns(text, labels := speaker_labels([text]))
     return [
         (label, line)
