@@ -12,7 +12,7 @@ from fedvox.errors import FedvoxError
 if TYPE_CHECKING:
     from fedvox.api import node
     from fedvox.api.corpora import prepare
-    from fedvox.api.deployment import deploy, tryout
+    from fedvox.api.deployment import deploy, serve, tryout
     from fedvox.api.exports import export
     from fedvox.api.labels import label
     from fedvox.api.language_models import lm
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fedvox.api.training import audit, dry_run, sweep, train
     from fedvox.api.transcripts import transcribe
     from fedvox.corpora.download import download
+    from fedvox.deploy.status import status
     from fedvox.experiments.demo import demo
     from fedvox.manifest.split import split
     from fedvox.models.core.model import SpeechModel
@@ -33,7 +34,7 @@ else:
 
 _HOMES = {
     **dict.fromkeys(("audit", "dry_run", "sweep", "train"), "api.training"),
-    **dict.fromkeys(("deploy", "tryout"), "api.deployment"),
+    **dict.fromkeys(("deploy", "serve", "tryout"), "api.deployment"),
     **dict.fromkeys(("eval", "evaluate"), "api.scores"),
     "export": "api.exports",
     "label": "api.labels",
@@ -46,6 +47,7 @@ _HOMES = {
     "recipes": "recipe.loading",
     "report": "reports.pages",
     "split": "manifest.split",
+    "status": "deploy.status",
     "SpeechModel": "models.core.model",
 }
 
@@ -68,7 +70,9 @@ __all__ = [
     "privacy",
     "recipes",
     "report",
+    "serve",
     "split",
+    "status",
     "sweep",
     "train",
     "transcribe",

@@ -106,7 +106,7 @@ def test_what_a_kill_inside_a_write_leaves_is_removed(tmp_path):
     train_until(2, recipe, out=out)
     # Unless it is ignored, as Python ignores it, SIGXFSZ kills the process in the middle of the write.
     script = (
-        "import fedvox.api, signal, sys; from resource import *; setrlimit(RLIMIT_CORE, (0, 0));"
+        "import fedvox.api.training, signal, sys; from resource import *; setrlimit(RLIMIT_CORE, (0, 0));"
         "setrlimit(RLIMIT_FSIZE, (50_000, 50_000)); signal.signal(signal.SIGXFSZ, signal.SIG_DFL);"
         "fedvox.train(sys.argv[1], out=sys.argv[2])"
     )
