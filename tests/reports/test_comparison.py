@@ -63,3 +63,13 @@ def test_paths_are_named_by_the_part_that_differs(private_run, tmp_path):
         "init=b/model",
         "init=null",
     ]
+
+
+def test_two_models_are_named_by_what_they_are_and_share_no_line(private_run, tmp_path):
+    seeds = {"openai/whisper-tiny": 0.1, str(tmp_path / "autumn/model"): 0.5}
+    for number, (seed, rate) in enumerate(seeds.items()):
+        settings = {"cohort": 2 + number, "server.lr": rate, "client.lr": rate, "privacy.sigma": rate}
+        variant(private_run, tmp_path / f"runs/{number}", 10 + number, init=seed, **settings)
+    groups = group_runs(open_all([tmp_path / "runs"]))
+    assert [group.label for group in groups] == ["init=openai/whisper-tiny", "init=autumn"]
+    assert not by_setting(groups)

@@ -28,13 +28,21 @@ def export(
         bool, typer.Option("--int8", help="Quantise the weights, in onnx or ctranslate2.")
     ] = False,
     language: Language = None,
+    boost: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Terms to favour, one a line. They are published with the model."),
+    ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a model as a folder to ship, with the privacy statement in its card."""
-    path = fedvox.export(model, out=out, format=format, int8=int8, language=language, overwrite=overwrite)
+    path = fedvox.export(
+        model, out=out, format=format, int8=int8, language=language, boost=boost, overwrite=overwrite
+    )
     size = sum(each.stat().st_size for each in path.rglob("*") if each.is_file())
     text = f"The model is in {path} ({size / 1e6:,.1f} MB). Its README.md states its use and its privacy."
+    if boost:
+        text += " The list of terms is published with it."
     if int8:
         text += " Quantising changes some transcripts, so score this folder with `fedvox eval`."
     show({"model": str(path), "format": format, "int8": int8, "bytes": size}, text, as_json)

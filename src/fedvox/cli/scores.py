@@ -1,7 +1,7 @@
 """The command that scores a model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,9 +25,11 @@ from fedvox.cli.output import Json, Overwrite, show
 
 if TYPE_CHECKING:
     from fedvox.evaluation.evidence import Evaluation, GroupScore
+    from fedvox.evaluation.terms import TermScore
 
 app = typer.Typer()
 
+_TERMS_SHOWN = 10  # --json has all.
 _WIDEST_LABEL = 40  # A longer one gets a line of its own.
 
 
@@ -43,6 +45,10 @@ def evaluate(
         typer.Option(
             metavar="KEY", help="Score each speaker, accent, age, gender, site or other kept column."
         ),
+    ] = None,
+    terms: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Give the recall and the false alarms of these terms, one a line."),
     ] = None,
     out: Annotated[
         Path | None,
@@ -73,6 +79,7 @@ def evaluate(
         manifest,
         against=against,
         by=by,
+        terms=terms,
         out=out,
         overwrite=overwrite,
         cache=cache,
@@ -88,6 +95,8 @@ def evaluate(
         beam=beam,
     )
     lines = _describe(score, against)
+    if score.terms:
+        lines += ["", *_describe_terms(score.terms, against)]
     if by and score.groups:
         lines += ["", *_group_table(by, score.groups)]
     show(asdict(score), "\n".join(lines), as_json)
@@ -113,6 +122,36 @@ def _describe(score: "Evaluation", other: str | None) -> list[str]:
     if other and score.against:
         lines.append(comparison(other, "WER", score.wer, score.against, score.speakers) + ".")
     return lines
+
+
+def _describe_terms(terms: "TermScore", other: str | None) -> list[str]:
+    def within(interval: tuple[float, float] | None, form: str) -> str:
+        return f"95% interval {interval[0]:{form}} to {interval[1]:{form}}" if interval else "no interval"
+
+    lines = ["Terms: none is in the references, so there is no recall."]
+    if terms.recall is not None:
+        counts = f"{terms.recognised:,} of {terms.spoken:,}"
+        lines = [f"Terms: recall {terms.recall:.1f}%, {counts} ({within(terms.recall_interval, '.1f')})."]
+    rate = f"{terms.false_alarm_rate:.2f} in 100 words ({within(terms.false_alarm_interval, '.2f')})"
+    lines.append(f"False alarms: {terms.false_alarms:,}, or {rate}.")
+    if against := terms.against:
+        if against.recall is not None and against.recall_difference is not None:
+            lines.append(
+                f"{other} has a recall of {against.recall:.1f}%. This model's differs by "
+                f"{against.recall_difference:+.1f} points ({within(against.recall_interval, '+.1f')})."
+            )
+        lines.append(
+            f"{other} has {against.false_alarms:,} false alarms. This model's differ by "
+            f"{against.false_alarm_difference:+.2f} in 100 words "
+            f"({within(against.false_alarm_interval, '+.2f')})."
+        )
+    rows = [
+        [term if term.isprintable() else repr(term), *(f"{number:,}" for number in astuple(count)), ""]
+        for term, count in list(terms.by_term.items())[:_TERMS_SHOWN]
+    ]
+    return (
+        [*lines, *_aligned([["term", "spoken", "recognised", "false alarms", ""], *rows])] if rows else lines
+    )
 
 
 def _group_table(key: str, groups: Mapping[str, "GroupScore"]) -> list[str]:

@@ -137,7 +137,7 @@ def term_search(
             "--boost."
         )
     terms = {
-        term: [form for cased in _cases(term, language) for form in forms(cased)]
+        term: [form for cased in cased_forms(term, language) for form in forms(cased)]
         for term in read_terms(Path(guidance.boost).expanduser())
     }
     weight = stated_or(guidance.boost_weight, TOKEN_BOOST_WEIGHT)
@@ -146,7 +146,7 @@ def term_search(
     )
 
 
-def _cases(term: str, language: str) -> list[str]:
+def cased_forms(term: str, language: str) -> list[str]:
     """A term that is all in one case does not say which is right."""
     term = unicodedata.normalize("NFC", term)
     if not (term.isupper() or term.islower()):

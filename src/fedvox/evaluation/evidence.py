@@ -8,6 +8,7 @@ import numpy as np
 
 from fedvox.evaluation.intervals import Interval, difference_interval, error_rate, wer_interval
 from fedvox.evaluation.scoring import Score
+from fedvox.evaluation.terms import TermScore
 
 FEWEST_SPEAKERS = 5  # for a judgement. Fewer too often agree by chance, and so give an interval of no width.
 
@@ -37,12 +38,13 @@ class GroupScore:
 
 @dataclass(frozen=True)
 class Evaluation(Score):
-    """A score with its uncertainty. `against` and `groups` are None unless they were asked for."""
+    """A score with its uncertainty. `against`, `groups` and `terms` are None unless they were asked for."""
 
     speakers: int = 0
     interval: Interval | None = None  # 95%. It needs two speakers, and a speaker on every row.
     against: Against | None = None
     groups: Mapping[str, GroupScore] | None = field(default=None, hash=False)
+    terms: TermScore | None = None
 
 
 def outcome(against: Against, speakers: int) -> Outcome:

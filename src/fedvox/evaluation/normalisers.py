@@ -1,7 +1,7 @@
 """Bringing a reference and a transcript to one form before they are compared."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
@@ -23,7 +23,7 @@ from fedvox.text.language import language_code
 from fedvox.text.levelling import levelled
 from fedvox.text.normalising import normalise, without_tags
 from fedvox.text.repairs import repaired
-from fedvox.text.words import UNSPACED
+from fedvox.text.words import UNSPACED, spaced
 
 WITH_BRACKETS = "english-with-brackets"
 NORMALISERS = ("basic", "english", WITH_BRACKETS)
@@ -68,6 +68,19 @@ def choose_normaliser(
             "garble it. Use --normaliser basic."
         )
     return _English(name)
+
+
+def normalised_terms(terms: Sequence[str], normaliser: Normaliser, language: str | None) -> dict[str, str]:
+    """Each term as a reference would have it."""
+    forms = {
+        term: normaliser.reference(Utterance("", term, 0, written=term, language=language)) for term in terms
+    }
+    if lost := [term for term, form in forms.items() if not spaced(form).strip()]:
+        problem = f"The {normaliser.name} normaliser leaves nothing of these terms: {', '.join(lost[:10])}."
+        if len(lost) == len(forms):
+            raise FedvoxError(f"{problem} Give --terms names and terms in words, one a line.")
+        log.warning(f"{problem} They are not counted.")
+    return {term: form for term, form in forms.items() if spaced(form).strip()}
 
 
 def _written(utterance: Utterance, language: str | None) -> str:

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from fedvox.speech.settings import PRETRAINED, ModelSettings
 DESCRIPTION = "export.json"  # It is what makes a folder an export.
 PRIVACY, CARD = "privacy.json", "README.md"  # beside the weights of a model that fedvox has trained
 _HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*")
+TERMS = "terms.txt"
 
 
 class ModelFolder:
@@ -32,6 +34,7 @@ class ModelFolder:
         self.path, self.on_hub = path, on_hub
         self.name = str(path)  # what a message calls it
         self.config, self.privacy, self.card = path / CONFIG, path / PRIVACY, path / CARD
+        self.terms = path / TERMS  # those that an export favours, if any
 
     @cached_property
     def family(self) -> Family:
@@ -71,6 +74,8 @@ class ModelFolder:
         )
         chosen = choose_precision(precision, place, self.family.bfloat16_on_cpu(settings))
         model = self.load(settings)
+        if guidance.boost is None and not self.on_hub and self.terms.is_file():
+            guidance = replace(guidance, boost=self.terms)
         if not guidance.is_greedy:
             model.transcriber.guide(guidance, language)
         if as_trained:

@@ -1,10 +1,11 @@
 """The charts that compare groups of runs."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from fedvox.reports.charts import COLOURS, GREY, Chart, Line
-from fedvox.reports.groups import Group, best_by, format_value
+from fedvox.reports.groups import MODEL_KEYS, Group, best_by, format_value
 
 _NOISE = ("privacy.sigma", "privacy.epsilon")
 
@@ -25,6 +26,18 @@ def by_round(groups: Sequence[Group]) -> list[Chart]:
 
 def by_setting(groups: Sequence[Group]) -> list[Chart]:
     """WER against sigma by clipping rule, and against each other number that names the groups."""
+    by_model: dict[str, list[Group]] = {}
+    for group in groups:
+        by_model.setdefault(_named([key for key in MODEL_KEYS if key in group.name], group), []).append(group)
+    # A line through two models' scores would credit the setting with the difference between them.
+    return [
+        replace(chart, title=f"{chart.title}, {model}" if model else chart.title)
+        for model, alike in by_model.items()
+        for chart in _of_one_model(alike)
+    ]
+
+
+def _of_one_model(groups: Sequence[Group]) -> list[Chart]:
     scored = [group for group in groups if group.wers]
     federated = [group for group in scored if group.settings["mode"] == "federated"]
     charts = []
@@ -34,7 +47,7 @@ def by_setting(groups: Sequence[Group]) -> list[Chart]:
         charts.append(
             _trend("Dev WER against sigma, by clipping rule (%)", "sigma", federated, _sigma, _rule)
         )
-    keys = list(groups[0].name) if scored else []
+    keys = [key for key in groups[0].name if key not in MODEL_KEYS] if scored else []
     numeric = [
         key for key in keys if all(type(each.settings[key]) in (int, float, type(None)) for each in scored)
     ]

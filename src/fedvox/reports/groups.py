@@ -12,10 +12,13 @@ import numpy as np
 from fedvox.recipe.loading import as_text
 from fedvox.recipe.schema import PATHS
 from fedvox.reports.published import PublishedRun
+from fedvox.runs.folder import published_name
 
 # Where many settings differ at once, these name a group best.
 _TELLING = ("mode", "privacy.clipping", "privacy.epsilon", "privacy.sigma", "server.optimizer", "cohort")
+_DEFINING = ("mode", "privacy.epsilon")  # Left out of a label, their effect would pass for another setting's.
 _SHORT_LABEL = 3
+MODEL_KEYS = ("init", "model.architecture")  # They say what a model is, so they come first in any label.
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ def group_runs(runs: Sequence[PublishedRun]) -> list[Group]:
     keys = [key for key in settings[0] if key != "seed" and any(s[key] != settings[0][key] for s in settings)]
     columns = {key: _texts(key, [each[key] for each in settings]) for key in keys}
     naming = keys if len(keys) <= _SHORT_LABEL else _telling_apart(columns)
+    naming.sort(key=lambda key: key not in MODEL_KEYS)
     groups = [
         Group(members, {key: columns[key][at] for key in keys}, {key: columns[key][at] for key in naming})
         for at, members in enumerate(alike.values())
@@ -104,6 +108,10 @@ def format_value(value: Any) -> str:
 
 
 def _texts(key: str, values: list[Any]) -> list[str]:
+    if key == "init":  # A run's seed is in a folder called `model`, which tells nothing.
+        names = [published_name(value) if value else "random weights" for value in values]
+        if len(set(names)) == len(set(values)):
+            return names
     if key not in PATHS:
         return list(map(format_value, values))
     folders = [PurePath(value).parent for value in values if value and PurePath(value).is_absolute()]
@@ -115,9 +123,11 @@ def _telling_apart(columns: dict[str, list[str]]) -> list[str]:
     """Greedily pick the keys that are needed to tell the groups apart."""
     chosen: list[str] = []
     distinct = 1
-    for key in sorted(columns, key=lambda key: key not in _TELLING):
+    for key in sorted(
+        columns, key=lambda key: (key != MODEL_KEYS[0], key not in MODEL_KEYS, key not in _TELLING)
+    ):
         count = len(set(zip(*(columns[each] for each in [*chosen, key]), strict=True)))
-        if count > distinct:
+        if count > distinct or (key in _DEFINING and len(chosen) < _SHORT_LABEL):
             chosen, distinct = [*chosen, key], count
     return chosen
 

@@ -3,9 +3,10 @@
 import shutil
 from pathlib import Path
 
+from fedvox.decoding.sources import read_terms
 from fedvox.errors import FedvoxError, log
 from fedvox.files import write_json, write_text
-from fedvox.models.core.family import FORMAT, WEIGHTS, Runtime
+from fedvox.models.core.family import FORMAT, WEIGHTS, CarryTerms, Runtime
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.families import FAMILIES
 from fedvox.models.folder import DESCRIPTION, ExportFolder, ModelFolder
@@ -13,21 +14,36 @@ from fedvox.models.huggingface.loading import forget_language_model
 from fedvox.outputs import Output
 from fedvox.plugins import require, suggestion
 from fedvox.runs.lineage import statement_of
-from fedvox.runs.model_card import EXAMPLE, TRAINING_CARD, export_card, privacy_section, privacy_summary
+from fedvox.runs.model_card import (
+    EXAMPLE,
+    TRAINING_CARD,
+    export_card,
+    privacy_section,
+    privacy_summary,
+    with_terms_section,
+)
 
 HUGGINGFACE = "huggingface"
 
 
 def export(
-    source: ModelFolder, out: Path, format: str, int8: bool, language: str | None, overwrite: bool
+    source: ModelFolder,
+    out: Path,
+    format: str,
+    int8: bool,
+    language: str | None,
+    overwrite: bool,
+    boost: Path | None,
 ) -> None:
     """The folder appears whole or not at all."""
     _check_request(source, format, int8)
+    boost = boost or (source.terms if source.terms.is_file() else None)
+    terms, carry_terms = (read_terms(boost), _carrier(source, format)) if boost else ([], None)
     holds_model = (out / DESCRIPTION).is_file() or (out / WEIGHTS).is_file()
     if out.is_dir() and any(out.iterdir()) and not holds_model:  # Even --overwrite deletes no other folder.
         raise FedvoxError(f"{out} is not an empty folder, and holds no export. Choose a new --out.")
     purpose = "export", source.path.resolve(), format, int8, language
-    output = Output(out, purpose, [source.path], overwrite).check(folder=True)
+    output = Output(out, purpose, [source.path, boost], overwrite).check(folder=True)
     _check_statement(source)
     model = _load(source, language)  # A damaged model is not handed on.
     with output.folder() as folder:
@@ -35,6 +51,25 @@ def export(
             _write_for_transformers(source, model, folder)
         else:
             _write_for_runtime(source, model, folder, format, int8)
+        if carry_terms:
+            target, means = ModelFolder(folder), carry_terms(model, folder, terms)
+            write_text(target.terms, "".join(f"{term}\n" for term in terms))
+            write_text(target.card, with_terms_section(target.card.read_text("utf-8"), len(terms), means))
+
+
+def _carrier(source: ModelFolder, format: str) -> CarryTerms:
+    """What makes the format's runtime favour terms. Where nothing does, they would be lost in silence."""
+    family = source.family
+    carriers = {HUGGINGFACE: family.carry_terms} | {
+        name: runtime.carry_terms for name, runtime in family.runtimes.items()
+    }
+    if carrier := carriers[format]:
+        return carrier
+    able = [f"Use --format {name}" for name in carriers if carriers[name]]
+    raise FedvoxError(
+        f"With --format {format}, the runtime has no way to make a {family.title} model favour terms. "
+        f"{able[0] if able else 'Leave out --boost, and give it to `fedvox transcribe`'}."
+    )
 
 
 def _check_request(source: ModelFolder, format: str, int8: bool) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from fedvox.manifest.synthetic import PREFIX
 from fedvox.models.core.family import Family, Runtime
-from fedvox.models.folder import on_hub
+from fedvox.models.folder import TERMS, on_hub
 from fedvox.runs.checkpoint import RunState
 from fedvox.runs.specification import RunSpec
 from fedvox.speech.settings import ModelSettings
@@ -97,6 +97,17 @@ def _front_matter(library: str, family: Family) -> str:
 
 def _credit(family: Family) -> list[str]:
     return [f"{family.credit}\n"] if family.credit else []
+
+
+def with_terms_section(card: str, count: int, means: str) -> str:
+    """An export's card, in which this takes the place of any earlier section on terms."""
+    heading = "\n## Terms\n"
+    return (
+        f"{card.partition(heading)[0]}{heading}\nIt favours the {count:,} terms in `{TERMS}`. {means} "
+        "`fedvox eval` and `fedvox transcribe` favour them with their own search.\n\n**This list is "
+        "published with the model.** No privacy guarantee covers it, so it must hold nothing that was "
+        "taken from a protected speaker.\n"
+    )
 
 
 def _labelling_notice(privacy: dict[str, Any]) -> list[str]:

@@ -1,6 +1,6 @@
 """The record of a model family. Nothing outside `models` asks which family a model belongs to."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,8 @@ FORMAT = 1  # of the configuration that fedvox stores with a model or an export
 CONFIG, WEIGHTS = "config.json", "model.safetensors"  # in a model's folder
 
 Config = Mapping[str, Any]  # the content of a config.json
+# Writes into an export's folder what makes its runtime favour some terms, and says how in a sentence.
+CarryTerms = Callable[[SpeechModel, Path, Sequence[str]], str]
 
 
 def stated_language(source: str, stated: str | None, listed: Collection[str]) -> str | None:
@@ -35,6 +37,7 @@ class Runtime:
     example: Path  # a script that transcribes with the runtime alone
     example_needs: str  # as `pip install` takes it
     choose_language: Callable[[str, str | None, Collection[str]], str | None] = stated_language
+    carry_terms: CarryTerms | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Family:
     reshapable: Collection[str] = ()
     bfloat16_on_cpu: Callable[[ModelSettings], bool] = lambda settings: True  # whether that is faster
     runtimes: Mapping[str, Runtime] = field(default_factory=dict)  # by `--format`
+    carry_terms: CarryTerms | None = None  # into a folder that `save` wrote
     licence: str | None = None  # of the published weights, as the hub names it, if it asks for credit
     credit: str | None = None  # the notice that every card then carries, in Markdown
 

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fedvox.audio.reading import SAMPLE_RATE
+from fedvox.decoding.sources import writable_forms
 from fedvox.errors import FedvoxError, first_line, log
 from fedvox.files import is_disk_full, write_json
 from fedvox.models.core.ctc import run_model
@@ -20,6 +21,7 @@ from fedvox.models.core.family import Runtime
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.onnx.model import GRAPH, INPUT, OUTPUT, logits_of, open_session
 from fedvox.speech.settings import ModelSettings
+from fedvox.text.words import UNSPACED
 
 OPSET = 17
 ONE_FILE_BYTES = 1.9e9  # A protobuf holds 2 GiB. Larger weights go into a file beside the graph.
@@ -43,9 +45,23 @@ def onnx_runtime(
     load: Callable[[ModelSettings, Path], SpeechModel],
 ) -> Runtime:
     example = Path(__file__).with_name("example.py")
+    needs = "numpy onnxruntime soundfile soxr"
     return Runtime(
-        "ONNX", ("onnx", "onnxruntime"), GRAPH, convert, load, example, "numpy onnxruntime soundfile soxr"
+        "ONNX", ("onnx", "onnxruntime"), GRAPH, convert, load, example, needs, carry_terms=_spell_terms
     )
+
+
+def _spell_terms(model: SpeechModel, folder: Path, terms: Sequence[str]) -> str:
+    """ONNX Runtime has no search, so the example has one, which needs the terms in the model's letters."""
+    language = model.settings.language
+    spelt = {term: " ".join(model.symbols.spelt_words(term, language)) for term in terms}
+    # In a script without spaces, a term may start and end anywhere.
+    forms = [
+        form.replace(" ", "") if UNSPACED.search(form) else f" {form} "
+        for form in writable_forms(spelt, "--boost")
+    ]
+    write_json(folder / "spelt_terms.json", forms)
+    return "`transcribe.py` favours them with a beam search."
 
 
 def convert(

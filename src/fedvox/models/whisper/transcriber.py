@@ -72,9 +72,9 @@ class WhisperTranscriber(Transcriber):
         ]
 
     def guide(self, guidance: Guidance, language: str | None) -> None:
-        self.search = term_search(guidance, self.tokens.language, self._forms, self.tokens.text)
+        self.search = term_search(guidance, self.tokens.language, self.forms, self.tokens.text)
 
-    def _forms(self, text: str) -> list[list[int]]:
+    def forms(self, text: str) -> list[list[int]]:
         spaces = ("", " ") if UNSPACED.match(text) else (" ",)
         forms = [self.tokens.encode(space + text) for space in spaces]
         return [form for form in forms if self._suppressed.isdisjoint(form)]

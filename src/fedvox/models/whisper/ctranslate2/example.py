@@ -15,6 +15,7 @@ FOLDER = Path(__file__).parent
 model = WhisperModel(str(FOLDER), device="cpu")
 language = json.loads((FOLDER / "export.json").read_text(encoding="utf-8"))["model"]["language"]
 suppressed = json.loads((FOLDER / "config.json").read_text(encoding="utf-8"))["suppress_ids"]
+terms = (FOLDER / "terms.txt").read_text(encoding="utf-8") if (FOLDER / "terms.txt").exists() else ""
 
 for path in sys.argv[1:]:
     samples = decode_audio(path)
@@ -28,5 +29,6 @@ for path in sys.argv[1:]:
         suppress_tokens=list(suppressed),
         without_timestamps=missing >= 0,  # In a longer recording, they tell where the next window starts.
         condition_on_previous_text=False,
+        hotwords=", ".join(terms.splitlines()) or None,
     )
     print("".join(segment.text for segment in segments).strip())

@@ -17,6 +17,7 @@ from fedvox.models.huggingface.library import transformers_for
 from fedvox.models.whisper import tokens as whisper_tokens
 from fedvox.models.whisper.ctranslate2.decoding import RunAheadDecoding
 from fedvox.models.whisper.model import WhisperEncoder, WhisperModel
+from fedvox.models.whisper.shipped_terms import as_hotwords
 from fedvox.models.whisper.transcriber import WhisperOrthography, WhisperTranscriber
 from fedvox.plugins import require
 from fedvox.speech.settings import ModelSettings
@@ -95,4 +96,5 @@ CTRANSLATE2 = Runtime(
     example=Path(__file__).with_name("example.py"),
     example_needs="faster-whisper",
     choose_language=_choose_language,
+    carry_terms=as_hotwords,
 )
