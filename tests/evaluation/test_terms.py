@@ -53,15 +53,16 @@ def test_eval_counts_the_terms_of_a_file_for_both_models(tmp_path, teacher):
 @pytest.mark.slow
 def test_a_ctc_models_example_favours_the_terms_as_fedvox_does(tmp_path):
     model, clip = tiny_model(tmp_path / "seed", blocks=1), write_clip(tmp_path / "a.wav", synthetic_clip())
-    terms = write(tmp_path / "list.txt", "Zu\n")
+    (plain,) = fedvox.transcribe(model, clip)
+    term = plain.split()[0][:-1] + "z"  # nearly what the model hears
+    terms = write(tmp_path / "list.txt", term.title())
     out = fedvox.export(model, out=tmp_path / "out", format="onnx", boost=terms)
     assert "published with the model" in (out / "README.md").read_text()
-    (plain,), (shipped,), (boosted,) = (
-        fedvox.transcribe(*call, clip, boost=boost)
-        for *call, boost in ((model, None), (out, None), (model, terms))
+    assert term not in plain
+    assert (
+        fedvox.transcribe(out, clip) == fedvox.transcribe(model, clip, boost=terms) == run_example(out, clip)
     )
-    assert "zu" not in plain.split() and "zu" in shipped.split() and "zu" in boosted.split()
-    assert "zu" in run_example(out, clip)[0].split()
+    assert term in fedvox.transcribe(out, clip)[0]
     with pytest.raises(FedvoxError, match=r"no way .* Use --format onnx"):
         fedvox.export(model, out=tmp_path / "other", boost=terms)
 

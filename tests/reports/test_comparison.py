@@ -59,9 +59,9 @@ def test_paths_are_named_by_the_part_that_differs(private_run, tmp_path):
     seeds = ["/seeds/a/model", "/seeds/b/model", None]
     runs = [variant(private_run, tmp_path / str(at), at, init=init) for at, init in enumerate(seeds)]
     assert [group.label for group in group_runs(open_all(runs))] == [
-        "init=a/model",
-        "init=b/model",
-        "init=null",
+        "init=a",
+        "init=b",
+        "init=random weights",
     ]
 
 

@@ -44,11 +44,12 @@ def elan(path, cues):
     file = pympi.Eaf()
     file.add_linked_file("file:///C:/elsewhere/talk.wav", mimetype="audio/x-wav")
     file.add_linguistic_type("association", "Symbolic_Association", False)
-    for number, (start, end, text, name) in enumerate(cues):
-        file.add_tier(f"tier {number}", part=name)
-        file.add_annotation(f"tier {number}", round(1000 * start), round(1000 * end), text)
-        file.add_tier(f"French {number}", "association", f"tier {number}")
-        file.add_ref_annotation(f"French {number}", f"tier {number}", round(1000 * start), "bonjour")
+    for name in {cue[3] for cue in cues}:
+        file.add_tier(f"said by {name[0]}", part=name)
+        file.add_tier(f"French {name[0]}", "association", f"said by {name[0]}")
+    for start, end, text, name in cues:
+        file.add_annotation(f"said by {name[0]}", round(1000 * start), round(1000 * end), text)
+        file.add_ref_annotation(f"French {name[0]}", f"said by {name[0]}", round(1000 * start) + 1, "bonjour")
     file.to_file(str(path))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from fedvox.corpora.readers.transcripts.cues import Cue
-from fedvox.errors import FedvoxError, first_line
+from fedvox.errors import FedvoxError, first_line, log
 
 # What a tier holds, as in "words", "Ann - words" and "tx@Ann". Of a speaker's tiers, the first here wins.
 _SPEECH = (
@@ -54,7 +54,7 @@ def read_textgrid(path: Path) -> list[Cue]:
             "and save it as a text file in UTF-8."
         ) from None
     tiers = [_Tier(tier.name, list(tier.entries)) for tier in grid.tiers if tier.tierType == "IntervalTier"]
-    return _cues(tiers)
+    return _cues(path, tiers)
 
 
 def read_elan(path: Path) -> list[Cue]:
@@ -82,7 +82,7 @@ def read_elan(path: Path) -> list[Cue]:
             intervals
         ):  # Words may share their sentence's times.
             tiers.append(_Tier(name, intervals, attributes.get("PARTICIPANT", "").strip() or None))
-    return _cues(tiers)
+    return _cues(path, tiers)
 
 
 def elan_media(path: Path) -> list[str]:
@@ -123,7 +123,7 @@ def _holds(name: str) -> tuple[str | None, str]:
     return speaker.strip(" -@_:/()[]") or None, kind.lower()
 
 
-def _cues(tiers: list[_Tier]) -> list[Cue]:
+def _cues(path: Path, tiers: list[_Tier]) -> list[Cue]:
     spoken = [
         tier._replace(intervals=[span for span in tier.intervals if span[2].strip() not in ("", *_SILENCES)])
         for tier in tiers
@@ -135,6 +135,11 @@ def _cues(tiers: list[_Tier]) -> list[Cue]:
         if kind in _SPEECH and tier.intervals and tier is not naming:
             ranked = _SPEECH.index(kind), tier
             speaker = tier.participant or speaker
+            if speaker in best and best[speaker][0] == ranked[0]:
+                log.warning(
+                    f"{path}: the tier {tier.name!r} is ignored, because {best[speaker][1].name!r} has that "
+                    "speaker."
+                )
             best[speaker] = min(best.get(speaker, ranked), ranked, key=lambda pair: pair[0])
     if len(best) > 1:
         best.pop(None, None)  # Beside speakers' own tiers, one of "words" repeats them.
