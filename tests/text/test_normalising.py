@@ -57,6 +57,14 @@ def test_normalising_twice_changes_nothing(language):
         assert normalise(once, language) == once, ascii(text)
 
 
+@pytest.mark.parametrize("language", ["en", "fr", "it", "tr", None])
+def test_the_shortcut_for_plain_sentences_changes_nothing(language):
+    generator = random.Random(0)
+    for _ in range(3000):
+        text = "".join(generator.choices([*"lIaLa  '-,.?:\"", "po", "qu"], k=7))
+        assert normalise(text, language) == normalise(f"{text} …", language), text
+
+
 def test_the_paper_languages_yield_only_its_symbols_and_digits():
     everything = "x".join(map(chr, range(0x3000)))
     assert set(to_paper_alphabet(everything)) == set(PAPER_ALPHABET + "0123456789")

@@ -91,10 +91,8 @@ class Screen:
         if entry.label or self._people.table:
             entry = self._people.identified(entry)
         styled = None if written == text else written
-        clip = seconds, entry.speaker, entry.offset, entry.true_speaker, styled, channel
-        return Utterance(
-            entry.audio, text, *clip, entry.kept, None, entry.label_by, aligned_by=entry.aligned_by
-        )
+        clip = seconds, entry.speaker, entry.offset, entry.true_speaker, styled, channel, entry.kept
+        return Utterance(entry.audio, text, *clip, None, entry.label_by, False, entry.aligned_by)
 
     def _passages(self, entry: Entry, seconds: float, channel: int | None) -> list[Utterance]:
         """For a text that may hold several turns, or audio that may have to be cut."""
@@ -156,9 +154,10 @@ class Screen:
             if not (offset >= 0 and rest > 0 and 0 < seconds <= rest + _OVERSHOOT):
                 raise Unusable(OUTSIDE)
             seconds = min(seconds, rest)
-        channel = self._channels.choose(entry, recording.channels)
-        whole, part = offset is None and channel is None, (audio, channel, offset, entry.duration)
-        if audio in self.recordings if whole else part in self._parts:
+        is_plain = entry.channel is None and recording.channels == 1
+        channel = None if is_plain else self._channels.choose(entry, recording.channels)
+        part = None if offset is None and channel is None else (audio, channel, offset, entry.duration)
+        if part in self._parts if part else audio in self.recordings:
             raise Unusable("duplicate")
         if seconds > longest:
             raise Unusable(_TOO_LONG)
@@ -166,7 +165,7 @@ class Screen:
             with _unusable_if_unreadable():
                 read_mono(audio, offset, seconds, channel)  # as training would, with the same warnings
         self.recordings.add(audio)
-        if not whole:
+        if part:
             self._parts.add(part)
         return round(seconds, 6), channel
 

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
@@ -44,12 +45,16 @@ from fedvox.text.lines import line_too_long
 from fedvox.text.numbers import NUMERAL
 from fedvox.text.repairs import repaired
 
+_RARE_KEYS = ("offset", "channel", "true_speaker", "label_by", "aligned_by")
+_rare_values = attrgetter(*_RARE_KEYS)
 _BATCH = 512  # rows. The digests depend on it.
 _TOO_LONG_FOR_NO_ACCENT = 1000  # characters of French or German. A shorter text may have none by chance.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Utterance:
+    """Change one only with `dataclasses.replace`. Freezing it would slow a million rows by seconds."""
+
     audio: str  # An absolute path.
     text: str
     duration: float  # Seconds.
@@ -91,29 +96,40 @@ def write_manifest(
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     relative = relative_to(path.parent)
-    marks = {"fedvox": FORMAT, "corpus": corpus, "lang": language, "iid": iid or None}
+    marks = _stated({"fedvox": FORMAT, "corpus": corpus, "lang": language, "iid": iid or None})
     with replacing(path) as scratch, scratch.open("wb") as file:
         for utterance in utterances:
-            row: dict[str, Any] = {
-                "audio_filepath": relative(utterance.audio),
-                "text": utterance.text,
-                "written": utterance.written,
-                "duration": float(utterance.duration),
-                "speaker": utterance.speaker,
-                "offset": utterance.offset,
-                "channel": utterance.channel,
-                "true_speaker": utterance.true_speaker,
-                "label_by": utterance.label_by,
-                "aligned_by": utterance.aligned_by,
-                "untranscribed": utterance.untranscribed or None,
-                **utterance.kept,
-                **marks,
-                "text_rules": text_rules_mark(utterance.text, language),
-            }
-            if not OWN_KEYS.isdisjoint(utterance.kept):
-                name = min(OWN_KEYS.intersection(utterance.kept))
-                raise FedvoxError(f"{path}: fedvox uses the key {name!r} itself. Rename that kept column.")
-            file.write(to_json({key: value for key, value in row.items() if value is not None}) + b"\n")
+            row = _as_row(utterance, relative(utterance.audio))
+            if kept := utterance.kept:
+                if not OWN_KEYS.isdisjoint(utterance.kept):
+                    name = min(OWN_KEYS.intersection(utterance.kept))
+                    raise FedvoxError(
+                        f"{path}: fedvox uses the key {name!r} itself. Rename that kept column."
+                    )
+                row.update(kept if None not in kept.values() else _stated(kept))
+            row |= marks
+            if rules := text_rules_mark(utterance.text, language):
+                row["text_rules"] = rules
+            file.write(to_json(row) + b"\n")
+
+
+def _stated(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _as_row(utterance: Utterance, audio: str) -> dict[str, Any]:
+    """The keys that have values, in the order in which every release has written them."""
+    row: dict[str, Any] = {"audio_filepath": audio, "text": utterance.text}
+    if utterance.written is not None:
+        row["written"] = utterance.written
+    row["duration"] = float(utterance.duration)
+    if utterance.speaker is not None:
+        row["speaker"] = utterance.speaker
+    if (rare := _rare_values(utterance)).count(None) < len(rare):
+        row |= _stated(dict(zip(_RARE_KEYS, rare, strict=True)))
+    if utterance.untranscribed:
+        row["untranscribed"] = True
+    return row
 
 
 class Manifest(Sequence[Utterance]):
@@ -186,8 +202,11 @@ class Manifest(Sequence[Utterance]):
             return [self[number] for number in range(len(self))[index]]
         row = self._row(range(len(self))[index])
         language = row.get("lang")
-        written = without_tags(_transcript(row))
-        text = normalise(written, language)
+        written = without_tags(row.get("written") or row["text"])
+        # In a row as `prepare` wrote it, one normalising shows that `written` and `text` agree.
+        if "fedvox" not in row or (text := normalise(written, language)) != row["text"]:
+            written = without_tags(_transcript(row))
+            text = normalise(written, language)
         return Utterance(
             self._absolute(row["audio_filepath"]),
             text,

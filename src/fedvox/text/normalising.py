@@ -12,6 +12,8 @@ NUMBER_MARKS = ".,:/"  # These stay between digits.
 # <unk>, [background noise], {breath} and (( )). A longer aside in brackets was probably read aloud.
 _NAME = r"[^\s<>\[\]{}]++(?: [^\s<>\[\]{}]++){0,3}"
 _TAG = re.compile(rf"<{_NAME}>|\[ ?{_NAME} ?\]|\{{{_NAME}\}}|\(\(\s*\)\)")
+# Most transcripts in a-z: words with one space between them, and punctuation only beside that space.
+_PLAIN_SENTENCE = re.compile(r'"?[A-Za-z]+(?:(?:[\'-]|[,.?!;:"]* "?)[A-Za-z]+)*[,.?!;:"]*')
 # Lower-case letters of the Latin and Cyrillic scripts that need no work in any language but English.
 _LETTER = "[a-zß-öø-ÿāăąćčďđēėęěğīįıķĺļľłńņňőœŕřśşšţťūůűųźżžșțа-џґ]"
 _PLAIN_LETTERS = re.compile(f"{_LETTER}++(?:[ '-]{_LETTER}++)*")
@@ -51,6 +53,8 @@ def normalise(text: str, language: str | None = "en") -> str:
     if PLAIN.fullmatch(text):  # Opening a prepared manifest passes every row through here.
         return text
     code = language_code(language)
+    if _PLAIN_SENTENCE.fullmatch(text) and code not in DOTLESS_I_LANGUAGES:
+        return text.encode().translate(None, b',.?!;:"').lower().decode()
     if code != "en" and _PLAIN_LETTERS.fullmatch(text):
         return text
     text = unicodedata.normalize("NFC", _TAG.sub(" ", text)).translate(_characters(code))
@@ -64,7 +68,10 @@ def normalise(text: str, language: str | None = "en") -> str:
 
 def without_tags(text: str) -> str:
     """A transcript less what marks noises and unknown words, which nobody said."""
-    return " ".join(_TAG.sub(" ", text).split())
+    if "<" in text or "[" in text or "{" in text or "((" in text:
+        text = _TAG.sub(" ", text)
+    is_tidy = text.isprintable() and "  " not in text  # Of all spaces, only the plain one is printable.
+    return text.strip() if is_tidy else " ".join(text.split())
 
 
 def written_form(text: str, written: str | None, language: str | None) -> str:

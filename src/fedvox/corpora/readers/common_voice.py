@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -46,6 +46,12 @@ def read(path: Path, request: Request) -> list[Listing]:
 
 def _entries(header: Header, durations: Callable[[], dict[str, float]], kept: Keep) -> Iterator[Entry]:
     absolute, seconds = absolute_from(header.path.parent), durations()
+    clips = absolute("clips/")
+
+    @lru_cache(maxsize=4096)  # A speaker's rows all have the same values.
+    def described(*values: str) -> dict[str, str]:
+        return {key: value for key, value in zip(kept, values, strict=True) if value}
+
     for origin, cells in header.rows(AUDIO, TEXT, SPEAKER, *kept.values()):
         if cells is None:
             yield Entry(origin, problem=EXTRA_CELLS)
@@ -53,8 +59,8 @@ def _entries(header: Header, durations: Callable[[], dict[str, float]], kept: Ke
         clip, text, speaker, *values = cells
         if "." not in clip:  # Common Voice 1 leaves the suffix out.
             clip += ".mp3"
-        audio = absolute(clip if "/" in clip else f"clips/{clip}")
-        columns = {key: value for key, value in zip(kept, values, strict=True) if value}
+        audio = absolute(clip) if "/" in clip else clips + clip
+        columns = described(*values)
         yield Entry(origin, audio, text, speaker or None, None, seconds.get(clip), None, columns)
 
 

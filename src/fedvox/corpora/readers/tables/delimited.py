@@ -19,7 +19,7 @@ from fedvox.text.lines import read_lines
 EXTRA_CELLS = "more cells than the header"
 
 _CELL_LINES = 100
-_NAMES_AUDIO = re.compile(f"(?:{'|'.join(map(re.escape, AUDIO_SUFFIXES))})(?![a-z])", re.IGNORECASE)
+_NAMES_AUDIO = re.compile(rf"\.(?i:(?:{'|'.join(suffix[1:] for suffix in AUDIO_SUFFIXES)})(?![a-z]))")
 
 
 @dataclass(frozen=True)
@@ -31,29 +31,30 @@ class Header:
     names: list[str]
 
     def rows(self, *columns: tuple[str, ...]) -> Iterator[tuple[str, tuple[str, ...] | None]]:
-        width, file = len(self.names), str(self.path)
+        width, file, delimiter = len(self.names), str(self.path), self.delimiter
         pick = itemgetter(*(position(self, column) for column in columns))
         # Blank cells past the header are harmless if most rows have them. In one row they may mean that an
         # unquoted delimiter in the text has pushed the other cells along.
-        usual = [len(_cells(record, self.delimiter)) for _, record in islice(self._filled(), TITLE_ROWS)]
+        usual = [len(_cells(record, delimiter)) for _, record in islice(self._records(), TITLE_ROWS)]
         widest = max(width, median_low(usual or [0]))
-        for number, record in self._filled():
-            cells = _cells(record, self.delimiter)
-            if len(cells) < width == record.count("\t") + 1 and self.delimiter == "\t":
-                cells = record.split("\t")  # Stray quotation marks in two cells looked like one quoted cell.
-            if len(cells) > widest or "".join(cells[width:]).strip():
-                yield f"{file}, line {number}", None
+        for number, record in self._records():
+            cells = _cells(record, delimiter) if '"' in record else record.split(delimiter)
+            if len(cells) == width:
+                cells.append("")
             else:
+                if len(cells) < width == record.count("\t") + 1 and delimiter == "\t":
+                    cells = record.split(
+                        "\t"
+                    )  # Stray quotation marks in two cells looked like one quoted cell.
+                if len(cells) > widest or "".join(cells[width:]).strip():
+                    yield f"{file}, line {number}", None
+                    continue
                 cells += [""] * (width + 1 - len(cells))
-                yield f"{file}, line {number}", tuple(map(str.strip, pick(cells)))
-
-    def _filled(self) -> Iterator[tuple[int, str]]:
-        blank = f'{self.delimiter}" \t\n'
-        return ((number, record) for number, record in self._records() if record.strip(blank))
+            yield f"{file}, line {number}", tuple(map(str.strip, pick(cells)))
 
     def _records(self) -> Iterator[tuple[int, str]]:
-        """Lines, joined where a quoted cell holds a line break."""
-        start, record = 0, ""
+        """Lines that are not blank, joined where a quoted cell holds a line break."""
+        start, record, blank = 0, "", f'{self.delimiter}" \t\n'
         for number, line in islice(enumerate(read_lines(self.path), 1), self.line, None):
             if '"' in record and not self._two_rows(record, line) and _inside_quotes(record, self.delimiter):
                 record += line
@@ -63,9 +64,11 @@ class Header:
                         f"{_CELL_LINES} lines. Close or remove the quotation mark."
                     )
             else:
-                yield start, record
+                if record.lstrip(blank):
+                    yield start, record
                 start, record = number, line
-        yield start, record
+        if record.lstrip(blank):
+            yield start, record
 
     def _two_rows(self, *texts: str) -> bool:
         """A row names one audio file, so a quote that is never closed cannot swallow the next row."""
