@@ -13,8 +13,8 @@ import numpy as np
 
 from fedvox.labelling.alignment.script import ALPHABET, Script
 
-# Scores are roughly log-odds, in twentieths, that a transcript's letters are those of the speech.
-_SAME, _SIMILAR, _DIFFERENT, _GAP = 20, 2, -14, -12
+# The score of a pair of letters. Those of unrelated texts add up to less than 0, however they are aligned.
+_SAME, _SIMILAR, _DIFFERENT, _GAP = 20, -2, -18, -15
 _SOUNDS = ("aeiouy", "bp", "dt", "cgkq", "fvw", "csxz", "mn", "lr", "gj")
 # By the kind of break in the text there: the price of each end of a run of words that is passed over, and
 # the gain of a pause.

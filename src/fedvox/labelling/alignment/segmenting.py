@@ -19,9 +19,9 @@ _LONGEST = 24  # seconds of a segment, before its margins
 _MARGIN = 0.4  # seconds of pause that are kept at each end
 _LONG_PAUSE = 3  # Seconds. No segment holds a longer one.
 _SENTENCE_PAUSE = 0.5  # Seconds. Phrases that are closer are too short to judge apart.
-_WORST_FIT = -3  # the score of a sentence, for each of its letters
+_WORST_FIT, _SPARE_SCORE = -5, -100  # A sentence must reach the first for each letter, or the second in all.
 _SPARE_LETTERS = 15  # by which what was heard and what was typed may differ in length, beside a half
-_LEAST_RUN = 100  # the score of phrases that have no well-matched neighbour
+_LEAST_RUN = 200  # the score of an unbroken run of phrases. Less is reached by chance.
 
 
 class Stretch(NamedTuple):
@@ -59,17 +59,21 @@ def stretches(
         ]
         return (range(first, end) for first, end in pairwise([*starts, len(phrases)]))
 
-    def fits(run: range, least: float) -> bool:
+    def fits(run: range) -> bool:
         heard = sum(lengths[number] for number in run)
         typed = script.starts[words[run[-1]].end] - script.starts[words[run[0]].first]
-        score = sum(words[number].score for number in run)
         alike = abs(heard - typed) <= _SPARE_LETTERS + min(heard, typed) / 2
-        return alike and (score >= least or (least < 0 and score >= _WORST_FIT * max(heard, typed)))
+        return alike and score(run) >= min(_SPARE_SCORE, _WORST_FIT * max(heard, typed))
 
-    for pause, across_turns, least in ((_SENTENCE_PAUSE, False, -_LEAST_RUN), (np.inf, True, _LEAST_RUN)):
-        for run in list(runs(pause, across_turns)):
-            if not problems[run[0]] and not fits(run, least):
-                problems[run.start : run.stop] = [MISFIT] * len(run)
+    def score(run: range) -> int:
+        return sum(words[number].score for number in run)
+
+    def drop(misfits: list[range]) -> None:
+        for number in chain(*misfits):
+            problems[number] = problems[number] or MISFIT
+
+    drop([run for run in runs(_SENTENCE_PAUSE) if not fits(run)])
+    drop([run for run in runs(np.inf, across_turns=True) if score(run) < _LEAST_RUN])
 
     def divided(run: range) -> Iterator[range]:
         """At its best pause, for as long as it is too long."""

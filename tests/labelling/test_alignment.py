@@ -1,0 +1,179 @@
+"""Matching is tested on phrases that a flawed listener made up, and the whole step on real speech."""
+
+import random
+import shutil
+import string
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import soundfile
+
+import fedvox
+from fedvox import FedvoxError
+from fedvox.audio.reading import read_audio
+from fedvox.labelling.alignment import listening
+from fedvox.labelling.alignment.listening import Phrase
+from fedvox.labelling.alignment.matching import match_phrases
+from fedvox.labelling.alignment.script import Script, letters_of
+from fedvox.labelling.alignment.segmenting import TWO_SPEAKERS, stretches
+from fedvox.manifest.index import Manifest, Utterance
+from tests.corpus_builders import write, write_clip
+
+
+def sentences(count, seed):
+    generator = random.Random(seed)
+    words = [
+        "".join(generator.choices(string.ascii_lowercase, k=generator.randint(2, 7))) for _ in range(400)
+    ]
+    return [" ".join(generator.choices(words, k=8)) for _ in range(count)]
+
+
+def misheard(sentence):
+    generator = random.Random(sentence)
+    return "".join(
+        generator.choice(["", "e", "st"]) if generator.random() < 0.2 else letter for letter in sentence
+    )
+
+
+def aligned(heard, passages, language="en"):
+    """(speaker, text, the numbers of its phrases, problem) for each stretch. A phrase lasts 3 s of every 4."""
+    phrases = [Phrase(4 * number, 4 * number + 3, text) for number, text in enumerate(heard)]
+    script = Script([Utterance("", text, 0, speaker) for speaker, text in passages], language)
+    letters = [letters_of(text, language) for text in heard]
+    matches = match_phrases(letters, [1] * len(heard), script)
+    return [
+        (
+            script.passage(first).speaker,
+            script.text(first, last),
+            range(round(start / 4), round(end / 4)),
+            problem,
+        )
+        for start, end, first, last, problem in stretches(
+            phrases, list(map(len, letters)), matches, script, 4 * len(heard)
+        )
+    ]
+
+
+SPOKEN, OTHER = sentences(300, 0), sentences(200, 1)
+
+
+@pytest.mark.parametrize(
+    ("spoken", "typed"),
+    [
+        (SPOKEN, SPOKEN),
+        (SPOKEN[:60] * 5, SPOKEN[:60] * 5),
+        (SPOKEN, SPOKEN[:20] + SPOKEN[21:50] + OTHER[:1] + SPOKEN[50:]),
+        (SPOKEN, SPOKEN[:50] + SPOKEN[200:]),
+        (SPOKEN, SPOKEN[100:200]),
+        (SPOKEN, SPOKEN[:100] + OTHER + SPOKEN[100:]),
+        (SPOKEN, OTHER + SPOKEN[:290] + OTHER + SPOKEN[290:]),
+        (SPOKEN[:20], OTHER + SPOKEN[:20] + OTHER),
+        (SPOKEN, SPOKEN[:50] + OTHER + SPOKEN[150:]),
+        (SPOKEN[:100], OTHER),
+    ],
+    ids=[
+        "exact",
+        "repeated",
+        "sentences",
+        "omitted",
+        "excerpt",
+        "added",
+        "twice",
+        "buried",
+        "replaced",
+        "unrelated",
+    ],
+)
+def test_every_typed_sentence_goes_to_its_speech_however_much_is_left_out_or_added(spoken, typed):
+    kept = [
+        stretch
+        for stretch in aligned(list(map(misheard, spoken)), [(None, " ".join(typed))])
+        if not stretch[3]
+    ]
+    assert [text for _, text, *_ in kept] == [
+        " ".join(spoken[number] for number in span) for *_, span, _ in kept
+    ]
+    assert sum(len(span) for *_, span, _ in kept) == sum(sentence in typed for sentence in spoken)
+    assert all(len(span) <= 7 for *_, span, _ in kept)
+
+
+def test_no_segment_holds_two_speakers_and_a_filler_costs_nothing():
+    first, second, third, fourth = SPOKEN[:4]
+    turns = [("ann", "NOTES OF THE VISIT"), ("ann", first), ("bob", second), ("ann", third), ("bob", fourth)]
+    result = aligned([first, f"um {second}", f"{third} {fourth}"], turns)
+    assert [stretch[:2] for stretch in result[:2]] == turns[1:3] and result[2][3] == TWO_SPEAKERS
+
+
+def test_another_script_homophones_and_numbers_match():
+    typed = [("甲", "它包含了数百种发行版的资讯。"), ("乙", "我们有二十五个人在这里工作。")]
+    result = aligned(["他包含了數百種發行版的資訊", "我們有25個人在這裡工作"], typed, "zh")
+    assert [(*stretch[:2], stretch[3]) for stretch in result] == [(*turn, "") for turn in typed]
+
+
+def test_without_the_option_a_long_recording_names_it(tmp_path, caplog):
+    write(tmp_path / "corpus/ann/a.txt", "Yes.")
+    write_clip(tmp_path / "corpus/ann/a.wav", 601, 1000)
+    with pytest.raises(FedvoxError, match=r"longer than 600 s.*--align MODEL"):
+        fedvox.prepare(tmp_path / "corpus", tmp_path / "out")
+    write_clip(tmp_path / "corpus/ann/a.wav", 31, 1000)
+    assert fedvox.prepare(tmp_path / "corpus", tmp_path / "out").splits and "--align MODEL" in caplog.text
+
+
+def conversation(speech, path):
+    """Two readers take turns. It gives each turn's text, start and end."""
+    clips = [sorted(chapter.glob("*.flac")) for chapter in sorted(speech.glob("LibriSpeech/*/*/*"))[2:4]]
+    clips = [clip for pair in zip(*clips, strict=True) for clip in pair]
+    texts = dict(
+        line.split(" ", 1)
+        for clip in clips
+        for line in next(clip.parent.glob("*.txt")).read_text().splitlines()
+    )
+    samples = [np.pad(read_audio(clip), 4000) for clip in clips]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, np.concatenate(samples), 16000)
+    edges = pairwise(np.cumsum([0, *map(len, samples)]) / 16000)
+    return [(texts[clip.stem].lower(), start, end) for clip, (start, end) in zip(clips, edges, strict=True)]
+
+
+def test_a_long_cue_is_cut_at_the_pause_between_its_sentences(tmp_path, speech):
+    turns = conversation(speech, tmp_path / "corpus/ann/talk.flac")
+    write(
+        tmp_path / "corpus/ann/talk.stm",
+        f"talk 1 ann 0 {turns[-1][2]} {'. '.join(turn[0] for turn in turns)}",
+    )
+    segments = Manifest(fedvox.prepare(tmp_path / "corpus", tmp_path / "out").splits["corpus"].path)
+    assert len(segments) > 1 and segments.durations.max() <= 30
+    for segment in segments:
+        inside = [
+            text for text, start, end in turns if 0 < (start + end) / 2 - segment.offset < segment.duration
+        ]
+        assert segment.text == " ".join(inside)
+
+
+@pytest.mark.slow
+def test_turns_go_to_their_speakers_and_a_second_call_decodes_nothing(tmp_path, speech, monkeypatch):
+    turns = conversation(speech, tmp_path / "corpus/visit.flac")
+    lines = [
+        f"[00:00:0{number}] {('Doctor', 'Patient')[number % 2]}: {turn[0]} [inaudible]"
+        for number, turn in enumerate(turns)
+    ]
+    write(
+        tmp_path / "corpus/visit.txt",
+        "\r\n\r\n".join(["VISIT OF 3 MAY", *lines[:2], "Follow-up in a week", lines[3]]),
+    )
+    options = {"language": "en", "align": "openai/whisper-tiny"}
+    result = fedvox.prepare(tmp_path / "corpus", tmp_path / "out", **options)
+    segments = Manifest(result.splits["corpus"].path)
+    expected = zip(("Doctor", "Patient", "Patient"), (*turns[:2], turns[3]), strict=True)
+    for segment, (role, (text, start, end)) in zip(segments, expected, strict=True):
+        assert (segment.speaker, segment.text) == (f"visit/{role}", text)
+        assert abs(segment.offset - start) < 0.7 and abs(segment.offset + segment.duration - end) < 0.7
+    assert segments.aligners == {"openai/whisper-tiny": 3} and not segments.teachers
+    assert 0.9 < result.aligned["words_kept"] < 1 and 0.5 < result.aligned["audio_kept"] < 0.9
+    assert "Follow-up in a week" in (tmp_path / "out/corpus.skipped.txt").read_text()
+
+    monkeypatch.setattr(listening, "decode_clips", None)
+    first = shutil.move(result.splits["corpus"].path, tmp_path / "first.jsonl")
+    assert fedvox.prepare(tmp_path / "corpus", tmp_path / "out", **options) == result
+    assert first.read_bytes() == result.splits["corpus"].path.read_bytes()
