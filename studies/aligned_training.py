@@ -2,7 +2,7 @@
 
     python studies/aligned_training.py USERS DEV TEST --out runs/aligned-training [--runs 2] [KEY=VALUE...]
 
-The three are manifests of a public corpus. Each user's clips are joined, with their text as one paragraph, and
+The manifests are of a public corpus. Each user's clips are joined, with their text as one paragraph, and
 the aligner cuts them again. The same command again resumes.
 """
 

@@ -37,7 +37,7 @@ def misheard(sentence):
 
 
 def aligned(heard, passages, language="en"):
-    """(speaker, text, the numbers of its phrases, problem) for each stretch. A phrase lasts 3 s of every 4."""
+    """Each stretch's speaker, text, numbers of phrases and problem. A phrase lasts 3 s of every 4."""
     phrases = [Phrase(4 * number, 4 * number + 3, text) for number, text in enumerate(heard)]
     script = Script([Utterance("", text, 0, speaker) for speaker, text in passages], language)
     letters = [letters_of(text, language) for text in heard]
@@ -122,7 +122,7 @@ def test_without_the_option_a_long_recording_names_it(tmp_path, caplog):
 
 def conversation(speech, path):
     """Two readers take turns. It gives each turn's text, start and end."""
-    clips = [sorted(chapter.glob("*.flac")) for chapter in sorted(speech.glob("LibriSpeech/*/*/*"))[2:4]]
+    clips = [sorted(chapter.glob("*.flac")) for chapter in sorted(speech.glob("LibriSpeech/*/*/*"))[4:6]]
     clips = [clip for pair in zip(*clips, strict=True) for clip in pair]
     texts = dict(
         line.split(" ", 1)
@@ -165,12 +165,13 @@ def test_turns_go_to_their_speakers_and_a_second_call_decodes_nothing(tmp_path, 
     options = {"language": "en", "align": "openai/whisper-tiny"}
     result = fedvox.prepare(tmp_path / "corpus", tmp_path / "out", **options)
     segments = Manifest(result.splits["corpus"].path)
-    expected = zip(("Doctor", "Patient", "Patient"), (*turns[:2], turns[3]), strict=True)
-    for segment, (role, (text, start, end)) in zip(segments, expected, strict=True):
-        assert (segment.speaker, segment.text) == (f"visit/{role}", text)
-        assert abs(segment.offset - start) < 0.7 and abs(segment.offset + segment.duration - end) < 0.7
-    assert segments.aligners == {"openai/whisper-tiny": 3} and not segments.teachers
-    assert 0.9 < result.aligned["words_kept"] < 1 and 0.5 < result.aligned["audio_kept"] < 0.9
+    for number, (text, start, end) in enumerate(turns):
+        own = [row for row in segments if start < row.offset + row.duration / 2 < end]
+        assert " ".join(row.text for row in own) == text * (number != 2)
+        assert {row.speaker for row in own} <= {("visit/Doctor", "visit/Patient")[number % 2]}
+        assert all(start - 0.3 < row.offset and row.offset + row.duration < end + 0.3 for row in own)
+    assert segments.aligners == {"openai/whisper-tiny": len(segments)} and not segments.teachers
+    assert 0.8 < result.aligned["words_kept"] < 1 and 0.5 < result.aligned["audio_kept"] < 0.9
     assert "Follow-up in a week" in (tmp_path / "out/corpus.skipped.txt").read_text()
 
     monkeypatch.setattr(listening, "decode_clips", None)

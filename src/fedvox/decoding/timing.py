@@ -6,16 +6,11 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 import numpy as np
-import regex
 from scipy import ndimage, special
 
 from fedvox.audio.log_mel import FRAMES_PER_SECOND
-from fedvox.text.words import UNSPACED
+from fedvox.text.words import WRITTEN_WORD
 
-# In a script without spaces, each character is timed as a word, with the marks that follow it.
-_WORD = regex.compile(
-    rf"[\p{{Ps}}\p{{Pi}}]*{UNSPACED.pattern}[\p{{M}}\p{{Po}}\p{{Pe}}\p{{Pf}}]*|(?:(?!{UNSPACED.pattern})\S)+"
-)
 _PAUSE_FRAMES = 30  # No word holds a pause of 0.3 s.
 _SMOOTHING_FRAMES = 7
 
@@ -43,7 +38,7 @@ def timed_words(text: str, spans: Sequence[Span], speech: np.ndarray, offset: fl
 
     The spans need not spell the text exactly. They are matched to it letter by letter.
     """
-    found = list(_WORD.finditer(text))
+    found = list(WRITTEN_WORD.finditer(text))
     letters = [_letters(each[0]) for each in found]
     times = _letter_times("".join(letters), spans)
     words: list[Word] = []

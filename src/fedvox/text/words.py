@@ -13,7 +13,7 @@ _BREAK = regex.compile(rf"[^\p{{L}}\p{{M}}\p{{N}}'{JOINERS} ]")
 _CJK = r"[\p{Han}\p{Hiragana}\p{Katakana}ー、。，？！「」]"
 _CJK_BREAK = regex.compile(rf"(?<={_CJK})\n(?={_CJK})")
 # In a script without spaces, each character is a word, with the marks that follow it.
-_WRITTEN_WORD = regex.compile(
+WRITTEN_WORD = regex.compile(
     rf"[\p{{Ps}}\p{{Pi}}]*{_LETTER}[\p{{M}}\p{{Po}}\p{{Pe}}\p{{Pf}}]*|(?:(?!{_LETTER})\S)+"
 )
 _APOSTROPHES = str.maketrans("’ʼ׳", "'''")
@@ -43,7 +43,7 @@ def join_words(parts: Iterable[str]) -> str:
 def word_spans(text: str) -> list[tuple[int, int]]:
     """Where each word of a written text starts and ends, with the punctuation that follows it."""
     spans: list[tuple[int, int]] = []
-    for word in _WRITTEN_WORD.finditer(text):
+    for word in WRITTEN_WORD.finditer(text):
         if any(map(str.isalnum, word[0])):
             spans.append(word.span())
         elif spans:

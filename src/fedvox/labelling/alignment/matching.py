@@ -53,21 +53,17 @@ def match_phrases(heard: Sequence[np.ndarray], pauses: Sequence[float], script: 
         end = min(len(heard), int(np.searchsorted(heard_before, heard_before[start] + _WINDOW)))
         phrases, is_last = (heard[start:end], [*pauses[start : end + 1], np.inf]), end == len(heard)
         path = _best_path(*phrases, script, word, is_last)
-        # The words may lie beyond the text that the window reached.
-        unmatched = [letters for letters, match in zip(phrases[0], path, strict=True) if not match]
-        if 2 * len(unmatched) > len(path) and not (_sure_ends(path) and not is_last):
-            place = index.find(np.concatenate(unmatched), int(script.starts[word]))
-            sure = _sure_ends(path)
-            if sure and place is not None:
-                is_last = False
-            elif place is not None:
-                later = max(word, int(np.searchsorted(script.starts, place - _WINDOW)))
-                path = max(path, _best_path(*phrases, script, later, is_last), key=_total)
+        # Their words may lie beyond the text that the window reached.
+        if not _sure_ends(path) and (place := index.find(np.concatenate(phrases[0]), script.starts[word])):
+            later = max(word, int(np.searchsorted(script.starts, place - _WINDOW // 2)))
+            path = max(path, _best_path(*phrases, script, later, is_last), key=_total)
         sure = _sure_ends(path)
-        settled = (
-            [number for number in sure if 4 * number <= 3 * len(path)] or sure[:1] or [-(-len(path) // 2)]
-        )
-        taken = path if is_last else path[: settled[-1]] if sure else [None] * settled[-1]
+        if is_last and (not sure or all(path[sure[-1] :])):
+            taken = path
+        elif sure:  # The last quarter is matched again, with what follows it.
+            taken = path[: max([sure[0], *(length for length in sure if 4 * length <= 3 * len(path))])]
+        else:
+            taken = [None] * -(-len(path) // 2)
         matches += taken
         word = max((match.end for match in taken if match), default=word)
     return matches
@@ -92,7 +88,7 @@ def _best_path(
     heard: Sequence[np.ndarray], pauses: Sequence[float], script: Script, word: int, is_last: bool
 ) -> list[Match | None]:
     """The best matches for some phrases, in the text from `word` on."""
-    reach = script.starts[word] + 2 * (sum(map(len, heard)) + _WINDOW)
+    reach = script.starts[word] + sum(map(len, heard)) + 3 * _WINDOW
     words = slice(word, int(np.searchsorted(script.starts, reach, "right")))
     places, breaks = script.starts[words] - script.starts[word], script.breaks[words]
     scores = _SCORES[:, script.letters[script.starts[word] :][: places[-1]]] * _ORIGINS
@@ -159,14 +155,14 @@ class _Index:
         self._places = np.argsort(grams, kind="stable")
         self._grams = grams[self._places]
 
-    def find(self, heard: np.ndarray, earliest: int) -> int | None:
-        """About where in the transcript these letters stand. Of several good places, the first."""
+    def find(self, heard: np.ndarray, earliest: int) -> int:
+        """About where in the transcript these letters stand. Of several good places, the first. Else 0."""
         votes = np.zeros(len(self._places) // _WINDOW + 2, int)
         for places in self._places_of(np.unique(_grams(heard))):
             votes[np.unique(places[places >= earliest] // _WINDOW)] += 1
         pairs = votes[:-1] + votes[1:]
         best = int(np.argmax(pairs >= 0.7 * pairs.max()))
-        return (best + int(votes[best + 1] > 2 * votes[best])) * _WINDOW if pairs.max() else None
+        return (best + int(votes[best + 1] > 2 * votes[best])) * _WINDOW
 
     def _places_of(self, grams: np.ndarray) -> Iterator[np.ndarray]:
         firsts, ends = (np.searchsorted(self._grams, grams, side) for side in ("left", "right"))
