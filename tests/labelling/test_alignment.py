@@ -170,7 +170,8 @@ def test_turns_go_to_their_speakers_and_a_second_call_decodes_nothing(tmp_path, 
         assert " ".join(row.text for row in own) == text * (number != 2)
         assert {row.speaker for row in own} <= {("visit/Doctor", "visit/Patient")[number % 2]}
         assert all(start - 0.3 < row.offset and row.offset + row.duration < end + 0.3 for row in own)
-    assert segments.aligners == {"openai/whisper-tiny": len(segments)} and not segments.teachers
+    assert segments.teachers == {"openai/whisper-tiny": len(segments)}
+    segments.check_references()  # A person wrote the words, so they can be scored against.
     assert 0.8 < result.aligned["words_kept"] < 1 and 0.5 < result.aligned["audio_kept"] < 0.9
     assert "Follow-up in a week" in (tmp_path / "out/corpus.skipped.txt").read_text()
 

@@ -51,7 +51,7 @@ def prepare(
         untranscribed=untranscribed,
         columns=columns,
         speakers=speakers,
-        cutter=aligner and aligner.segments,
+        cutter=aligner.segments if aligner else None,
         overwrite=overwrite,
     )
     return replace(prepared, aligned=aligner.shares()) if aligner else prepared

@@ -98,7 +98,7 @@ def evaluate(
         interval=whole.interval,
         against=whole.against,
         groups={label: evidence.of_rows(rows) for label, rows in groups.items()} if groups else None,
-        terms=counts and score_terms(counts, other_counts, partial(sum_by_speaker, speakers)),
+        terms=score_terms(counts, other_counts, partial(sum_by_speaker, speakers)) if counts else None,
     )
 
 

@@ -144,8 +144,7 @@ class Manifest(Sequence[Utterance]):
         has_numerals: Whether each row's normalised text holds a digit.
         blank: Whether each row has no text.
         untranscribed: Whether each row has no text because nobody has written it yet.
-        teachers: How many rows have text that a model wrote, by their `label_by`.
-        aligners: How many rows a model cut from a long recording, by their `aligned_by`.
+        teachers: How many rows each model has written or aligned, by their `label_by` and `aligned_by`.
         lacks_accents: Whether it is French or German that has been transliterated to a-z. Transcripts are
             then scored against it without their accents.
         speakers: The distinct speaker ids, in order of appearance.
@@ -186,7 +185,7 @@ class Manifest(Sequence[Utterance]):
         self._checksums = array("q")  # Of a row, of its audio path, of the next row and so on.
         self.characters: Counter[str] = Counter()
         self.teachers: Counter[str] = Counter()
-        self.aligners: Counter[str] = Counter()
+        self._labellers: Counter[str] = Counter()
         self._stamp = self._file_stamp()
         self._index()
 
@@ -276,9 +275,9 @@ class Manifest(Sequence[Utterance]):
 
     def check_references(self) -> None:
         """Refuse to be scored against, unless a person has transcribed every row."""
-        if self.teachers:
+        if labellers := self._labellers:
             raise FedvoxError(
-                f"{self.teachers.total():,} rows of {self.path} were labelled by {min(self.teachers)}. "
+                f"{labellers.total():,} rows of {self.path} were labelled by {min(labellers)}. "
                 "Agreement with a model's labels is no WER: repeating its mistakes would score well. Score "
                 "on rows that a person has transcribed, and take `label_by` off those that one has corrected."
             )
@@ -314,9 +313,9 @@ class Manifest(Sequence[Utterance]):
                     blank.append(number)
                     untranscribed.extend([number] * bool(row.get("untranscribed")))
                 elif row.get("label_by"):
-                    self.teachers[str(row["label_by"])] += 1
+                    self._labellers[str(row["label_by"])] += 1
                 if row.get("aligned_by"):
-                    self.aligners[str(row["aligned_by"])] += 1
+                    self.teachers[str(row["aligned_by"])] += 1
             durations.extend([row["duration"] for row in batch])
             marks.update([(row.get("corpus"), row.get("lang"), row.get("iid", False)) for row in batch])
             true_speakers.update(
@@ -359,6 +358,7 @@ class Manifest(Sequence[Utterance]):
                 "learn them. If the corpus has them, run `fedvox prepare` on it again."
             )
         self.row_checksums, self.audio_checksums = np.asarray(self._checksums).reshape(-1, 2).T
+        self.teachers += self._labellers
         self.written_digest = as_written.hexdigest()
         self.true_speakers = sorted(filter(None, true_speakers)) if self.iid else self.speakers
         self._by_speaker = np.argsort(numbers, kind="stable")

@@ -1,5 +1,6 @@
 """The step from a manifest of long recordings to one of their segments."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -89,10 +90,13 @@ class Aligner:
                 )
                 continue
             self._totals.update(frames_kept=round(100 * (end - start)), words_kept=last - first)
-            text, start = normalise(written, language), round(start, 3)
-            times = {"offset": round(offset + start, 6), "duration": round(end - start - 0.0005, 3)}
+            text, start, end = normalise(written, language), round(start, 3), math.floor(1000 * end) / 1000
             yield replace(
-                script.passage(first), text=text, written=None if written == text else written, **times
+                script.passage(first),
+                text=text,
+                written=None if written == text else written,
+                offset=round(offset + start, 6),
+                duration=round(end - start, 3),
             )
         for first, last in unspoken(parts, len(script)):
             skip(f"{recording.audio}, words {first + 1:,} to {last:,}", NOT_SPOKEN, script.text(first, last))

@@ -51,7 +51,8 @@ class Script:
             [(number, *span) for number, text in enumerate(self._texts) for span in word_spans(text)],
             np.int32,
         ).reshape(-1, 3)
-        spelt, breaks, before, speaker, ending = [], [], -1, None, " "
+        spelt: list[bytes] = []
+        breaks, before, speaker, ending = [], -1, None, " "
         for number, start, end in self._words.tolist():
             word = self._texts[number][start:end]
             if number != before:

@@ -72,7 +72,7 @@ def read_elan(path: Path) -> list[Cue]:
             (document.timeslots[start], document.timeslots[end], text)
             for start, end, text, *_ in [*aligned.values(), *spans]
         ]
-        origin = int(next(iter(document.media_descriptors), {}).get("TIME_ORIGIN", 0))
+        origin = sum(int(media.get("TIME_ORIGIN", 0)) for media in document.media_descriptors[:1])
         intervals = [
             ((origin + start) / 1000, (origin + end) / 1000, text)
             for start, end, text in times
