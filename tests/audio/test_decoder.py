@@ -173,11 +173,13 @@ def test_a_codec_that_would_come_out_as_noise_is_refused(tmp_path, kind):
         read_audio(tmp_path / "a")
 
 
-@pytest.mark.parametrize("kind", ["AIFF", "NIST"])
-def test_a_header_that_states_more_samples_than_fit_is_not_believed(tmp_path, kind):
+@pytest.mark.parametrize("kind", ["AIFF", "AU", "CAF", "NIST", "RF64", "W64"])
+def test_a_header_that_states_more_samples_than_fit_shows_that_the_file_is_truncated(tmp_path, kind):
     path = write_clip(tmp_path / "a", 2, format=kind)
+    assert seconds(path) == 2
     os.truncate(path, path.stat().st_size - 32000)
-    assert seconds(path) == 1
+    with pytest.raises(Unusable, match="truncated"):
+        seconds(path)
 
 
 def test_an_mp3_sounds_as_it_does_to_libsndfile(tmp_path):

@@ -4,6 +4,7 @@ A program that writes to a pipe cannot go back to fill the length in. It leaves 
 guess, and the file is whole all the same. A file that was cut short has a true length and too few bytes.
 """
 
+import math
 import os
 import re
 from collections.abc import Callable
@@ -76,6 +77,9 @@ def _stated_size(head: bytes, read: Read) -> int:
         stated = int.from_bytes(head[4:8]) + int.from_bytes(head[8:12])
     elif head[:4] == b"caff" and (data := read(_CAF_HEADER, 0).find(b"data")) > 0:
         stated = data + 12 + int.from_bytes(read(8, data + 4))
+    elif head[:7] == b"NIST_1A" and b"embedded" not in (fields := read(1024, 0)):
+        counts = re.findall(rb"(?:sample_count|sample_n_bytes|channel_count) -\w+ (\d+)", fields)
+        stated = 1024 + math.prod(map(int, counts))
     return stated if stated < _UNKNOWN_WAV_SIZE else 0
 
 

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
@@ -44,12 +45,16 @@ from fedvox.text.lines import line_too_long
 from fedvox.text.numbers import NUMERAL
 from fedvox.text.repairs import repaired
 
+_RARE_KEYS = ("offset", "channel", "true_speaker", "label_by", "aligned_by")
+_rare_values = attrgetter(*_RARE_KEYS)
 _BATCH = 512  # rows. The digests depend on it.
 _TOO_LONG_FOR_NO_ACCENT = 1000  # characters of French or German. A shorter text may have none by chance.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Utterance:
+    """Change one only with `dataclasses.replace`. Freezing it would slow a million rows by seconds."""
+
     audio: str  # An absolute path.
     text: str
     duration: float  # Seconds.
@@ -63,6 +68,7 @@ class Utterance:
     language: str | None = field(default=None, compare=False)  # The row's, when it was read from a manifest.
     label_by: Any = field(default=None, hash=False)  # What wrote `text`, if no person did.
     untranscribed: bool = False  # Whether `text` is blank because nobody has written it yet.
+    aligned_by: Any = field(default=None, hash=False)  # The model that chose its times and its words, if any.
 
     def samples(self) -> np.ndarray:
         return read_audio(self.audio, self.offset, self.duration, self.channel)
@@ -90,28 +96,40 @@ def write_manifest(
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     relative = relative_to(path.parent)
-    marks = {"fedvox": FORMAT, "corpus": corpus, "lang": language, "iid": iid or None}
+    marks = _stated({"fedvox": FORMAT, "corpus": corpus, "lang": language, "iid": iid or None})
     with replacing(path) as scratch, scratch.open("wb") as file:
         for utterance in utterances:
-            row: dict[str, Any] = {
-                "audio_filepath": relative(utterance.audio),
-                "text": utterance.text,
-                "written": utterance.written,
-                "duration": float(utterance.duration),
-                "speaker": utterance.speaker,
-                "offset": utterance.offset,
-                "channel": utterance.channel,
-                "true_speaker": utterance.true_speaker,
-                "label_by": utterance.label_by,
-                "untranscribed": utterance.untranscribed or None,
-                **utterance.kept,
-                **marks,
-                "text_rules": text_rules_mark(utterance.text, language),
-            }
-            if not OWN_KEYS.isdisjoint(utterance.kept):
-                name = min(OWN_KEYS.intersection(utterance.kept))
-                raise FedvoxError(f"{path}: fedvox uses the key {name!r} itself. Rename that kept column.")
-            file.write(to_json({key: value for key, value in row.items() if value is not None}) + b"\n")
+            row = _as_row(utterance, relative(utterance.audio))
+            if kept := utterance.kept:
+                if not OWN_KEYS.isdisjoint(utterance.kept):
+                    name = min(OWN_KEYS.intersection(utterance.kept))
+                    raise FedvoxError(
+                        f"{path}: fedvox uses the key {name!r} itself. Rename that kept column."
+                    )
+                row.update(kept if None not in kept.values() else _stated(kept))
+            row |= marks
+            if rules := text_rules_mark(utterance.text, language):
+                row["text_rules"] = rules
+            file.write(to_json(row) + b"\n")
+
+
+def _stated(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _as_row(utterance: Utterance, audio: str) -> dict[str, Any]:
+    """The keys that have values, in the order in which every release has written them."""
+    row: dict[str, Any] = {"audio_filepath": audio, "text": utterance.text}
+    if utterance.written is not None:
+        row["written"] = utterance.written
+    row["duration"] = float(utterance.duration)
+    if utterance.speaker is not None:
+        row["speaker"] = utterance.speaker
+    if (rare := _rare_values(utterance)).count(None) < len(rare):
+        row |= _stated(dict(zip(_RARE_KEYS, rare, strict=True)))
+    if utterance.untranscribed:
+        row["untranscribed"] = True
+    return row
 
 
 class Manifest(Sequence[Utterance]):
@@ -126,7 +144,7 @@ class Manifest(Sequence[Utterance]):
         has_numerals: Whether each row's normalised text holds a digit.
         blank: Whether each row has no text.
         untranscribed: Whether each row has no text because nobody has written it yet.
-        teachers: How many rows have text that a model wrote, by their `label_by`.
+        teachers: How many rows each model has written or aligned, by their `label_by` and `aligned_by`.
         lacks_accents: Whether it is French or German that has been transliterated to a-z. Transcripts are
             then scored against it without their accents.
         speakers: The distinct speaker ids, in order of appearance.
@@ -167,6 +185,7 @@ class Manifest(Sequence[Utterance]):
         self._checksums = array("q")  # Of a row, of its audio path, of the next row and so on.
         self.characters: Counter[str] = Counter()
         self.teachers: Counter[str] = Counter()
+        self._labellers: Counter[str] = Counter()
         self._stamp = self._file_stamp()
         self._index()
 
@@ -182,8 +201,11 @@ class Manifest(Sequence[Utterance]):
             return [self[number] for number in range(len(self))[index]]
         row = self._row(range(len(self))[index])
         language = row.get("lang")
-        written = without_tags(_transcript(row))
-        text = normalise(written, language)
+        written = without_tags(row.get("written") or row["text"])
+        # In a row as `prepare` wrote it, one normalising shows that `written` and `text` agree.
+        if "fedvox" not in row or (text := normalise(written, language)) != row["text"]:
+            written = without_tags(_transcript(row))
+            text = normalise(written, language)
         return Utterance(
             self._absolute(row["audio_filepath"]),
             text,
@@ -197,6 +219,7 @@ class Manifest(Sequence[Utterance]):
             language,
             row.get("label_by"),
             bool(self.untranscribed[index]),
+            row.get("aligned_by"),
         )
 
     def audio_path(self, number: int) -> str:
@@ -252,9 +275,9 @@ class Manifest(Sequence[Utterance]):
 
     def check_references(self) -> None:
         """Refuse to be scored against, unless a person has transcribed every row."""
-        if self.teachers:
+        if labellers := self._labellers:
             raise FedvoxError(
-                f"{self.teachers.total():,} rows of {self.path} were labelled by {min(self.teachers)}. "
+                f"{labellers.total():,} rows of {self.path} were labelled by {min(labellers)}. "
                 "Agreement with a model's labels is no WER: repeating its mistakes would score well. Score "
                 "on rows that a person has transcribed, and take `label_by` off those that one has corrected."
             )
@@ -290,7 +313,9 @@ class Manifest(Sequence[Utterance]):
                     blank.append(number)
                     untranscribed.extend([number] * bool(row.get("untranscribed")))
                 elif row.get("label_by"):
-                    self.teachers[str(row["label_by"])] += 1
+                    self._labellers[str(row["label_by"])] += 1
+                if row.get("aligned_by"):
+                    self.teachers[str(row["aligned_by"])] += 1
             durations.extend([row["duration"] for row in batch])
             marks.update([(row.get("corpus"), row.get("lang"), row.get("iid", False)) for row in batch])
             true_speakers.update(
@@ -333,6 +358,7 @@ class Manifest(Sequence[Utterance]):
                 "learn them. If the corpus has them, run `fedvox prepare` on it again."
             )
         self.row_checksums, self.audio_checksums = np.asarray(self._checksums).reshape(-1, 2).T
+        self.teachers += self._labellers
         self.written_digest = as_written.hexdigest()
         self.true_speakers = sorted(filter(None, true_speakers)) if self.iid else self.speakers
         self._by_speaker = np.argsort(numbers, kind="stable")

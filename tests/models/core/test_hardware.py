@@ -3,6 +3,7 @@ import torch
 
 import fedvox
 from fedvox.models.core import hardware
+from fedvox.models.families import FAMILIES
 from fedvox.recipe.loading import load_recipe
 from fedvox.training.setup.machine import precision_of
 from tests.builders import tiny_recipe
@@ -22,7 +23,7 @@ def test_computing_on_a_gpu_turns_off_cudnns_attention():
 def test_auto_trains_a_wide_transformer_in_bfloat16(tmp_path, monkeypatch, width, has_it, chosen):
     monkeypatch.setattr(hardware, "has_bfloat16", lambda device: has_it)
     recipe = load_recipe(tiny_recipe(tmp_path), {"precision": "auto", "model.width": width})
-    assert precision_of(recipe) == chosen
+    assert precision_of(recipe, FAMILIES["transformer"]) == chosen
 
 
 @pytest.mark.parametrize(

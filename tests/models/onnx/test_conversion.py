@@ -13,6 +13,7 @@ import transformers
 import fedvox
 from fedvox import FedvoxError
 from fedvox.models.core.model import SpeechModel
+from fedvox.models.families import FAMILIES
 from fedvox.models.folder import find_model
 from fedvox.models.onnx import conversion
 from fedvox.models.onnx.model import logits_of, open_session
@@ -35,8 +36,13 @@ def logits_in_pytorch(model, samples):
         return model.eval()(features, [len(features)], np.random.default_rng(0))[0].numpy()
 
 
+def convert(model, folder, int8):
+    family = "ctc" if hasattr(model, "parts") else "transformer"
+    FAMILIES[family].runtimes["onnx"].convert(model, folder, int8, "")
+
+
 def assert_same_logits(model, folder, lengths):
-    conversion.convert(model, folder, False, "")
+    convert(model, folder, False)
     session = open_session(folder / "model.onnx")
     for length in lengths:
         samples = np.resize(SPEECH[3000:], length)
@@ -77,21 +83,21 @@ def test_a_users_own_architecture_is_exported_if_it_can_be_traced_and_else_refus
             return self.output(features) / len(features), list(lengths)
 
     with pytest.raises(FedvoxError, match=r"other logits than the model.*traceable_logits"):
-        conversion.convert(FixedLength(ModelSettings(**SMALL)), tmp_path, False, "")
+        convert(FixedLength(ModelSettings(**SMALL)), tmp_path, False)
 
 
 def test_features_that_fedvox_cannot_put_into_a_graph_are_refused(tmp_path):
     model = find_model(tiny_model(tmp_path / "seed", blocks=1)).load()
     model.parts = model.parts[0], transformers.WhisperFeatureExtractor(), model.parts[2]
     with pytest.raises(FedvoxError, match=r"^fedvox cannot put the features of a WhisperFeatureExtractor"):
-        conversion.convert(model, tmp_path, False, "")
+        convert(model, tmp_path, False)
 
 
 def test_int8_quantises_every_linear_layer_and_no_feature_and_large_weights_lie_beside(tmp_path, monkeypatch):
     monkeypatch.setattr(conversion, "ONE_FILE_BYTES", 0)
     torch.manual_seed(0)
     model = Transformer(ModelSettings(**SMALL))
-    conversion.convert(model, tmp_path, True, "")
+    convert(model, tmp_path, True)
     assert {path.name for path in tmp_path.iterdir()} == {"model.onnx", "model.onnx.data", "symbols.json"}
     stored = onnx.load(tmp_path / "model.onnx").graph.initializer
     outputs = [tensor.dims[0] for tensor in stored if tensor.data_type == tensor.UINT8]
