@@ -8,12 +8,14 @@ from safetensors.torch import load_file, save_file
 
 from fedvox import FedvoxError
 from fedvox.models.core.ctc import ctc_loss, path_text, run_model
+from fedvox.models.ctc.stages import LAYERED
 from fedvox.models.ctc.tokens import CtcTokens
 from fedvox.models.folder import find_model
 from fedvox.models.recognition import recognise
 from fedvox.speech.settings import AugmentSettings
 from fedvox.text import normalise
 from fedvox.training.setup.seed_model import starting_model
+from tests.operations import count_operations
 from tests.pretrained import BLANK, KINDS, TOKENS, their_logits, tiny_model
 from tests.sounds import sentences
 
@@ -53,6 +55,31 @@ def test_wherever_a_model_is_cut_it_computes_what_transformers_does_and_trains_w
         ]
         # Some kinds never use a few parameters.
         assert len(untrained) <= (3 if choice in ("all", "*.bias") else 0)
+
+
+@pytest.mark.parametrize("kind", [kind for kind, (name, _) in KINDS.items() if name in LAYERED])
+def test_as_on_a_gpu_one_padded_batch_gives_the_logits_and_gradients_of_each_clip_alone(
+    tmp_path, monkeypatch, kind
+):
+    model = load(tiny_model(tmp_path / kind, kind)).eval()
+    clips = [sentences(1, row)[: 4000 + 777 * row] for row in range(12)]
+
+    def computed():
+        with count_operations() as counter:
+            logits, frames = logits_of(model, clips)
+        loss = ctc_loss(logits, frames, [[1, 2]] * len(clips), model.symbols.blank)
+        return (
+            counter.count,
+            frames,
+            logits,
+            torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True),
+        )
+
+    many, *alone = computed()
+    monkeypatch.setattr("fedvox.models.huggingface.stages.gains_from_padding", lambda device: True)
+    few, *padded = computed()
+    torch.testing.assert_close(padded, alone, rtol=1e-3, atol=1e-3)
+    assert few < many / (2 if kind == "adapter" else 4)
 
 
 def test_a_group_norm_model_writes_the_same_beside_a_longer_clip(folder):

@@ -20,6 +20,7 @@ from fedvox.speech.settings import AugmentSettings
 from fedvox.training.setup.seed_model import starting_model
 from tests.builders import read_rows, tiny_recipe, write_rows
 from tests.command import fedvox_json
+from tests.operations import count_operations
 from tests.pretrained import POSITIONS, SEED_SHAPE, WINDOW, tiny_whisper
 from tests.sounds import sentences
 
@@ -281,6 +282,19 @@ def test_a_near_languages_token_leaves_the_true_languages_writing_alone(folder):
     model = load(folder, language="en")
     target = model.objective.target(Utterance("", "mi i go", 1, language="pcm"))
     assert model.objective.tokens.text([right[0] for right in target.choices]) == "Mi i go."
+
+
+@torch.no_grad()
+def test_a_decoding_step_takes_as_many_operations_for_many_clips_as_for_two(folder):
+    model, counts = load(folder).eval(), []
+    features = torch.from_numpy(model.extractor.extract_uncached(CLIPS[0]))
+    for clips in (2, 2, 9):
+        decoding = model.start_decoding([features] * clips)
+        decoding.step([model.transcriber.tokens.prompt] * clips)
+        with count_operations() as counter:
+            decoding.step([[5]] * clips)
+        counts.append(counter.count)
+    assert counts[1] == counts[2]
 
 
 def test_only_english_is_held_to_15_tokens_a_second(folder):

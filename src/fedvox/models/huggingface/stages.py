@@ -29,16 +29,37 @@ class Stage:
     droppable: bool = False
     # The same for clips [frames, channels] of any lengths, where that is faster than a pass for each length.
     ragged: Callable[[Sequence[Tensor]], Sequence[Tensor]] | None = None
+    # The same for a padded batch and its clips' frames, with a result that the padding does not change.
+    padded: Callable[[Tensor, list[int]], tuple[Tensor, list[int]]] | None = None
+
+
+def by_frame(run: Callable[[Tensor], Tensor], modules: Sequence[nn.Module]) -> Stage:
+    """A stage that sees each frame by itself."""
+    return Stage(run, modules, padded=lambda hidden, frames: (run(hidden), frames))
+
+
+def gains_from_padding(device: torch.device) -> bool:
+    """A GPU spends its time on starting operations, and a CPU on their arithmetic."""
+    return device.type != "cpu"
 
 
 def run_stages(stages: Sequence[Stage], clips: Sequence[Tensor]) -> list[Tensor]:
-    """Each clip's output. Nothing is ever padded.
+    """Each clip's output, which is the same whatever clips are beside it.
 
-    Group-norm models take no attention mask, and padding would change what they write.
+    transformers' own padding would not do: group-norm models take no attention mask, and write otherwise.
     """
-    for ragged, group in groupby(stages, lambda stage: stage.ragged):
-        clips = ragged(clips) if ragged else _run_by_length(list(group), clips)
+    pads = len(clips) > 1 and gains_from_padding(clips[0].device)
+    for (ragged, padded), group in groupby(stages, lambda stage: (stage.ragged, pads and bool(stage.padded))):
+        clips = ragged(clips) if ragged else (_run_padded if padded else _run_by_length)(list(group), clips)
     return list(clips)
+
+
+def _run_padded(stages: Sequence[Stage], clips: Sequence[Tensor]) -> list[Tensor]:
+    hidden, frames = nn.utils.rnn.pad_sequence(list(clips), batch_first=True), list(map(len, clips))
+    for stage in stages:
+        assert stage.padded
+        hidden, frames = stage.padded(hidden, frames)
+    return [output[:count] for output, count in zip(hidden, frames, strict=True)]
 
 
 def _run_by_length(stages: Sequence[Stage], clips: Sequence[Tensor]) -> list[Tensor]:

@@ -164,15 +164,20 @@ def quantised(path: Path, large: bool, exempt: str) -> Path:
     )
     uses = Counter(name for node in graph.node for name in node.input)
     for node in graph.node:
-        tensor = matrices.get(node.input[1]) if node.op_type == "MatMul" else None
+        # A linear layer is traced as Gemm if its input has two axes. Its matrix is then transposed.
+        options = {option.name: onnx.helper.get_attribute_value(option) for option in node.attribute}
+        is_gemm = node.op_type == "Gemm" and options == {"alpha": 1, "beta": 1, "transB": 1}
+        tensor = matrices.get(node.input[1]) if is_gemm or node.op_type == "MatMul" else None
         if tensor is None or uses[tensor.name] > 1 or node.name.startswith(exempt):
             continue
-        shape = dict(zip("KN", tensor.dims, strict=True))
-        weights, scales = _in_blocks(onnx.numpy_helper.to_array(tensor))
+        matrix = onnx.numpy_helper.to_array(tensor).T if is_gemm else onnx.numpy_helper.to_array(tensor)
+        shape, (weights, scales) = dict(zip("KN", matrix.shape, strict=True)), _in_blocks(matrix)
         graph.initializer.append(onnx.numpy_helper.from_array(scales, f"{tensor.name}.scales"))
         tensor.CopyFrom(onnx.numpy_helper.from_array(weights, tensor.name))
         node.op_type, node.domain = "MatMulNBits", _RUNTIME_DOMAIN
-        node.input.append(f"{tensor.name}.scales")
+        bias = ["", "", node.input[2]] if len(node.input) > 2 else []  # after two inputs that are not used
+        node.input[2:] = [f"{tensor.name}.scales", *bias]
+        del node.attribute[:]
         # At this accuracy level the products are in 8 bits too.
         settings = shape | {"bits": 8, "block_size": _BLOCK, "accuracy_level": 4}
         node.attribute.extend(starmap(onnx.helper.make_attribute, settings.items()))
