@@ -40,6 +40,7 @@ def tiny_recipe(folder, **overrides):
         "client.batch_seconds": 1.0,
         "server.lr": 0.01,
         "privacy.sigma": 0.25,
+        "privacy.population": 12,  # A noised count would make every run another.
         "privacy.delta": 1e-3,
         "privacy.clip": 0.01,
         "privacy.accountant": "rdp",  # A PLD would take longer than the training.

@@ -10,6 +10,7 @@ from fedvox.labelling.teachers import ModelTeacher
 from fedvox.manifest.index import Manifest
 from fedvox.manifest.synthetic import manifest_path
 from fedvox.outputs import Output
+from fedvox.runs.earlier_models import name_for_labels
 from fedvox.speech.settings import MIN_CONFIDENCE
 
 
@@ -46,8 +47,7 @@ def label(
     output = Output(out, ("label", source.path.resolve()), [model, source.path], overwrite).check()
     skipped = replace(output, path=out.with_name(f"{out.stem}.skipped.txt")).check()
     teacher = ModelTeacher(model, language, source.languages, min_confidence, precision)
-    if teacher.folder.on_hub and teacher.folder.is_trained:
-        log.warning(f"fedvox has trained {model}. Name it as data.teacher, so that a run counts its spend.")
+    label_by = name_for_labels(teacher.folder, teacher.name)
     make_folder(out.parent)
     labels = teacher.labels(source, journal)
     reasons, transcribed = reasons_to_drop(labels, min_confidence), len(source) - len(labels)
@@ -62,14 +62,14 @@ def label(
         for row, clips in labels.items()
     }
     with output.file(private=True) as scratch:
-        write_labelled(scratch, source, kept, teacher.name)
+        write_labelled(scratch, source, kept, label_by)
     _list_dropped(skipped, labels, min_confidence)
     if not labels:
         log.warning(
             f"Every row of {source.path} has text. `prepare --untranscribed` keeps those that have none."
         )
     labelled = reasons.pop("", 0)
-    return Labelling(out, teacher.name, labelled, transcribed, dict(reasons))
+    return Labelling(out, label_by, labelled, transcribed, dict(reasons))
 
 
 def _list_dropped(output: Output, labels: Labels, min_confidence: float) -> None:

@@ -24,6 +24,8 @@ class RunOptions:
 def node_settings(recipe: Recipe) -> dict[str, Any]:
     """The settings that decide what a node computes, by dotted key."""
     settings = flatten(recipe.model_dump(mode="json", include=set(_OF_NODES)), "The recipe")
+    for key in ("population_noise", "spent", "unit"):  # They change no sum, and stored terms lack them.
+        del settings[f"privacy.{key}"]
     if not recipe.augment.packing:  # Terms that nodes have pinned name it only where it is in use.
         del settings["augment.packing"]
     return settings | ({"data.min_confidence": recipe.data.min_confidence} if recipe.data.teacher else {})

@@ -19,6 +19,7 @@ from fedvox.speech.cache import FeatureCache
 from fedvox.training.loop import Progress
 
 EXAMPLES = 8
+USERS = 1200  # of synthetic:users, which is no secret
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,10 @@ def demo(
     train_and_report(load_recipe("demo-seed", short), seed_run, progress, overwrite)
     log.info("2/2  Adapting it privately to synthetic voices with foreign accents, over a telephone line.")
     privacy = train_and_report(
-        load_recipe("demo-private", {"init": seed_run, **short}), private, progress, overwrite
+        load_recipe("demo-private", {"init": seed_run, "privacy.population": USERS, **short}),
+        private,
+        progress,
+        overwrite,
     ).privacy
 
     test = Manifest(manifest_path("synthetic:test"))

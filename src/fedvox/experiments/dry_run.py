@@ -77,11 +77,12 @@ def estimate(recipe: Recipe) -> Estimate:
     spec, teacher = new_run(inputs, Purpose()).spec, inputs.teacher
     recipe, planned = spec.recipe, spec.plan
     epsilon = epsilon_spent(
-        spec, Spending(ledger=Ledger(spec.lineage.inherited, (planned,) if planned else ()))
+        spec,
+        Spending(ledger=Ledger(spec.lineage.inherited, (planned,) if planned else (), recipe.privacy.counts)),
     )
     workers, device = worker_count(recipe, spec.parameters, inputs.frozen), choose_device(recipe.device)
     threads = torch.get_num_threads()
-    train, labelling_seconds = teacher.with_trial_labels(train)
+    train, labelling_seconds = teacher.with_trial_labels(inputs.users(spec.left_out))
     with using_device(device, max(1, threads // workers)), ExitStack() as stack:
         model = inputs.round_zero_model.to(device)
         model.prepare_to_run(recipe.precision)

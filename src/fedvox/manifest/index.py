@@ -137,6 +137,7 @@ class Manifest(Sequence[Utterance]):
         language: The language, or None unless all rows name the same one.
         languages: Every language that a row names.
         written_digest: Of the transcripts as written, which `fingerprint` leaves out.
+        speaker_numbers: Each row's speaker, counted from 1. 0 is none.
         row_checksums: The CRC-32 of each row as it is stored.
         audio_checksums: The CRC-32 of each row's audio path as it is stored.
         characters: How often each character occurs in the normalised texts.
@@ -335,6 +336,7 @@ class Manifest(Sequence[Utterance]):
         self.row_checksums, self.audio_checksums = np.asarray(self._checksums).reshape(-1, 2).T
         self.written_digest = as_written.hexdigest()
         self.true_speakers = sorted(filter(None, true_speakers)) if self.iid else self.speakers
+        self.speaker_numbers = np.asarray(numbers)
         self._by_speaker = np.argsort(numbers, kind="stable")
         self._ends = np.bincount(numbers).cumsum()
         self.unattributed = int(self._ends[0])

@@ -51,6 +51,11 @@ class Spend:
             return "nodes" if self.nodes else "cyclic"
         return "everyone" if self.everyone else self.sampling
 
+    @classmethod
+    def one_release(cls, deviation: float) -> "Spend":
+        """Of a figure that one user moves by at most 1, such as their count, with Gaussian noise."""
+        return cls("poisson", 1, 1, deviation, 1, everyone=True)
+
     @property
     def delta_multiplier(self) -> float:
         """The noise on the sum of deltas, in units of the clipping bound."""
@@ -120,6 +125,7 @@ class Ledger:
 
     inherited: tuple[Spend, ...] = ()
     own: tuple[Spend, ...] = ()
+    counts: tuple[Spend, ...] = ()  # this run's noised count of its users, if it has made one
 
     @property
     def rounds(self) -> int:
@@ -128,7 +134,7 @@ class Ledger:
 
     @property
     def spends(self) -> tuple[Spend, ...]:
-        return self.inherited + self.own
+        return self.inherited + self.counts + self.own
 
     def record(self, spend: Spend) -> "Ledger":
         """A ledger with `spend` added. Consecutive rounds of one mechanism share an entry."""
@@ -138,17 +144,19 @@ class Ledger:
         return replace(self, own=(*self.own, spend))
 
     def to_json(self) -> dict[str, Any]:
-        return {key: [spend.to_json() for spend in spends] for key, spends in vars(self).items()}
+        entries = {key: [spend.to_json() for spend in spends] for key, spends in vars(self).items()}
+        return {key: spends for key, spends in entries.items() if spends or key != "counts"}
 
     @classmethod
     def from_json(cls, content: Any) -> "Ledger":
         try:
             inherited, own = (tuple(map(Spend.from_json, content[key])) for key in ("inherited", "own"))
+            counts = tuple(map(Spend.from_json, content.get("counts", ())))
         except UnknownKindError:
             raise
         except (KeyError, TypeError, FedvoxError) as error:
             raise FedvoxError(f"The privacy ledger is damaged ({error}). Restore it from a copy.") from None
-        return cls(inherited, own)
+        return cls(inherited, own, counts)
 
 
 def union(*records: Sequence[Spend]) -> list[Spend]:

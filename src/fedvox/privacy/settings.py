@@ -68,11 +68,20 @@ class PrivacySettings(BaseModel):
     population: int | None = Field(
         default=None,
         ge=1,
-        description="K, public. By default the manifest's speakers; with secret noise, rounded down.",
+        description="K, public. By default the manifest's speakers; with secret noise, counted with noise.",
+    )
+    population_noise: float | None = Field(
+        default=None, gt=0, description="The deviation of that count, which epsilon pays for. A run sets it."
+    )
+    spent: Literal["refuse", "skip"] = Field(
+        default="refuse", description="What happens to speakers whose budget the run would pass."
+    )
+    unit: Literal["person", "id"] = Field(
+        default="person", description="`id` accepts ids that may be chapters, or hold both sides of a call."
     )
     accountant: Literal["pld", "rdp"] = Field(default="pld", description="How epsilon is computed.")
     disjoint: bool = Field(
-        default=False, description="Declare that no user was in the private training of `init`."
+        default=False, description="Declare that no user was in the training of `init` or a teacher."
     )
     noise_seed: int | None = Field(
         default=None, description="Make noise and cohorts repeatable, and so not secure."
@@ -86,6 +95,11 @@ class PrivacySettings(BaseModel):
     def secret(self) -> bool:
         """Whether there is noise that nobody can rebuild from the recipe."""
         return self.noisy and self.noise_seed is None
+
+    @property
+    def counts(self) -> tuple[Spend, ...]:
+        """The ledger entry of `population`, if that is a noised count."""
+        return (Spend.one_release(self.population_noise),) if self.population_noise and self.secret else ()
 
     def spend(self, cohort: int | Literal["all"], rounds: int) -> Spend:
         """The ledger entry of these rounds, with no noise unless `sigma` states it. It needs `population`."""
@@ -116,6 +130,11 @@ class PrivacySettings(BaseModel):
         if self.noise_layers and not self.sigma:
             raise ValueError(
                 "privacy.noise_layers gives no guarantee, so it needs privacy.sigma, not an epsilon"
+            )
+        if self.spent == "skip" and self.sampling == "fixed":
+            raise ValueError(
+                "fixed-size cohorts publish the exact number of users, which would show how many "
+                "privacy.spent=skip has left out. Set privacy.sampling=poisson"
             )
         if self.bands != 1 or self.noise_at == "nodes":
             self._check_plan()

@@ -67,7 +67,7 @@ class Checkpoint(NamedTuple):
 
 
 def first_state(spec: RunSpec) -> RunState:
-    return RunState(spent=Spending(ledger=Ledger(spec.lineage.inherited)))
+    return RunState(spent=Spending(ledger=Ledger(spec.lineage.inherited, counts=spec.recipe.privacy.counts)))
 
 
 def encode_run(spec: RunSpec, state: RunState) -> str:

@@ -12,6 +12,7 @@ from fedvox.models.folder import DESCRIPTION, ExportFolder, ModelFolder
 from fedvox.models.huggingface.loading import forget_language_model
 from fedvox.outputs import Output
 from fedvox.plugins import require, suggestion
+from fedvox.runs.earlier_models import remember_copy
 from fedvox.runs.lineage import statement_of
 from fedvox.runs.model_card import EXAMPLE, TRAINING_CARD, export_card, privacy_section, privacy_summary
 
@@ -35,6 +36,7 @@ def export(
             _write_for_transformers(source, model, folder)
         else:
             _write_for_runtime(source, model, folder, format, int8)
+    remember_copy(source, out)
 
 
 def _check_request(source: ModelFolder, format: str, int8: bool) -> None:

@@ -1,9 +1,12 @@
-"""What the ledger of people knows a manifest's speakers by: their names, and their recordings' contents."""
+"""What the ledger of people knows speakers by, their names and recordings, and a model by: its weights."""
 
 import hashlib
+import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +17,7 @@ from fedvox.privacy.people.register import Identity, Roster, Standing, mark_of
 from fedvox.progress import ProgressLines
 
 _HEAD, _MIDDLE = 48 * 1024, 16 * 1024  # bytes that are read of a file. Either part alone may be silence.
+_WEIGHTS = (".safetensors", ".bin", ".onnx")
 
 
 def roster_of(manifest: Manifest) -> Roster:
@@ -58,6 +62,12 @@ def roster_of_names(corpus: str | None, speakers: Sequence[str]) -> Roster:
     return Roster(speakers, names, lambda position: Identity([names[position]]))
 
 
+def weights_digest(folder: Path) -> str:
+    """The same for any copy of a model, whatever its other files say and however its tensors are named."""
+    files = [path for path in folder.iterdir() if path.suffix in _WEIGHTS]
+    return hashlib.sha256(b"".join(sorted(set().union(*map(_tensor_digests, files))))).hexdigest()
+
+
 def _name_mark(corpus: str | None, speaker: str) -> int:
     return mark_of(f"name\0{corpus or ''}\0{speaker}".encode())
 
@@ -79,3 +89,19 @@ def _reshuffled_rows(manifest: Manifest) -> dict[str | None, np.ndarray]:
     for row in range(len(manifest)):
         rows.setdefault(manifest.source(row).speaker, []).append(row)
     return {speaker: np.array(numbers) for speaker, numbers in rows.items()}
+
+
+def _tensor_digests(path: Path) -> set[bytes]:
+    """Of each tensor's bytes in a safetensors file, or else of the whole file."""
+    with path.open("rb") as file:
+        with suppress(ValueError, TypeError, KeyError, AttributeError):
+            start = 8 + int.from_bytes(file.read(8), "little")
+            if path.suffix == ".safetensors" and start <= path.stat().st_size:
+                header = json.loads(file.read(start - 8))
+                spans = [tensor["data_offsets"] for name, tensor in header.items() if name != "__metadata__"]
+                return {
+                    hashlib.sha256(os.pread(file.fileno(), end - begin, start + begin)).digest()
+                    for begin, end in spans
+                }
+        file.seek(0)
+        return {hashlib.file_digest(file, "sha256").digest()}

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, PlainSerializer, PlainValidator, ValidationError
 
@@ -27,6 +28,19 @@ class Lineage(BaseModel, frozen=True):
     set_aside: tuple[StoredSpend, ...] = ()  # spent on users declared disjoint; a later run counts it again
     secure: bool = True  # whether the noise of both came from secret keys
     seed_overlap: Literal["no seed", "checked", "not checked"] = "no seed"
+    untraced: bool = False  # whether it holds training without a guarantee that the ledger of people lacks
+    foreign: tuple[StoredSpend, ...] = ()  # the private training that the ledger of people lacks
+
+
+class Spent(NamedTuple):
+    """What a model's statement says."""
+
+    spends: tuple[Spend, ...] = ()  # with those of the models before it
+    secure: bool = True  # whether their noise came from secret keys
+    unprotected: bool = False  # whether its own training had no guarantee
+    untraced: bool = False  # as in its `Lineage`
+    foreign: tuple[Spend, ...] = ()  # likewise
+    audited: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,22 +64,18 @@ def statement_of(model: ModelFolder) -> dict[str, Any] | None:
     return read_statement(path, FORMAT)
 
 
-def read_lineage(models: Sequence[ModelFolder], disjoint: bool) -> Lineage:
+def read_lineage(earlier: Sequence[Spent], disjoint: bool) -> Lineage:
     """The budget spent on a run's seed model and teachers. It counts towards a run that is not `disjoint`."""
-    found = [_spent_on(model) for model in models]
-    records = [spends for spends, _ in found if spends]
+    records = [model.spends for model in earlier if model.spends]
     spent = records[0] if len(records) == 1 else tuple(union(*records))
-    secure = all(each for _, each in found)
+    secure = all(model.secure for model in earlier)
     return Lineage(set_aside=spent, secure=secure) if disjoint else Lineage(inherited=spent, secure=secure)
 
 
-def _spent_on(model: ModelFolder) -> tuple[tuple[Spend, ...], bool]:
-    """Its rounds, and whether their noise came from secret keys."""
-    statement = statement_of(model)
+def spent_on(statement: dict[str, Any] | None, source: Path) -> Spent:
+    """`source` is what a message calls the statement."""
     if statement is None:  # a public pretrained model
-        return (), True
-    if statement.get("canaries"):
-        raise FedvoxError(f"{model.path} comes from an audit, whose canaries spoil it. Choose another model.")
+        return Spent()
     try:
         ledger, before = Ledger.from_json(statement["ledger"]), Lineage.model_validate(statement["lineage"])
         guaranteed = statement["epsilon"] is not None
@@ -74,9 +84,12 @@ def _spent_on(model: ModelFolder) -> tuple[tuple[Spend, ...], bool]:
         raise
     except (KeyError, TypeError, ValidationError, FedvoxError):
         raise FedvoxError(
-            f"{model.privacy} is damaged, so the model's privacy spend is unknown. Restore it."
+            f"{source} is damaged, so the model's privacy spend is unknown. Restore it."
         ) from None
-    return before.set_aside + (ledger.spends if guaranteed else ledger.inherited), secure
+    spends = before.set_aside + (ledger.spends if guaranteed else ledger.inherited)
+    return Spent(
+        spends, secure, not guaranteed, before.untraced, before.foreign, bool(statement.get("canaries"))
+    )
 
 
 def read_seen_speakers(model: ModelFolder) -> SeenSpeakers:

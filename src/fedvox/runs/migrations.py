@@ -6,6 +6,7 @@ its reader to report. Nothing here writes a file, and importing it does not impo
 """
 
 import hashlib
+import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -46,6 +47,15 @@ def read_audit(path: Path, newest: int) -> dict[str, Any] | None:
     """An audit.json, or None if it lacks the check of the mechanism, so that the audit is judged again."""
     audit = read_json(path, newest)
     return audit if "noise_ratio" in audit else None
+
+
+def earlier_models_of_old_run(recipe_file: Path, card: str) -> list[tuple[str, str]]:
+    """Each one's role and name. A statement used not to list them, and a card named only a hub's seed."""
+    with suppress(OSError, yaml.YAMLError, *_DAMAGE):
+        recipe = yaml.safe_load(recipe_file.read_bytes())
+        named = [("seed model", recipe["init"]), ("teacher", recipe["data"].get("teacher"))]
+        return [(role, name) for role, name in named if name]
+    return [("seed model", name) for name in re.findall(r"It started from `([^`]+)`", card)]
 
 
 def upgrade_metrics(row: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from fedvox.models.folder import save_model
 from fedvox.privacy.settings import PrivacySettings
 from fedvox.recipe.loading import to_yaml
 from fedvox.runs.checkpoint import RunState, first_state
+from fedvox.runs.entries import note_models
 from fedvox.runs.folder import FORMAT, RunFolder
 from fedvox.runs.model_card import model_card
 from fedvox.runs.specification import RunSpec
@@ -47,6 +48,8 @@ def publish_model(
     """Save the model, write the report and mark the run as finished."""
     final = statement(spec, state, finished=True)
     save_model(folder.model, model, family, final, model_card(spec, state, final, family))
+    note_models(folder)
+    write_json(folder.privacy, final | {"finished": False})  # The report reads the totals as they are now.
     report(folder.path)
     folder.seal()
     write_json(folder.privacy, final)  # last, so that a finished run has all its files
@@ -62,3 +65,4 @@ def publish_baseline(folder: RunFolder, spec: RunSpec, model: SpeechModel, famil
     state = first_state(spec)
     final = statement(spec, state, finished=True)
     save_model(folder.baseline, model, family, final, model_card(spec, state, final, family))
+    note_models(folder)

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from fedvox.optim.calibrated import Calibration
 from fedvox.recipe.schema import Recipe
+from fedvox.runs.licences import Licence
 from fedvox.runs.lineage import Lineage, StoredSpend
 
 
@@ -32,7 +33,12 @@ class RunSpec(BaseModel, frozen=True, populate_by_name=True):
     no_guarantee_reason: Annotated[str | None, Field(alias="voided")]
     lineage: Lineage
     labelled_by: list[str] = []  # the published names of the teachers
+    licences: list[Licence] = []  # of the seed model and the teachers, and of the models before them
     starts_as_seed_model: bool = False  # whether round 0's model is known to be `init`, with its own head
+    # These three come from the ledger of people, each time that the run starts.
+    left_out: list[str] = []  # speakers who have withdrawn or were skipped. It is never published.
+    total_epsilon: float | None = None  # the users' largest, if any of them is in another private run
+    dev_is_public: bool = False
     # These three are measured on public audio and on dev, and never on a user's data.
     calibration: Calibration | None = None  # if the run has data.public or `server.lr: auto`
     seed_errors: list[list[int]] | None = None  # each dev row's word errors and words, before the baseline

@@ -29,19 +29,24 @@ TRUSTED_NODES = (
     "up to {colluders} of the nodes, whose own speakers are then not protected. No speaker may be on two "
     "nodes. The protocol is fedvox's own, and has had no outside review."
 )
+UNITS = {
+    "person": "one speaker, with all of their recordings",
+    "id": "one speaker id, with all of its recordings, which may be less than all of a person's speech",
+}
 NOT_COVERED = [
     "the data of a non-private seed model",
-    "the dev set, whose scores and transcripts are published",
-    "the tuning of hyperparameters, and other runs on the same speakers",
-    "the population size (by default a rounded count of the speakers), the language and the alphabet or "
-    "vocabulary, which are treated as public",
+    "the dev set, whose overall scores are published without noise",
+    "runs without noise on the same speakers, which `fedvox budget show` names, and runs that used another "
+    "ledger of people",
+    "the recipe, with any population, alphabet or vocabulary that it states, and the language that the "
+    "speakers share",
+    "the total over all runs, which is that of the speaker who has spent the most",
     "all that is in private/: training loss, norms before noise, realised cohorts, speaker ids and the key",
-    "a person who appears under several speaker ids",
+    "a person who appears under several speaker ids in one run, or under a new id with new recordings",
     "other people who can be heard in a speaker's recordings",
     "whether the run starts or stops: its check before the first round, and its stop when most updates fail, "
     "read the data without noise",
-    "rounds that were run again after the run's folder was restored from a backup: the ledger counts them "
-    "once",
+    "a ledger of people that was deleted, or restored from a backup",
     "running time, file times and attacks on floating-point arithmetic",
 ]
 NOT_COVERED_LABELS = [
@@ -66,7 +71,9 @@ def epsilon_spent(spec: RunSpec, spent: Spending, with_sampling: bool = True) ->
     Where nodes add the noise it is the largest of their ledgers, which hold their other runs too.
     """
     ledgers = spent.node_ledgers.values()
-    records = {tuple(union(spent.ledger.inherited, each)) for each in ledgers} or {spent.ledger.spends}
+    records = {(*union(spent.ledger.inherited, each), *spent.ledger.counts) for each in ledgers} or {
+        spent.ledger.spends
+    }
     epsilons = [_epsilon(spec, spends, with_sampling) for spends in records]
     if spent.held_out:
         epsilons.append(spent.held_out.epsilon or math.inf)
@@ -87,6 +94,7 @@ def statement(spec: RunSpec, state: RunState, finished: bool) -> dict[str, Any]:
     privacy, plan, epsilon = spec.recipe.privacy, spec.plan, epsilon_spent(spec, spent)
     trusted, not_covered, who_learns_cohorts = _trust(spec)
     unsampled = epsilon_spent(spec, spent, with_sampling=False) if who_learns_cohorts else None
+    total = None if epsilon is None else max(epsilon, spec.total_epsilon or 0)
     seeds_secure = spec.lineage.secure or not spec.lineage.inherited
     secure = epsilon is not None and privacy.noise_seed is None and seeds_secure
     claims: dict[str, Any] = dict.fromkeys(
@@ -100,7 +108,7 @@ def statement(spec: RunSpec, state: RunState, finished: bool) -> dict[str, Any]:
         claims = {
             "delta": privacy.delta,
             "accountant": accountant_used(spent.ledger.spends, privacy.accountant, privacy.delta),
-            "unit": "one speaker, with all of their recordings",
+            "unit": UNITS[privacy.unit],
             "adjacency": PLANS[privacy.sampling].adjacency,
             "trusted": trusted,
             "not_covered": NOT_COVERED
@@ -109,12 +117,15 @@ def statement(spec: RunSpec, state: RunState, finished: bool) -> dict[str, Any]:
             + NOT_COVERED_PUBLIC * bool(spec.recipe.data.public),
         }
         figures = f"epsilon {rounded_up(epsilon)} at delta {privacy.delta:g}"
-        summary = f"Each speaker has differential privacy with {figures}."
+        unit = "speaker" if privacy.unit == "person" else "speaker id"
+        summary = f"Each {unit} has differential privacy with {figures}."
         if not secure:
             summary = (
                 "NOT SECURE: anyone with the privacy.noise_seed of this run or its seed model can remove the "
                 f"noise. With secret keys this run would have {figures}."
             )
+        if total is not None and not spec.recipe.deployed:
+            summary += f" Over all runs, the largest total of any person in it is {rounded_up(total)}."
         if trusted == TRUSTED_DEPLOYED:
             summary += (
                 " The server is trusted (privacy.noise_at=server): it sees each node's sum before noise."
@@ -129,6 +140,7 @@ def statement(spec: RunSpec, state: RunState, finished: bool) -> dict[str, Any]:
         "format": FORMAT,
         "summary": spec.purpose.warning + summary,
         "epsilon": epsilon,
+        "total_epsilon": total,
         **({"epsilon_without_sampling": unsampled} if who_learns_cohorts else {}),
         **claims,
         "secure": secure,
@@ -151,6 +163,7 @@ def statement(spec: RunSpec, state: RunState, finished: bool) -> dict[str, Any]:
         "clipping": privacy.clipping if privacy.clip else None,
         "parameters": spec.parameters,
         **({"labelled_by": spec.labelled_by} if spec.labelled_by else {}),
+        "licences": spec.licences,
         "ledger": spent.ledger.to_json(),
         "lineage": spec.lineage.model_dump(),
     }

@@ -12,6 +12,7 @@ from fedvox.manifest.index import Manifest
 from fedvox.privacy.accounting.epsilon import rounded_up
 from fedvox.runs.checkpoint import Checkpoint, RunState, load_checkpoint, save_checkpoint
 from fedvox.runs.publishing import publish_progress
+from fedvox.training.reservation import note_checkpoint
 from fedvox.training.scores import scores_after_round
 from fedvox.training.trainer import Trainer
 
@@ -109,6 +110,7 @@ def _save(state: RunState, trainer: Trainer) -> None:
     """The checkpoint comes first, so that a round which anyone has seen is never run again."""
     if trainer.workers.leads:
         save_checkpoint(trainer.folder, Checkpoint(trainer.spec, state, trainer.tensors()))
+        note_checkpoint(trainer.folder, state.round)
         trainer.checkpointed(state.round)
         publish_progress(trainer.folder, trainer.spec, state, trainer.layers)
 
@@ -138,5 +140,6 @@ def _stop_for_divergence(now: RunState, trainer: Trainer) -> FedvoxError:
             name: tensor for name, tensor in trainer.tensors().items() if not name.startswith(_OF_WEIGHTS)
         }
     save_checkpoint(trainer.folder, Checkpoint(spec, state, tensors))
+    note_checkpoint(trainer.folder, state.round)
     publish_progress(trainer.folder, spec, state, trainer.layers)
     return FedvoxError(message)

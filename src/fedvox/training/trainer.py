@@ -95,7 +95,7 @@ class Trainer:
             log.warning("This run is in bfloat16, which this hardware only emulates. It will be slow.")
         self.task: SpeechTask | None = None  # The server of a deployed run has no recordings.
         if inputs.train:
-            train = inputs.teacher.labelled(inputs.train, self.folder.labelled)
+            train = inputs.teacher.labelled(inputs.users(start.spec.left_out), self.folder.labelled)
             self.task = open_task(recipe, inputs.teacher, self.model, train, inputs.dev)
             check_training(self.model, self.task, recipe)
         self.cache = (

@@ -204,4 +204,4 @@ def _conversion(delta: float) -> np.ndarray:
 
 
 def _gaussian_epsilon(mu_squared: float, delta: float) -> float:
-    return epsilon_of([Spend("poisson", 1, 1, float(mu_squared) ** -0.5, 1, everyone=True)], delta, "pld")
+    return epsilon_of([Spend.one_release(float(mu_squared) ** -0.5)], delta, "pld")

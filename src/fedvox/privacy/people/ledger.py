@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from fedvox.privacy.ledger import Spend
 from fedvox.privacy.people.database import ledger_path, transaction
 from fedvox.privacy.people.register import People, Register, now
 
-_ONE_RELEASE = Cost((Spend("poisson", 1, 1, 1.0, 1, everyone=True),))
+_ONE_RELEASE = Cost((Spend.one_release(1.0),))
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,10 @@ class Charge:
     place: str = ""  # the run's folder
     saved: int | None = None  # the rounds whose results may have been seen; None until the run has begun
     date: str = field(default_factory=now)
+
+    @property
+    def rounds(self) -> int:
+        return sum(spend.rounds for spend in self.spends)
 
 
 class Account(NamedTuple):
@@ -70,9 +74,15 @@ def open_ledger(path: Path | None = None, *, commit: bool = True) -> Iterator["P
 class PeopleLedger(Register):
     def reserve(self, charge: Charge, people: People) -> None:
         """Enter a run, unless it would pass a limit. An entry with the same key gives way to it."""
-        if (over := self.over_budget(charge, people)).any():
-            raise OverBudgetError(self._refusal(charge, people[over]))
+        self.check([(charge, people)])
         self.record(charge, people)
+
+    def check(self, charges: Iterable[tuple[Charge, People]]) -> None:
+        """Refuse one run's charges, each to other people, if any would pass a limit."""
+        refused = [(charge, people[self.over_budget(charge, people)]) for charge, people in charges]
+        if count := sum(len(over) for _, over in refused):
+            figures = self._figures(*max(refused, key=lambda pair: len(pair[1])))
+            raise OverBudgetError(f"This run would pass the privacy budget of {count:,} speakers. {figures}")
 
     def over_budget(self, charge: Charge, people: People) -> np.ndarray:
         """Whether the charge would take each person past their limit. Public people have none."""
@@ -112,6 +122,11 @@ class PeopleLedger(Register):
         row = self._database.execute("SELECT facts FROM charges WHERE key = ?", [key]).fetchone()
         return row and _decode(row[0])
 
+    def is_private(self, key: str) -> bool:
+        """Whether the run has a guarantee."""
+        charge = self.charge(key)
+        return charge is not None and charge.epsilon is not None
+
     def charges(self) -> list[Charge]:
         """Oldest first."""
         return [
@@ -126,7 +141,7 @@ class PeopleLedger(Register):
 
     def holds(self, keys: Collection[str], people: People) -> np.ndarray:
         """Whether each person is in any of these runs."""
-        return self._membership(list(keys), people).any(0)
+        return self._membership(list(keys), people).sum(0) > 0
 
     def total(self, people: People, delta: float) -> float:
         """The largest epsilon that any of them has over all private runs."""
@@ -167,8 +182,8 @@ class PeopleLedger(Register):
         models = self._database.execute("SELECT digest, charges, place FROM models ORDER BY place")
         return {digest: place for digest, charges, place in models if keys.intersection(json.loads(charges))}
 
-    def _refusal(self, charge: Charge, over: People) -> str:
-        account = self.account(over)
+    def _figures(self, charge: Charge, over: People) -> str:
+        """Of the one who would be furthest over."""
         with self._history(over, charge) as (charges, costs, member):
             assert charge.delta  # Only a private run is refused.
             person = largest_total(costs, member, charge.delta)[1]
@@ -178,10 +193,9 @@ class PeopleLedger(Register):
             own = runs.pop(charge.key)
             left = epsilon_left(list(runs.values()), own, limit, delta)
         return (
-            f"This run would pass the privacy budget of {len(over):,} speakers. They have spent up to "
-            f"epsilon {rounded_up(account.epsilon)} of a limit of {limit:.4g} at delta {delta:g}, and this "
-            f"run would bring that to {rounded_up(total)}. What is left is enough for a run of epsilon "
-            f"{rounded_down(left)}."
+            f"They have spent up to epsilon {rounded_up(self.total(over[[person]], delta))} of a limit of "
+            f"{limit:.4g} at delta {delta:g}, and this run would bring that to {rounded_up(total)}. What is "
+            f"left is enough for a run of epsilon {rounded_down(left)}."
         )
 
     @contextmanager
@@ -194,7 +208,7 @@ class PeopleLedger(Register):
         for facts, spent, curve in self._database.execute(
             "SELECT facts, spent, curve FROM charges ORDER BY id"
         ):
-            if (charge := _decode(facts)).delta and charge.epsilon is not None and charge.spends:
+            if (charge := _decode(facts)).delta and charge.epsilon is not None and charge.rounds:
                 known_curve = None if curve is None else np.frombuffer(curve, "<f8")
                 runs[charge.key] = (
                     charge,

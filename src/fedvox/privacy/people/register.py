@@ -51,6 +51,16 @@ class People:
     def __getitem__(self, which: Any) -> "People":
         return People(*(column[which] for column in vars(self).values()))
 
+    def among(self, speakers: Iterable[str]) -> np.ndarray:
+        """Whether each one is called one of these."""
+        named = set(speakers)
+        return np.fromiter(map(named.__contains__, self.speakers.tolist()), bool, len(self))
+
+    def joined(self, *others: "People") -> "People":
+        return People(
+            *map(np.concatenate, zip(*(vars(part).values() for part in (self, *others)), strict=True))
+        )
+
     @property
     def public(self) -> np.ndarray:
         return self.standing != Standing.PROTECTED

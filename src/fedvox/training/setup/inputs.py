@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +26,7 @@ from fedvox.text.characters import PAPER_LANGUAGES
 from fedvox.text.language import subtags
 from fedvox.text.normalising import NUMBER_MARKS
 from fedvox.training.setup.machine import check_memory
-from fedvox.training.setup.population import population_of
+from fedvox.training.setup.population import with_population
 from fedvox.training.setup.seed_model import (
     family_of_run,
     inherit_settings,
@@ -54,6 +54,18 @@ class Inputs:
     @property
     def family(self) -> Family:
         return family_of_run(self.seed_model)
+
+    def users(self, left_out: Sequence[str]) -> Manifest:
+        """`train` without the speakers who have withdrawn or are skipped. None of their audio is used."""
+        assert self.train  # A deployed run's users are at the nodes.
+        if (key := tuple(left_out)) not in self._users:
+            self._users.clear()
+            self._users[key] = self.train.without(left_out)
+        return self._users[key]
+
+    @cached_property
+    def _users(self) -> dict[tuple[str, ...], Manifest]:
+        return {}
 
     @cached_property
     def probe(self) -> Manifest | None:
@@ -128,12 +140,11 @@ def _resolved(
         model = inherit_settings(recipe.model, seed_model, seed_model.language(recipe.model.language, listed))
     else:
         model = _with_alphabet(recipe, train)
-    privacy = recipe.privacy
     if recipe.mode == "federated":
-        privacy = privacy.model_copy(update={"population": population_of(recipe, train)})
+        recipe = with_population(recipe, train)
     paths = {key: _absolute(getattr(recipe.data, key)) for key in ("train", "dev", "public")}
     init = recipe.init if seed_model and seed_model.on_hub else _absolute(recipe.init)
-    changes = {"data": recipe.data.model_copy(update=paths), "init": init, "model": model, "privacy": privacy}
+    changes = {"data": recipe.data.model_copy(update=paths), "init": init, "model": model}
     return recipe.model_copy(update=changes)
 
 

@@ -13,9 +13,11 @@ from fedvox.runs.folder import FORMAT, RunFolder
 from fedvox.runs.migrations import upgrade_fingerprints
 from fedvox.runs.specification import Purpose, RunSpec
 from fedvox.training.setup.inputs import Inputs, no_guarantee_reason
-from fedvox.training.setup.specification import SEED_SETTING, fingerprints, planned_spend
+from fedvox.training.setup.planning import planned_spend
+from fedvox.training.setup.specification import SEED_SETTING, fingerprints
 
 _MAY_CHANGE = {*WITHOUT_EFFECT, *PATHS, "rounds"}  # What lies behind the paths is fingerprinted.
+_MAY_CHANGE |= {"privacy.population_noise", "privacy.spent", "privacy.unit"}  # The run keeps its own.
 _RATES = ("client.lr", "server.lr")
 _CURES = {*_RATES, "client.batch_seconds"}  # These may change too, once a run has stopped itself.
 
@@ -62,7 +64,7 @@ def check_resume(
         and not seed_model.language(None, [language])
     ):
         new["model.language"] = None  # It names the adapter that the seed model uses when none is named.
-    if inputs.default_population and new["privacy.sampling"] == "poisson":
+    if inputs.default_population and (new["privacy.sampling"] == "poisson" or spec.left_out):
         new["privacy.population"] = old["privacy.population"]
     free, now = _MAY_CHANGE | (_CURES if state.stopped else set()), fingerprints(inputs)
     if "auto" in (old["server.lr"], new["server.lr"]):  # The calibration is made once, before round 1.
@@ -119,7 +121,8 @@ def _has_the_same_users(inputs: Inputs, folder: RunFolder, spec: RunSpec) -> boo
         return False
     seen = read_json(folder.speakers, FORMAT)
     own = seen["groups" if spec.no_guarantee_reason else "protected"][-1]
-    return inputs.train.corpus == own["corpus"] and set(inputs.train.true_speakers) <= set(own["speakers"])
+    users = set(inputs.train.true_speakers).difference(spec.left_out)
+    return inputs.train.corpus == own["corpus"] and users <= set(own["speakers"])
 
 
 def _changed_inputs(inputs: Inputs, now: dict[str, str], stored: dict[str, str]) -> list[str]:
@@ -139,7 +142,9 @@ def _over_budget(spec: RunSpec, recipe: Recipe) -> str:
     needed = planned_spend(recipe, inherited)
     assert spec.plan and needed and privacy.delta  # A calibrated run has all three.
     spent = epsilon_of(
-        [*inherited, replace(spec.plan, rounds=recipe.rounds)], privacy.delta, privacy.accountant
+        [*inherited, *privacy.counts, replace(spec.plan, rounds=recipe.rounds)],
+        privacy.delta,
+        privacy.accountant,
     )
     return (
         f"This run's noise was calibrated to spend epsilon {privacy.epsilon:g} in {spec.plan.rounds} "

@@ -1,31 +1,43 @@
 """From a run's inputs to its specification: its key, its lineage and the noise that its recipe calls for."""
 
 import hashlib
+import secrets
 import shutil
 from dataclasses import replace
 from typing import NamedTuple
 
-from fedvox.errors import FedvoxError
 from fedvox.files import replacing, write_json
 from fedvox.manifest.index import Manifest
 from fedvox.manifest.synthetic import CORPUS
-from fedvox.privacy.accounting.bands import best_bands, best_coefficients
-from fedvox.privacy.accounting.epsilon import calibrate, check_delta, epsilon_of
+from fedvox.privacy.accounting.epsilon import check_delta
 from fedvox.privacy.key import Key
-from fedvox.privacy.ledger import Spend
+from fedvox.privacy.people.ledger import PeopleLedger, open_ledger
 from fedvox.recipe.schema import Recipe
 from fedvox.runs.checkpoint import Checkpoint, first_state
+from fedvox.runs.entries import Entry
 from fedvox.runs.folder import RunFolder, published_name
+from fedvox.runs.licences import distinct
 from fedvox.runs.lineage import SeenSpeakers
 from fedvox.runs.specification import Purpose, RunSpec
+from fedvox.training.setup.admission import (
+    Admission,
+    Bill,
+    admit,
+    candidates,
+    check_nobody_withdrew,
+    sets_aside,
+    warn_of_shared_recordings,
+)
 from fedvox.training.setup.inputs import Inputs, no_guarantee_reason
 from fedvox.training.setup.machine import precision_of
-from fedvox.training.setup.overlap import trace_lineage, with_speakers
+from fedvox.training.setup.overlap import earlier_models, trace_lineage, with_speakers
+from fedvox.training.setup.planning import check_signal, planned_spend
 from fedvox.training.setup.seed_model import reshapes
+from fedvox.training.setup.speaker_ids import check_ids_are_people
 
 TEACHER = "data.teacher"  # the key of its digest among the fingerprints
 _SEED_WEIGHTS, SEED_SETTING = "the weights of init", "init's "
-_MOST_TEACHERS = 5
+_FEWEST_LABELLED = 5  # speakers
 
 
 class NewRun(NamedTuple):
@@ -33,19 +45,46 @@ class NewRun(NamedTuple):
     key: Key
     seen: SeenSpeakers  # by the trained model
     seen_by_baseline: SeenSpeakers
+    entry: Entry
+    bill: Bill  # what the ledger of people is to charge, and to whom
 
 
-def new_run(inputs: Inputs, purpose: Purpose) -> NewRun:
-    """Refuse what a new run may not do with its users, and plan its budget. Writes nothing."""
-    recipe = inputs.recipe.model_copy(update={"precision": precision_of(inputs.recipe, inputs.family)})
-    privacy, train = recipe.privacy, inputs.train
+def new_run(inputs: Inputs, purpose: Purpose, ledger: PeopleLedger | None = None) -> NewRun:
+    """Refuse what a new run may not do with its users, and plan its budget. It reserves nothing."""
+    if ledger is None:
+        with open_ledger(commit=False) as ledger:
+            return new_run(inputs, purpose, ledger)
+    privacy, train, private = inputs.recipe.privacy, inputs.train, no_guarantee_reason(inputs) is None
     if train and privacy.noisy and privacy.delta:  # The stated population may be far smaller.
         check_delta(privacy.delta, len(train.speakers))
-    lineage, seen = trace_lineage(inputs)
-    key, plan = new_key(recipe), planned_spend(recipe, lineage.inherited)
+    if train and private and privacy.unit == "person":
+        check_ids_are_people(train)
+    earlier = earlier_models(inputs, ledger)
+    check_nobody_withdrew(inputs, ledger)
+    set_aside = sets_aside(inputs, earlier)
+    users = candidates(inputs, ledger, earlier, set_aside) if train else None
+    lineage, seen = trace_lineage(inputs, ledger, earlier, users, set_aside)
+    foreign = tuple(spend for model in earlier for spend in model.foreign)
+    lineage = lineage.model_copy(update={"foreign": foreign})
+    entry = Entry(
+        key=secrets.token_hex(16), earlier=sorted({key for model in earlier for key in model.charges})
+    )
+    if train and users:
+        admitted = admit(inputs, ledger, users, lineage, () if set_aside else foreign, entry)
+        if private:
+            warn_of_shared_recordings(train, users)
+    else:
+        admitted = Admission(inputs.recipe, planned_spend(inputs.recipe, lineage.inherited), [], [])
+        if admitted.plan and private:
+            parameters = sum(inputs.layers.values())
+            check_signal(inputs.recipe, admitted.plan, lineage.inherited, parameters, admitted.plan.cohort)
+    recipe = admitted.recipe.model_copy(update={"precision": precision_of(inputs.recipe, inputs.family)})
+    key, plan = new_key(recipe), admitted.plan
     key_digest = hashlib.sha256(key.secret).hexdigest()
     if plan and plan.nodes and recipe.deployed:
         plan = replace(plan, run=key_digest[:16])
+    credited = [model for model in earlier if not model.label_by or _labels_many(inputs, model.label_by)]
+    teachers = [model.licences[0]["model"] for model in credited if model.label_by]
     spec = RunSpec(
         recipe=recipe,
         purpose=purpose.model_copy(update={"synthetic": purpose.synthetic or is_synthetic(train)}),
@@ -55,27 +94,24 @@ def new_run(inputs: Inputs, purpose: Purpose) -> NewRun:
         plan=plan,
         no_guarantee_reason=no_guarantee_reason(inputs),
         lineage=lineage,
-        labelled_by=_published_teachers(inputs),
+        labelled_by=sorted({published_name(name) for name in (*teachers, inputs.teacher.label_by) if name}),
+        licences=distinct([link for model in credited for link in model.licences]),
         starts_as_seed_model=bool(inputs.seed_model and not reshapes(recipe.model, inputs.seed_model)),
+        left_out=admitted.left_out,
     )
-    return NewRun(spec, key, with_speakers(seen, train, protected=not spec.no_guarantee_reason), seen)
+    trained = with_speakers(seen, train and inputs.users(spec.left_out), protected=private)
+    return NewRun(spec, key, trained, seen, entry, admitted.bill)
 
 
-def begin_run(inputs: Inputs, folder: RunFolder, purpose: Purpose) -> Checkpoint:
-    """Specify a new run, and write its secret key and its lists of speakers."""
-    if folder.privacy.exists():
-        raise FedvoxError(
-            f"{folder.checkpoint} is missing, and the run has published rounds that must not be run "
-            "again. Restore it, or train in a new folder."
-        )
-    spec, key, seen, seen_by_baseline = new_run(inputs, purpose)
+def begin_run(inputs: Inputs, folder: RunFolder, run: NewRun) -> Checkpoint:
+    """Write a new run's secret key and its lists of speakers."""
     with replacing(folder.key, private=True) as scratch:
-        scratch.write_bytes(key.secret)
-    write_json(folder.speakers, seen.to_json(), private=True)
+        scratch.write_bytes(run.key.secret)
+    write_json(folder.speakers, run.seen.to_json(), private=True)
     shutil.rmtree(folder.baseline, ignore_errors=True)  # An earlier attempt to begin may have left one.
     if inputs.public:
-        write_json(folder.baseline_speakers, seen_by_baseline.to_json(), private=True)
-    return Checkpoint(spec, first_state(spec), {})
+        write_json(folder.baseline_speakers, run.seen_by_baseline.to_json(), private=True)
+    return Checkpoint(run.spec, first_state(run.spec), {})
 
 
 def is_synthetic(manifest: Manifest | None) -> bool:
@@ -87,26 +123,6 @@ def new_key(recipe: Recipe) -> Key:
         return Key.from_seed(recipe.privacy.noise_seed)
     # Without noise there is nothing to keep secret, and `seed` alone repeats the run.
     return Key.generate() if recipe.privacy.noisy else Key.from_seed(recipe.seed)
-
-
-def planned_spend(recipe: Recipe, inherited: tuple[Spend, ...]) -> Spend | None:
-    """The rounds that a resolved recipe will spend; None if it is central."""
-    privacy = recipe.privacy
-    if recipe.mode == "central":
-        return None
-    planned = privacy.spend(recipe.cohort, recipe.rounds)
-    noise = planned.noise_multiplier
-    if privacy.epsilon and privacy.delta:
-        if privacy.bands == "auto":
-            planned = replace(
-                planned,
-                bands=best_bands(privacy.epsilon, privacy.delta, privacy.accountant, planned, inherited),
-            )
-        noise = calibrate(privacy.epsilon, privacy.delta, privacy.accountant, planned, inherited)
-    elif noise and privacy.delta:
-        epsilon_of([*inherited, planned], privacy.delta, privacy.accountant)  # refuses what it cannot account
-    coefficients = best_coefficients(planned.bands, planned.rounds) if planned.bands > 1 else ()
-    return replace(planned, noise_multiplier=noise, coefficients=coefficients)
 
 
 def fingerprints(inputs: Inputs) -> dict[str, str]:
@@ -129,8 +145,13 @@ def fingerprints(inputs: Inputs) -> dict[str, str]:
     return digests
 
 
-def _published_teachers(inputs: Inputs) -> list[str]:
-    """The run's own, and those that rows name. Many names would be notes on the clips, which are private."""
-    named, own = set(inputs.train.teachers if inputs.train else ()), inputs.teacher.label_by
-    names = set(map(published_name, named)) if len(named) <= _MOST_TEACHERS else {"several models"}
-    return sorted(names | {published_name(own)} if own else names)
+def _labels_many(inputs: Inputs, label_by: str) -> bool:
+    """Whether a teacher that only rows name may be published. With few speakers it would tell of them."""
+    assert inputs.train  # Its rows name the teacher.
+    train, speakers = inputs.train, set()
+    for row in range(len(train)):
+        if train.as_stored(row).get("label_by") == label_by:
+            speakers.add(train.speaker_numbers[row])
+            if len(speakers) >= min(_FEWEST_LABELLED, len(train.speakers)):
+                return True
+    return False
