@@ -17,8 +17,9 @@ import numpy as np
 from scipy import stats
 
 from fedvox.evaluation.evidence import Against, outcome
-from fedvox.evaluation.intervals import RESAMPLES, difference_interval, error_rate, wer_interval
+from fedvox.evaluation.intervals import difference_interval, error_rate, wer_interval
 
+RESAMPLES = 2000
 RUNAWAY_WORDS = 100  # that a model inserts when it loops
 GAIN = 0.8  # the better model's errors, as a share of the other's
 

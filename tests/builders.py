@@ -57,6 +57,12 @@ CENTRAL = NOISELESS | {"mode": "central", "cohort": 2}
 SCAFFOLD = NOISELESS | {"client.scaffold": True}
 
 
+def people_manifest(path, part="users", speakers=12, first=0, **columns):
+    """Like `small_manifest`, but of a corpus that is not known to be synthetic, so its speakers have budgets."""
+    rows = read_rows(small_manifest(path, part, speakers, first))
+    return write_rows(path, [row | {"corpus": "clinic", **columns} for row in rows])
+
+
 def without_text(source, path, keep=()):
     """The manifest with no text, but in the rows whose numbers are in `keep`."""
     rows, blank = read_rows(source), {"text": "", "untranscribed": True}

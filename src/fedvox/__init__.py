@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from fedvox.models.core.model import SpeechModel
     from fedvox.recipe.loading import recipes
     from fedvox.reports.planning import plan
+    from fedvox.runs import budget
 else:
     # A subpackage takes its name here when it is first imported, and `deploy` is to name the function.
     import_module("fedvox.deploy")
@@ -53,6 +54,7 @@ __all__ = [
     "FedvoxError",
     "SpeechModel",
     "audit",
+    "budget",
     "demo",
     "deploy",
     "download",
@@ -79,4 +81,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'fedvox' has no attribute {name!r}")
+    if name == "budget":
+        return import_module("fedvox.runs.budget")
     return getattr(import_module(f"fedvox.{_HOMES.get(name, 'api')}"), name)

@@ -107,7 +107,8 @@ def test_labels_are_the_models_transcripts_and_other_rows_stay_as_typed(teacher,
     assert (result.labelled, result.transcribed, result.dropped) == (2, 1, {"unreadable audio": 1})
     stored, (_, *labelled) = read_rows(result.path), Manifest(result.path)
     assert stored[0] | {"audio_filepath": rows[0]["audio_filepath"]} == rows[0]
-    assert (stored[1]["lang"], stored[1]["ward"], stored[1]["label_by"]) == ("fr", 1, str(teacher))
+    assert (stored[1]["lang"], stored[1]["ward"], stored[1]["label_by"]) == ("fr", 1, result.label_by)
+    assert result.label_by.startswith(f"{teacher}#sha256:")
     heard = fedvox.transcribe(teacher, [each.samples() for each in labelled], sample_rate=16000)
     assert [each.written or each.text for each in labelled] == [each.text for each in heard]
 
@@ -243,7 +244,7 @@ def test_notes_on_each_clip_in_label_by_are_not_published(recipe, tmp_path):
     rows = [row | {"label_by": {"heard": row["speaker"]}} for row in read_rows(tmp_path / "all.jsonl")]
     changes = {"data.train": write_rows(tmp_path / "notes.jsonl", rows), "data.teacher": None}
     run = fedvox.train(recipe, changes, out=tmp_path / "run")
-    assert run.privacy["labelled_by"] == ["several models"]
+    assert "labelled_by" not in run.privacy
     assert not any(rows[0]["speaker"].encode() in each for each in public(run.path).values())
 
 

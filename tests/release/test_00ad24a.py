@@ -84,8 +84,27 @@ def test_a_model_and_its_export_score_as_they_did(stored, expected, model):
 
 def test_a_runs_budget_counts_in_a_run_that_starts_from_it(stored):
     changes = {"init": "transformer-finished", "rounds": 1, "privacy.epsilon": 9}
+    with pytest.raises(fedvox.FedvoxError, match=r"budget of 8 speakers.* epsilon 7\.98 of a limit of 8 "):
+        fedvox.train("transformer.yaml", changes, out="child")
+    fedvox.budget.set("train.jsonl", epsilon=10, delta=1e-3)
     child = fedvox.train("transformer.yaml", changes, out="child")
     assert child.privacy["ledger"]["inherited"] == statement(stored / "transformer-finished")["ledger"]["own"]
+
+
+@pytest.mark.parametrize("command", ["report", "transcribe", "export", "train"])
+def test_a_run_enters_the_ledger_once_when_it_is_named(stored, command):
+    commands = {
+        "report": lambda run: fedvox.report(run, out="report.html"),
+        "transcribe": lambda run: fedvox.transcribe(f"{run}/model", ["clip.wav"]),
+        "export": lambda run: fedvox.export(run, out=f"{run}.out", format="huggingface"),
+        "train": lambda run: fedvox.train("whisper.yaml", out=run),
+    }
+    assert fedvox.budget.show("train.jsonl").epsilon == 0
+    commands[command]("whisper-finished")
+    commands[command]((stored / "whisper-finished").rename("moved"))
+    spending = fedvox.budget.show("train.jsonl")
+    assert spending.epsilon == pytest.approx(statement(stored / "moved")["epsilon"])
+    assert len(spending.runs) == 1 and spending.models
 
 
 def test_a_nodes_home_has_the_fingerprint_and_the_ledger_that_it_had(stored, expected):

@@ -71,6 +71,7 @@ def test_a_finished_run_is_left_alone_and_scores_transcribes_and_reports_as_it_d
 @pytest.mark.parametrize("name", MODELS)
 def test_a_finished_run_can_be_extended_and_its_budget_counts_in_a_run_that_starts_from_it(stored, name):
     before = json.loads((stored / f"{name}-finished/privacy.json").read_text())["epsilon"]
+    fedvox.budget.set("train.jsonl", public=True)
     child = fedvox.train(f"{name}.yaml", {"init": f"{name}-finished", "rounds": 1}, out="child")
     longer = fedvox.train(f"{name}.yaml", {"rounds": 5}, out=f"{name}-finished")
     assert child.epsilon == pytest.approx(longer.epsilon) and longer.epsilon > before
@@ -91,6 +92,7 @@ def test_a_run_with_a_secret_key_goes_on_with_noise_that_depends_on_the_sum(stor
     write_tensors(
         folder.checkpoint, tensors | {"state": torch.tensor(list(json.dumps(state).encode())).byte()}
     )
+    fedvox.budget.set("train.jsonl", public=True)
     copies = [shutil.copytree(folder.path, stored / name) for name in ("same", "other")]
 
     def last_weights(out):
@@ -122,6 +124,7 @@ def test_an_unfinished_audit_is_still_an_audit_and_ends_with_the_releases_verdic
 
 def test_a_sweep_keeps_its_finished_runs_when_its_grid_grows(stored):
     before = {run.name: contents(run) for run in (stored / "sweep").glob("lr-*")}
+    fedvox.budget.set("train.jsonl", public=True)
     sweep = fedvox.sweep(
         "transformer.yaml", {"rounds": 1, "server.lr": [0.01, 0.02, 0.03]}, out="sweep", jobs=1
     )

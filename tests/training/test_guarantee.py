@@ -3,12 +3,18 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
 import fedvox
 from fedvox import FedvoxError
 from fedvox.federated.client import Client
+from fedvox.manifest.index import Manifest
+from fedvox.privacy.accounting.epsilon import epsilon_of
+from fedvox.privacy.ledger import Spend
+from fedvox.recipe.loading import load_recipe
+from fedvox.training.setup.population import with_population
 from tests.builders import NOISELESS, small_manifest, tiny_recipe
 from tests.deploy.helpers import Calls
 from tests.pretrained import SEED_SHAPE
@@ -70,24 +76,31 @@ def test_dev_may_not_hold_users_of_a_private_seed_model(tmp_path, caplog):
     assert "the private seed model's data" in caplog.text
 
 
-def test_the_default_population_does_not_show_whether_one_more_speaker_is_there(tmp_path):
-    recipe = tiny_recipe(tmp_path, **PLAIN)
-
-    def statement(speakers, **changes):
-        users = small_manifest(tmp_path / "users.jsonl", speakers=speakers)
-        out = tmp_path / f"{speakers}-{len(changes)}"
-        return fedvox.train(recipe, {"data.train": users} | changes, out=out).privacy
-
-    assert statement(37) == statement(38)
-    assert [statement(count)["population"] for count in (4, 39, 137)] == [4, 35, 130]
-    assert statement(37, cohort=37)["sampling_rate"] == 1
-    assert statement(37, **NOISELESS)["population"] == 37
+def test_the_default_population_is_a_noised_count_that_epsilon_pays_for(tmp_path):
+    users = small_manifest(tmp_path / "users.jsonl", speakers=100)
+    changes = PLAIN | {"data.train": users, "privacy.population": None}
+    recipe = load_recipe(tiny_recipe(tmp_path), changes)
+    manifest = Manifest(users)
+    counts = [with_population(recipe, manifest).privacy.population for _ in range(2000)]
+    assert (np.mean(counts), np.std(counts)) == pytest.approx((100, 10), abs=1.5)  # 7 standard errors
+    stated = fedvox.train(tiny_recipe(tmp_path), changes, out=tmp_path / "run").privacy
+    spends = [Spend("poisson", 1, 1, 10, 1), Spend("poisson", 4, stated["population"], 1, 1)]
+    assert stated["epsilon"] == pytest.approx(epsilon_of(spends, 1e-3, "rdp"))
+    plain = fedvox.train(tiny_recipe(tmp_path), changes | NOISELESS, out=tmp_path / "plain")
+    assert plain.privacy["population"] == 100
 
 
 def test_a_run_resumes_with_the_population_that_it_began_with(tmp_path):
-    recipe = tiny_recipe(tmp_path)
-    train_until(2, recipe, {"privacy.population": 12}, out=tmp_path / "run")
-    assert fedvox.train(recipe, out=tmp_path / "run").privacy["population"] == 12
+    recipe = tiny_recipe(tmp_path, **{"privacy.population": None})
+    train_until(2, recipe, out=tmp_path / "run")
+    before, after = (
+        json.loads((tmp_path / "run/privacy.json").read_text()),
+        fedvox.train(recipe, out=tmp_path / "run").privacy,
+    )
+    assert (after["population"], after["ledger"]["counts"]) == (
+        before["population"],
+        before["ledger"]["counts"],
+    )
 
 
 def test_a_small_stated_population_does_not_get_past_the_guard_on_delta(tmp_path, caplog):
@@ -131,7 +144,7 @@ def test_a_deployed_run_states_what_holds_against_its_nodes(tmp_path):
             "other people who can be heard",
             "the nodes' check",
             "most updates fail",
-            "a backup",
+            "from a backup",
         ):
             assert left_out in text
 

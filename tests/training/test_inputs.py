@@ -82,7 +82,7 @@ def test_users_in_the_dev_set_only_warn_without_privacy(train, tmp_path, caplog)
 
 def test_ids_are_compared_within_a_corpus(train, edit):
     edit({"speaker": "users-0", "corpus": None}, "dev")
-    with pytest.raises(FedvoxError, match="such as 'users-0'"):
+    with pytest.raises(FedvoxError, match=r"1 speakers of .* are also in the dev set"):
         train()
     edit({"corpus": "another"}, "dev")
     assert train().epsilon
@@ -101,9 +101,12 @@ def test_users_in_a_non_private_seed_are_refused_however_far_back(train, tmp_pat
     assert "non-private seed" in caplog.text
 
 
-def test_a_seed_of_unknown_speakers_is_recorded_as_not_checked(train, tmp_path, caplog):
+def test_a_seed_of_unknown_speakers_needs_a_declaration(train, tmp_path, monkeypatch, caplog):
     copied = shutil.copytree(train("seed", **CENTRAL).path / "model", tmp_path / "downloaded")
-    run = train(init=copied)
+    monkeypatch.setenv("FEDVOX_HOME", str(tmp_path / "another machine"))
+    with pytest.raises(FedvoxError, match=r"cannot be checked.* privacy\.disjoint=true"):
+        train(init=copied)
+    run = train(init=copied, **{"privacy.disjoint": True})
     assert run.privacy["lineage"]["seed_overlap"] == "not checked"
     assert "not checked" in (run.path / "model/README.md").read_text()
     assert "not checked" in caplog.text

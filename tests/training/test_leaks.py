@@ -1,13 +1,15 @@
 """Outside `private/`, a user may matter only through the noised sum."""
 
 import base64
+import shutil
 
 import pytest
 import torch
 
 import fedvox
 from fedvox.privacy import gaussian
-from tests.builders import read_rows, small_manifest, tiny_recipe, write_rows
+from tests.builders import people_manifest, read_rows, small_manifest, tiny_recipe, without_text, write_rows
+from tests.pretrained import SEED_SHAPE
 from tests.running import contents, public, weights
 
 
@@ -65,3 +67,64 @@ def test_the_noise_does_not_come_from_the_recipe(tmp_path):
     recipe = tiny_recipe(tmp_path, rounds=1, cohort=12)  # Everyone is drawn, so only the noise can differ.
     first, second = (weights(fedvox.train(recipe, out=tmp_path / name).path) for name in "ab")
     assert not torch.allclose(first, second, atol=1e-4)
+
+
+MARK = "zqmark"
+
+
+def marked_speaker(row, folder, name):
+    """Rows in which everything that can describe a person holds the mark."""
+    (folder / MARK).mkdir(exist_ok=True)
+    audio = shutil.copy(row["audio_filepath"], folder / MARK / f"{MARK}.opus")
+    row = row | {"speaker": f"{MARK}-{name}", "audio_filepath": str(audio), "text": f"{MARK} stop"}
+    return row | {"site": MARK, "accent": MARK, MARK: MARK}
+
+
+@pytest.mark.parametrize("seeded", [False, True])
+def test_a_marked_speaker_reaches_no_published_file_and_not_the_console(
+    tmp_path, sums_withheld, monkeypatch, caplog, teacher, seeded
+):
+    caplog.set_level("INFO", "fedvox")
+    changes = {"privacy.noise_seed": 1, "rounds": 1, "cohort": 12}
+    if seeded:
+        changes |= SEED_SHAPE | {"init": teacher, "model.train": "biases", "model.layer_drop": 0}
+    recipe, published = tiny_recipe(tmp_path, **changes), []
+    rows = read_rows(people_manifest(tmp_path / "train.jsonl", lang=None))
+    marked = marked_speaker(read_rows(small_manifest(tmp_path / "one.jsonl", first=20))[0], tmp_path, "user")
+    marked |= {"corpus": "clinic", "lang": "fr", "label_by": f"{MARK}/model"}
+    extra = [marked, marked | {"audio_filepath": f"{MARK}-missing.wav"}, marked | {"text": "жж " * 900}]
+    for name, population in {"without": rows, "with": rows + extra}.items():
+        monkeypatch.setenv("FEDVOX_HOME", str(tmp_path / f"{name}.home"))
+        write_rows(tmp_path / "train.jsonl", population)
+        published.append(public(fedvox.train(recipe, out=tmp_path / "run").path))
+        (tmp_path / "run").rename(tmp_path / name)
+    assert published[0] == published[1]
+    assert MARK not in caplog.text and "ж" not in caplog.text
+    assert f"{MARK}-missing.wav" in (tmp_path / "with/private/log.txt").read_text()
+
+
+def test_a_dev_speakers_words_and_counts_are_published_only_if_they_are_public(tmp_path):
+    recipe, dev = tiny_recipe(tmp_path, rounds=1), tmp_path / "dev.jsonl"
+    rows = read_rows(people_manifest(dev, "dev", speakers=4))
+    write_rows(dev, [marked_speaker(row, tmp_path, row["speaker"]) for row in rows[:6]] + rows[6:])
+    run = fedvox.train(recipe, out=tmp_path / "run")
+    page = fedvox.report([run.path, shutil.copytree(run.path, tmp_path / "copy")], out=tmp_path / "both.html")
+    assert not any(MARK.encode() in content for content in [*public(run.path).values(), page.read_bytes()])
+    assert not run.evaluation["speakers"] and run.evaluation["speaker_count"] == 4
+    for name in ("evaluation.json", "report.html"):
+        assert MARK in (run.path / "private" / name).read_text()
+    fedvox.budget.set(dev, public=True)
+    assert MARK.encode() in public(fedvox.train(recipe, out=tmp_path / "open").path)["report.html"]
+
+
+def test_files_that_list_utterances_are_owner_only(tmp_path, teacher):
+    rows = read_rows(small_manifest(tmp_path / "source.jsonl"))
+    source = write_rows(tmp_path / "source.jsonl", [*rows, rows[0] | {"audio_filepath": "missing.wav"}])
+    out = tmp_path / "out"
+    prepared = fedvox.prepare(source, out).splits["source"].path
+    fedvox.split(prepared, out, parts={"a": 50, "b": 50})
+    fedvox.eval(teacher, out / "a.jsonl", out=out / "scores.jsonl")
+    audio = without_text(small_manifest(tmp_path / "audio.jsonl", speakers=1), tmp_path / "audio.jsonl")
+    fedvox.label(teacher, audio, out=out / "labels.jsonl", min_confidence=0)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in out.iterdir()}
+    assert len(modes) >= 7 and set(modes.values()) == {0o600}, modes

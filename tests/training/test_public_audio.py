@@ -124,16 +124,18 @@ def test_a_public_speaker_cannot_be_protected_later_and_a_protected_one_cannot_b
     assert from_baseline.epsilon == run.epsilon  # The baseline has spent nothing.
 
 
-@pytest.mark.parametrize(("speakers", "population"), [(3, 5), (12, 10)])
+@pytest.mark.parametrize(("speakers", "population"), [(3, 5), (12, None)])
 def test_with_cohort_all_everyone_trains_and_epsilon_is_that_of_one_gaussian(tmp_path, speakers, population):
     users = small_manifest(tmp_path / "users.jsonl", speakers=speakers)
     changes = {"cohort": "all", "data.train": users, "data.dev": None, "evaluate_every": 1}
-    changes |= {"privacy.epsilon": 8, "privacy.accountant": "pld"}
+    changes |= {"privacy.epsilon": 8, "privacy.accountant": "pld", "privacy.population": population}
     run = fedvox.train(tiny_recipe(tmp_path), changes, out=tmp_path / "run")
     rounds = json.loads(RunFolder(run.path).diagnostics.read_text())["rounds"]
     assert [each["cohort"] for each in rounds] == [speakers] * 4
-    assert (run.privacy["sampling_rate"], run.privacy["population"]) == (1, population)
-    mu, epsilon = 4**0.5 / run.privacy["noise_multiplier"], run.epsilon
+    counted = sum(count["noise_multiplier"] ** -2 for count in run.privacy["ledger"].get("counts", ()))
+    mu, epsilon = (4 / run.privacy["noise_multiplier"] ** 2 + counted) ** 0.5, run.epsilon
+    assert run.privacy["sampling_rate"] == 1
+    assert counted / mu**2 == pytest.approx(0 if population else 0.01, rel=0.02)
     delta = norm.cdf(mu / 2 - epsilon / mu) - torch.e**epsilon * norm.cdf(-mu / 2 - epsilon / mu)
     assert delta == pytest.approx(1e-3, rel=1e-6) and delta <= 1e-3 and 7.96 < epsilon <= 8
 

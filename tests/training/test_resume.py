@@ -148,6 +148,9 @@ def test_the_run_its_data_and_its_seed_may_move_and_the_seed_may_not_change(tmp_
     old.rename(new)
     recipe = tiny_recipe(new, init=new / "seed-0")
     copy_audio(new / "train.jsonl", new / "audio")
+    fedvox.budget.set(
+        new / "train.jsonl", public=True
+    )  # Outside the package they are not known as synthetic.
     with pytest.raises(FedvoxError, match="another run: the weights of init changed"):
         fedvox.train(recipe, {"init": new / "seed-1"}, out=new / "run")
     assert fedvox.train(recipe, {"device": "auto"}, out=new / "run").privacy["rounds"] == 4

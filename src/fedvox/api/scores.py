@@ -21,6 +21,7 @@ from fedvox.models.core.hardware import choose_device
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.folder import ModelFolder, find_model
 from fedvox.outputs import Output
+from fedvox.runs.entries import note_runs
 from fedvox.speech.cache import FeatureCache
 from fedvox.speech.settings import CacheSettings
 
@@ -57,6 +58,7 @@ def evaluate(
     `lm`, `boost` and the arguments after them guide the search, as docs/how-to/transcribe.md describes.
     """
     guidance = Guidance(lm, boost, lm_weight, word_bonus, unknown_penalty, boost_weight, beam)
+    note_runs(model, against)
     folder, utterances = find_model(model), Manifest(manifest_path(manifest))
     utterances.check_references()
     # Scoring may take hours, so mistakes in the other arguments are found first.

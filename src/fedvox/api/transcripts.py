@@ -21,6 +21,7 @@ from fedvox.models.folder import find_model
 from fedvox.models.recognition import recognise_words
 from fedvox.outputs import Output
 from fedvox.progress import ProgressLines
+from fedvox.runs.entries import note_runs
 
 Samples = np.ndarray | torch.Tensor
 Recording = str | Path | Samples | tuple[Samples, float]
@@ -86,6 +87,7 @@ def transcribe_each(
     check_format(format := format.lower())
     recordings = _listed(audio)
     paths = {at: Path(each) for at, each in enumerate(recordings) if isinstance(each, str | os.PathLike)}
+    note_runs(model)
     folder = find_model(model)
     loaded = folder.recogniser(folder.language(language, ()), precision, guidance)
     if out is not None:

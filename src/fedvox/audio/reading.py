@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from fedvox.audio.decoder import Decoder, Undecodable, as_floats, open_decoder
 from fedvox.audio.headers import Length, read_header
-from fedvox.errors import FedvoxError, Unusable, log
+from fedvox.errors import FedvoxError, Unusable, log, summarised
 
 SAMPLE_RATE = 16000
 MAX_CLIP_SECONDS = 600
@@ -217,4 +217,4 @@ def _warn(path: str, problem: str) -> None:
     if path not in named and len(named) < _FILES_NAMED:
         named.add(path)
         last = " No further files of this kind are named." * (len(named) == _FILES_NAMED)
-        log.warning(f"{path} {problem}{last}")
+        log.warning(f"{path} {problem}{last}", extra=summarised(f"A recording {problem}"))

@@ -8,7 +8,19 @@ from typing import Annotated
 
 import typer
 
-from fedvox.cli import audit, data, deploy, models, node, privacy, scores, studies, training, transcripts
+from fedvox.cli import (
+    audit,
+    budget,
+    data,
+    deploy,
+    models,
+    node,
+    privacy,
+    scores,
+    studies,
+    training,
+    transcripts,
+)
 from fedvox.cli.output import stderr
 from fedvox.errors import FedvoxError, log
 from fedvox.files import FREE_SPACE, is_disk_full
@@ -29,6 +41,7 @@ app.add_typer(audit.app)
 app.add_typer(deploy.app)
 app.add_typer(node.app, name="node")
 app.add_typer(privacy.app, name="privacy")
+app.add_typer(budget.app, name="budget")
 
 
 def _print_version(wanted: bool) -> None:

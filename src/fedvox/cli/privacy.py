@@ -10,7 +10,7 @@ import typer
 from fedvox.cli.output import Json, Overwrite, show
 from fedvox.errors import FedvoxError
 from fedvox.privacy.accounting import planning
-from fedvox.privacy.accounting.epsilon import Accountant, rounded_up
+from fedvox.privacy.accounting.epsilon import Accountant, rounded_down, rounded_up
 from fedvox.privacy.ledger import Sampling
 
 app = typer.Typer(help="Work out epsilon, the noise or the population before training.", no_args_is_help=True)
@@ -60,6 +60,7 @@ def noise(
     accountant: Accounting = "pld",
     sampling: Sampler = "poisson",
     bands: Annotated[str, typer.Option(help="Bands of correlated noise, or auto for the least error.")] = "1",
+    runs: Annotated[int, typer.Option(help="Runs on the same people, whose total is --epsilon.")] = 1,
     as_json: Json = False,
 ) -> None:
     """The noise that keeps a run within an epsilon."""
@@ -67,7 +68,14 @@ def noise(
         raise FedvoxError(f"--bands takes a whole number or auto, not {bands!r}.")
     budget = planning.noise(**_options(locals() | {"bands": int(bands) if bands.isdecimal() else bands}))
     answer = f"sigma {budget.sigma:.6g} (noise multiplier {budget.noise_multiplier:g})"
-    show(_as_json(budget), f"{answer} gives {_guarantee(budget)}", as_json)
+    text = f"{answer} gives {_guarantee(budget)}"
+    if runs > 1:
+        text += (
+            f"\n{runs:,} such runs together: epsilon {rounded_up(budget.total_epsilon, 4)}.\n"
+            f"First run `fedvox budget set MANIFEST --epsilon {epsilon:g} --delta {delta:g}`.\nThen give each run "
+            f"privacy.epsilon={rounded_down(budget.epsilon, 4)} and privacy.population={population}."
+        )
+    show(_as_json(budget), text, as_json)
 
 
 @app.command()

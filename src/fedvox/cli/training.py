@@ -100,7 +100,7 @@ def overrides_of(arguments: list[str] | None) -> dict[str, Any]:
 
 def show_run(run: "Run", as_json: bool) -> None:
     result = {"run": str(run.path), "wer": run.wer, "normaliser": run.normaliser} | {
-        key: run.privacy[key] for key in ("epsilon", "delta", "rounds", "secure")
+        key: run.privacy[key] for key in ("epsilon", "total_epsilon", "delta", "rounds", "secure")
     }
     if "epsilon_without_sampling" in run.privacy:
         result["epsilon_without_sampling"] = run.privacy["epsilon_without_sampling"]

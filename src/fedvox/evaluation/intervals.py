@@ -1,22 +1,19 @@
-"""95% intervals for a WER and for the difference of two, from a bootstrap over speakers.
+"""95% intervals for a WER and for the difference of two.
 
-Whole speakers are resampled, because one speaker's errors are not independent of each other. With n speakers
-the percentile interval is too narrow: resampling understates the variance by (n - 1) / n, and takes that
-variance as known. So its distances from the estimate are multiplied by
+The speakers are the sample, because one speaker's errors are not independent of each other. A WER is a ratio
+of two sums over them, and its variance is estimated from their residuals, errors - WER * words.
 
-    sqrt(n / (n - 1)) t(0.975, n - 1) / z(0.975),
-
-which is 1.29 for 8 speakers and 1.02 for 100. studies/intervals.py measures the coverage.
+Where errors are rare or come in bursts, a few speakers often show too little of that variance, and none at
+all if they make no error. So the variance is never taken below that of independent errors, and the interval
+of a WER is the skewed one of a count (Korn and Graubard's idea of an effective sample size, with the exact
+limits of a Poisson count). studies/intervals.py measures the coverage.
 """
 
-from collections.abc import Callable
-from functools import cache
-
 import numpy as np
-from scipy import stats
+from scipy import special
 
-RESAMPLES = 2000
-_DRAWS_AT_ONCE = 1_000_000  # bounds the memory
+_TAIL = 0.025
+_WER_TAIL = 0.02  # With 0.025, speakers of very uneven size leave the coverage near 92%.
 
 Interval = tuple[float, float]
 
@@ -28,46 +25,44 @@ def error_rate(errors: np.ndarray, words: np.ndarray, axis: int = -1) -> np.ndar
 
 def wer_interval(speakers: np.ndarray) -> Interval | None:
     """From [speakers, 2]: each one's errors and words. None unless two or more speakers have words."""
-    interval = _bootstrap(speakers, error_rate)
-    return interval and (max(0.0, interval[0]), interval[1])
+    if (count := int(np.count_nonzero(speakers[:, 1]))) < 2:
+        return None
+    errors, words = speakers.sum(0).tolist()
+    variance = max(_variance(_residuals(speakers), count) * _widening(count, _WER_TAIL) ** 2, errors)
+    burst = variance / errors if errors else 1.0  # The errors vary as if they came so many at a time.
+    low = special.gammaincinv(errors / burst, _WER_TAIL) if errors else 0.0
+    high = special.gammaincinv(errors / burst + 1, 1 - _WER_TAIL)
+    return float(100 * burst * low / words), float(100 * burst * high / words)
 
 
 def difference_interval(speakers: np.ndarray, other: np.ndarray) -> Interval | None:
-    """For the WER of `speakers` minus that of `other`. It is paired: a resample has the same rows of both."""
-    if error_rate(*speakers.T) < error_rate(*other.T):
-        # Swapping two models then mirrors the interval exactly, so it cannot change which is judged better.
-        mirrored = difference_interval(other, speakers)
-        return mirrored and (0.0 - mirrored[1], 0.0 - mirrored[0])
+    """For the WER of `speakers` minus that of `other`, whose rows are the same people.
 
-    def difference(*columns: np.ndarray, axis: int = -1) -> np.ndarray:
-        return error_rate(columns[0], columns[1], axis) - error_rate(columns[2], columns[3], axis)
-
-    return _bootstrap(np.hstack([speakers, other]), difference)
-
-
-@cache
-def _widening(speakers: int) -> float:
-    return float(
-        np.sqrt(speakers / (speakers - 1)) * stats.t.ppf(0.975, speakers - 1) / stats.norm.ppf(0.975)
-    )
-
-
-def _bootstrap(speakers: np.ndarray, statistic: Callable[..., np.ndarray]) -> Interval | None:
-    count = int(np.count_nonzero(speakers[:, 1]))
-    if count < 2:
+    Swapping the two mirrors the interval exactly, so it cannot change which is judged better.
+    """
+    if (count := int(np.count_nonzero(speakers[:, 1]))) < 2:
         return None
-    # Sorted and seeded, so that the interval depends on neither the order of a manifest nor its ids.
-    columns = tuple(speakers[np.lexsort(speakers.T)].T)
-    percentiles = stats.bootstrap(
-        columns,
-        statistic,
-        n_resamples=RESAMPLES,
-        batch=max(1, _DRAWS_AT_ONCE // len(speakers)),
-        vectorized=True,
-        paired=True,
-        method="percentile",
-        random_state=np.random.default_rng(0),
-    ).confidence_interval
-    estimate = statistic(*columns)
-    low, high = estimate + _widening(count) * (np.array(percentiles) - estimate)
-    return float(low), float(high)
+    words, other_words = int(speakers[:, 1].sum()), max(1, int(other[:, 1].sum()))
+    paired = _variance(_residuals(speakers) / words - _residuals(other) / other_words, count)
+    # As if the errors that only one model makes were independent, with one more that nobody has seen.
+    independent = (np.abs(speakers[:, 0] - other[:, 0]).sum() + 1) / (words * other_words)
+    reach = 100 * special.ndtri(1 - _TAIL) * max(paired * _widening(count, _TAIL) ** 2, independent) ** 0.5
+    difference = error_rate(*speakers.T) - error_rate(*other.T)
+    return float(difference - reach), float(difference + reach)
+
+
+def _residuals(speakers: np.ndarray) -> np.ndarray:
+    """Each is enlarged for the share of it that its own speaker has pulled the WER by."""
+    errors, words = speakers.T
+    shares = words / max(1, words.sum())
+    return (errors - errors.sum() * shares) / np.maximum(1 - shares, 1e-9)
+
+
+def _variance(residuals: np.ndarray, count: int) -> float:
+    """The jackknife's. Sorted, so that not even its rounding depends on the order of a manifest."""
+    return float(np.sort(residuals**2).sum() * (count - 1) / count)
+
+
+def _widening(count: int, tail: float) -> float:
+    """For a variance that is itself estimated: Student's quantile over the normal's."""
+    return float(special.stdtrit(count - 1, 1 - tail) / special.ndtri(1 - tail))

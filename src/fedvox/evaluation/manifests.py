@@ -46,13 +46,13 @@ def score_manifest(
 
 
 def details(dev: Manifest, scored: Scored, before: np.ndarray | None, examples: int) -> dict[str, Any]:
-    """What evaluation.json holds beside the score. It is published, so it names no speaker and no file.
+    """What evaluation.json holds beside the score. It names no speaker and no file.
 
     `before` is the `word_errors` of round 0.
     """
     speakers = speakers_by_row(dev)
     evidence = Evidence(speakers, scored.word_errors, before)
-    against = evidence.of_all().against
+    overall = evidence.of_all()
     groups = {
         key: {label: asdict(evidence.of_rows(rows)) for label, rows in members.items()}
         for key, members in publishable_groups(dev, speakers).items()
@@ -60,10 +60,12 @@ def details(dev: Manifest, scored: Scored, before: np.ndarray | None, examples: 
     wrong = scored.word_errors[:, 0] > 0
     mistakes = ((scored.references[row], scored.transcripts[row]) for row in np.flatnonzero(wrong).tolist())
     return {
-        "against": against and asdict(against),
+        "speaker_count": len(by_speaker := sum_by_speaker(speakers, scored.counts)),
+        "interval": overall.interval and list(overall.interval),
+        "against": overall.against and asdict(overall.against),
         "groups": groups,
         "columns": COUNTS,
-        "speakers": sorted(sum_by_speaker(speakers, scored.counts).tolist()),
+        "speakers": sorted(by_speaker.tolist()),
         "examples": [
             {"reference": scored.references[row], "hypothesis": scored.transcripts[row]}
             for row in _example_rows(wrong, examples)

@@ -59,7 +59,7 @@ def _dev_verdict(evaluation: Mapping[str, Any], metrics: Sequence[Mapping[str, A
     start = "the seed model" if evaluation.get("starts_as_seed_model") else "the model before training"
     measure = "WER on synthetic dev speech" if evaluation.get("synthetic") else "dev WER"
     if stored := evaluation.get("against"):
-        against, speakers = Against(**stored), len(evaluation["speakers"])
+        against, speakers = Against(**stored), evaluation["speaker_count"]
         verdict = f"{comparison(start, measure, evaluation['wer'], against, speakers)}, {cost}."
         if stored := evaluation.get("against_public"):
             baseline = "the baseline, which has the public speakers alone"

@@ -12,6 +12,7 @@ from typing import Any
 from fedvox.errors import FedvoxError, log
 from fedvox.experiments.grid import Cell
 from fedvox.experiments.reported_run import train_and_report
+from fedvox.experiments.sweep_budget import check_sweep_fits
 from fedvox.files import exclusive, write_text
 from fedvox.models.core.hardware import choose_device
 from fedvox.models.folder import find_seed_model
@@ -64,8 +65,9 @@ def run_sweep(cells: Sequence[Cell], out: Path, jobs: int | None = None, overwri
         resolve("clipping rule", cell.recipe.privacy.clipping, RULES)
     on_cpu = {choose_device(cell.recipe.device).type for cell in cells} == {"cpu"}
     jobs = jobs or (_jobs_on_cpu([cell.recipe for cell in cells]) if on_cpu else 1)
+    folders = {cell.folder(out): cell for cell in cells}
+    check_sweep_fits({folder: cell.recipe for folder, cell in folders.items()})
     with _locked(out):
-        folders = {cell.folder(out): cell for cell in cells}
         rows = {folder: _row(folder, cell, "pending") for folder, cell in folders.items()}
         runs = [each for each in out.iterdir() if RunFolder(each).privacy.exists()]
         if others := [each for each in runs if each not in folders]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import FedvoxError, log, summarised
 
 BUDGET_ROWS = 100_000  # A million look-ups take minutes on a cold or a network file system.
 BUDGET_BYTES = 256 * 2**20
@@ -28,7 +28,8 @@ def audio_digest(rows: int, path_of: Callable[[int], str], missing_ok: bool = Fa
             raise FedvoxError(
                 f"{found}. Move a corpus and its manifests together, or run `fedvox prepare` again."
             )
-        log.warning(f"{found}. An update that needs a missing file counts as zero.")
+        effect = "An update that needs a missing file counts as zero."
+        log.warning(f"{found}. {effect}", extra=summarised(f"Some audio files are missing. {effect}"))
     digest = hashlib.sha256(sizes.tobytes())
     for path in paths[:: math.ceil(max(sizes.sum() / BUDGET_BYTES, len(paths) / BUDGET_FILES))]:
         with suppress(*[OSError] * missing_ok), Path(path).open("rb") as file:

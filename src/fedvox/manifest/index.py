@@ -86,12 +86,12 @@ def write_manifest(
     language: str | None = None,
     iid: bool = False,
 ) -> None:
-    """Write a manifest whole or not at all. `corpus` names the namespace of the speaker ids."""
+    """Write an owner-only manifest, whole or not at all. `corpus` names the namespace of the speaker ids."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     relative = relative_to(path.parent)
     marks = {"fedvox": FORMAT, "corpus": corpus, "lang": language, "iid": iid or None}
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with replacing(path, private=True) as scratch, scratch.open("wb") as file:
         for utterance in utterances:
             row: dict[str, Any] = {
                 "audio_filepath": relative(utterance.audio),

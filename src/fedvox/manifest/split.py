@@ -7,12 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from fedvox.errors import FedvoxError
 from fedvox.manifest.index import Manifest, Utterance, write_manifest
+from fedvox.manifest.rows import written_by_fedvox
 from fedvox.outputs import Output
 
 
@@ -70,11 +72,12 @@ def split(
     Args:
         manifest: The manifest to divide.
         out: The folder to write to. A file there that would change is refused.
-        parts: Percent of the speakers by name, such as {"seed": 10, "users": 90}. Speakers are taken in an
-            order that depends only on `seed` and their ids, so a first part of 5 lies within one of 10.
+        parts: Percent of the speakers by name, such as {"seed": 10, "users": 90}. A speaker's part depends
+            on `seed` and their own id alone, so the shares are approximate, and a first part of 5 lies
+            within one of 10.
         iid: Give each utterance of a part to a uniformly random one of its users. Without `parts`, the
             whole manifest becomes `<its name>-iid`.
-        seed: Chooses the order and the reshuffle.
+        seed: Chooses the parts and the reshuffle.
         overwrite: Replace parts that would change.
     """
     if not parts and not iid:
@@ -87,9 +90,9 @@ def split(
         )
     if source.iid:
         raise FedvoxError(f"{source.path} is reshuffled, so its users are not speakers. Split the original.")
-    chosen = _partition(source, parts, seed) if parts else {f"{source.path.stem}-iid": source.speakers}
-
     out = Path(out).expanduser()
+    chosen = _partition(source, parts, seed, out) if parts else {f"{source.path.stem}-iid": source.speakers}
+
     splits = {}
     with ExitStack() as pending:
         for name, speakers in chosen.items():
@@ -107,23 +110,39 @@ def split(
     return Split(splits)
 
 
-def _partition(source: Manifest, parts: Mapping[str, float], seed: int) -> dict[str, list[str]]:
+def _partition(source: Manifest, parts: Mapping[str, float], seed: int, out: Path) -> dict[str, list[str]]:
     if not all(percent > 0 for percent in parts.values()) or round(sum(parts.values()), 6) > 100:
         raise FedvoxError(f"Parts are percentages above 0 that add up to at most 100, not {dict(parts)}.")
-    speakers = sorted(source.speakers, key=lambda speaker: _digest(f"{seed}/{speaker}"))
-    chosen, start, total = {}, 0, 0.0
-    for name, percent in parts.items():
+    for name in parts:
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise FedvoxError(f"{name!r} cannot name a part. Use letters, digits, '.', '-' and '_'.")
-        total += percent
-        end = round(len(speakers) * total / 100)
-        if end == start:
+    positions = {speaker: 100 * _digest(f"{seed}/{speaker}") / 2**256 for speaker in source.speakers}
+    ends = [round(end, 6) for end in accumulate(parts.values())]
+    spans = dict(zip(parts, pairwise([0, *ends]), strict=True))
+    if stored := _stored_parts(sorted(positions, key=positions.__getitem__), spans, out):
+        return stored
+    chosen = {}
+    for name, (start, end) in spans.items():
+        chosen[name] = [speaker for speaker, position in positions.items() if start <= position < end]
+        if not chosen[name]:
             raise FedvoxError(
-                f"{percent:g}% of the {len(speakers)} speakers in {source.path} leaves none for {name!r}. "
-                "Give it a larger percentage."
+                f"{parts[name]:g}% of the {len(positions)} speakers in {source.path} leaves none for "
+                f"{name!r}. Give it a larger percentage, or choose another --seed."
             )
-        chosen[name], start = speakers[start:end], end
     return chosen
+
+
+def _stored_parts(
+    speakers: list[str], spans: Mapping[str, tuple[float, float]], out: Path
+) -> dict[str, list[str]] | None:
+    """The parts in `out`, if they hold exactly these shares of these speakers. Runs may rest on them."""
+    parts = {}
+    for name, (start, end) in spans.items():
+        parts[name] = speakers[round(len(speakers) * start / 100) : round(len(speakers) * end / 100)]
+        path = out / f"{name}.jsonl"
+        if not written_by_fedvox(path) or set(Manifest(path).true_speakers) != set(parts[name]):
+            return None
+    return parts
 
 
 def _reshuffle(utterances: Iterator[Utterance], users: int, seed: int) -> Iterator[Utterance]:

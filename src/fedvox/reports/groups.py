@@ -47,9 +47,7 @@ class Group:
     @cached_property
     def interval(self) -> list[float]:
         """The mean of the runs' intervals: they share their dev speakers, so repeats do not narrow it."""
-        return _mean(
-            [interval for run in self.runs if run.speakers and (interval := run.speakers.interval())]
-        )
+        return _mean([run.interval for run in self.runs if run.interval])
 
     @property
     def edit_rates(self) -> list[float]:

@@ -1,6 +1,8 @@
 """The HTML pages: one run, its private diagnostics, and a comparison. The same runs give the same bytes."""
 
+import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,15 +26,15 @@ from fedvox.reports.scores import histogram
 from fedvox.runs.folder import FORMAT, RunFolder
 
 TUNING = (
-    "Tuning spends privacy that the runs' epsilon does not count: each epsilon covers one run alone, not the "
-    "other runs on the same speakers or the choice among them. Tune on public data where you can."
+    "Tuning spends privacy: each epsilon covers one run alone, and all runs on the same speakers draw on one "
+    "budget, whose total `fedvox budget show` gives. Tune on public data where you can."
 )
 
 
 def report(runs: str | Path | Iterable[str | Path], *, out: str | Path, overwrite: bool = False) -> Path:
     """Write one self-contained page that compares run folders, or the runs in sweep folders.
 
-    Of a run with noise, only files outside `private/` are read.
+    Of a run with noise, the page shows only what is outside `private/`.
     """
     out = Path(out).expanduser()
     if out.suffix.lower() not in (".html", ".htm"):
@@ -55,12 +57,24 @@ def report_page(paths: Sequence[str | Path]) -> str:
 
 
 def write_run_reports(path: Path) -> None:
-    """A run's own report.html and, if the run has noise, private/diagnostics.html."""
+    """A run's own pages. What they may not show of dev speakers or of updates goes under private/."""
     run, folder = PublishedRun.open(path), RunFolder(path)
     write_text(folder.report, _run_page(run))
+    write_text(folder.protection, _render("protection.html", run=run, best_guess=_best_guess(run)))
+    if (run.evaluation or {}).get("withheld"):
+        whole = replace(run, evaluation=read_json(folder.private_evaluation, FORMAT))
+        write_text(folder.full_report, _run_page(whole), private=True)
     if run.recipe.privacy.noisy:
         page = _render("diagnostics.html", run=run, **_diagnostics(folder))
         write_text(folder.private_report, page, private=True)
+
+
+def _best_guess(run: PublishedRun) -> str:
+    """The share of right guesses about a person's presence, at even odds, that the total allows."""
+    if run.total_epsilon is None:
+        return "100%"
+    wrong = (1 - run.privacy["delta"]) / (1 + math.exp(min(run.total_epsilon, 50)))
+    return f"{math.ceil(1e4 * (1 - wrong)) / 100:g}%"
 
 
 def _run_page(run: PublishedRun) -> str:
@@ -77,7 +91,7 @@ def _run_page(run: PublishedRun) -> str:
         run=run,
         charts=charts,
         breakdown=Breakdown.of(run.evaluation or {}),
-        interval=speakers and speakers.interval(),
+        interval=run.interval,
         speakers=speakers and histogram(speakers.rates),
         # Paths are left out, so that the page does not show where the run or its data lies.
         settings={

@@ -14,6 +14,7 @@ from fedvox.privacy.accounting.epsilon import Accountant, accountant_used, check
 from fedvox.privacy.accounting.planning import MOST_USERS
 from fedvox.privacy.ledger import Ledger, Sampling, check_count
 from fedvox.reports.plan_table import Plan, Row, Trained
+from fedvox.runs.entries import note_runs
 from fedvox.runs.migrations import read_statement
 
 _MOST_COHORTS = 20
@@ -155,6 +156,7 @@ def _read_run(run: Path, accountant: Accountant | None) -> tuple[Trained, int, l
         raise FedvoxError(f"{run} has not finished. Run its train command again to resume it.")
     try:
         record = _Record.model_validate(content)
+        note_runs(run)
     except ValidationError as error:
         first = error.errors()[0]
         raise FedvoxError(

@@ -7,11 +7,13 @@ from typing import Any
 
 from fedvox.errors import FedvoxError
 from fedvox.evaluation.evidence import Against, Outcome, outcome
+from fedvox.evaluation.intervals import Interval
 from fedvox.evaluation.scoring import EDITS
 from fedvox.manifest import synthetic
 from fedvox.recipe.loading import flatten, load_recipe
 from fedvox.recipe.schema import WITHOUT_EFFECT, Recipe
 from fedvox.reports.scores import SpeakerErrors
+from fedvox.runs.entries import note_runs
 from fedvox.runs.folder import RunFolder, published_name
 from fedvox.runs.results import Run
 
@@ -46,7 +48,7 @@ class PublishedRun(Run):
             return self.privacy["held_out"]["outcome"]
         score = self.evaluation or {}
         against = score.get("against_public") or score.get("against")
-        return outcome(Against(**against), len(score["speakers"])) if against else None
+        return outcome(Against(**against), score["speaker_count"]) if against else None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -77,6 +79,11 @@ class PublishedRun(Run):
         return found if found and found.words.any() else None
 
     @property
+    def interval(self) -> Interval | None:
+        """Of the dev WER. An evaluation that has each speaker's counts may lack it."""
+        return self.speakers.interval() if self.speakers else (self.evaluation or {}).get("interval")
+
+    @property
     def edit_rates(self) -> list[float]:
         """Substitutions, deletions and insertions per 100 reference words. They add up to the WER."""
         score = self.evaluation
@@ -96,7 +103,9 @@ def open_all(paths: Iterable[str | Path]) -> list[PublishedRun]:
         found |= {each.resolve(): each for each in inside}
     if not found:
         raise FedvoxError("There are no runs to report on. Name at least one run folder.")
-    return [PublishedRun.open(path) for path in found.values()]
+    runs = [PublishedRun.open(path) for path in found.values()]
+    note_runs(*found)
+    return runs
 
 
 def _is_run(path: Path) -> bool:

@@ -31,6 +31,7 @@ def read_statement(path: Path, newest: int) -> dict[str, Any]:
     """The privacy.json of a run, a model or an export."""
     statement = read_json(path, newest)
     _name_kinds(statement)
+    statement.setdefault("total_epsilon", statement.get("epsilon"))  # It knew of no other run.
     return statement | {"bands": statement.get("bands", 1), "noise_at": statement.get("noise_at", "server")}
 
 
@@ -137,6 +138,7 @@ def _upgrade_evaluation(evaluation: dict[str, Any], dev: object) -> dict[str, An
         "ignores_accents": False,
         "synthetic": name.startswith(synthetic.PREFIX) or Path(name).parent.name == synthetic.FOLDER.name,
         "starts_as_seed_model": False,
+        "speaker_count": len(evaluation.get("speakers", ())),
         "against": None,
         "groups": {},
         "confusions": {},

@@ -33,7 +33,7 @@ def model_card(spec: RunSpec, state: RunState, privacy: dict[str, Any], family: 
     ]
     if recipe.init and on_hub(recipe.init):
         lines.append(f"It started from `{recipe.init}`, whose licence and credit carry over.\n")
-    lines += _labelling_notice(privacy)
+    lines += _labelling_notice(privacy) + _licences(privacy)
     if model.language:
         lines.append(f"It was trained for the language `{model.language}`.\n")
     if model.vocabulary:
@@ -92,12 +92,22 @@ def export_card(
 
 
 def _labelling_notice(privacy: dict[str, Any]) -> list[str]:
-    """A name may come from a manifest, so it cannot leave its code span."""
-    names = ", ".join(
-        f"`{' '.join(each.replace('`', ' ').split())}`" for each in privacy.get("labelled_by", ())
-    )
+    names = ", ".join(map(_code, privacy.get("labelled_by", ())))
     notice = f"Its training text was model-labelled by {names}, wherever no person had transcribed a clip.\n"
     return [notice] if names else []
+
+
+def _licences(privacy: dict[str, Any]) -> list[str]:
+    rows = [
+        f"- {_code(link['model'])}, a {link['role']}: {_code(link['licence'] or 'no licence is stated')}\n"
+        for link in privacy["licences"]
+    ]
+    return ["The licences of the models before it carry over:\n\n" + "".join(rows)] if rows else []
+
+
+def _code(name: str) -> str:
+    """A name may come from a manifest or from another card, so it cannot leave its code span."""
+    return f"`{' '.join(name.replace('`', ' ').split())}`"
 
 
 def privacy_summary(privacy: dict[str, Any] | None) -> str:
@@ -108,8 +118,10 @@ def privacy_section(privacy: dict[str, Any] | None) -> str:
     lines = ["## Privacy\n", privacy_summary(privacy) + "\n"]
     if privacy and privacy["epsilon"] is not None:
         lineage, bands = privacy["lineage"], privacy["bands"]
-        counted = sum(spend["rounds"] for spend in lineage["inherited"])
-        set_aside = sum(spend["rounds"] for spend in lineage["set_aside"])
+        counted, set_aside = (  # A population of 1 marks a noised count, which is no round.
+            sum(spend["rounds"] for spend in lineage[key] if spend["population"] > 1)
+            for key in ("inherited", "set_aside")
+        )
         earlier = "the seed model" + " and the teacher" * bool(privacy.get("labelled_by"))
         adapts = " at first. The multiplier also covers the votes that adapt the bound"
         lines += [
@@ -122,10 +134,14 @@ def privacy_section(privacy: dict[str, Any] | None) -> str:
             f"- Noise: Gaussian, multiplier {privacy['noise_multiplier']:.5g}, "
             f"on deltas clipped to {privacy['clip']:g}{adapts * bool(privacy['adaptive_clip'])}.",
             *([f"- Bands of correlated noise: {bands}."] if bands > 1 else []),
+            *[
+                f"- The population is a count with noise of deviation {count['noise_multiplier']:g}, which "
+                "epsilon covers."
+                for count in privacy["ledger"].get("counts", ())
+            ],
             f"- Accountant: {privacy['accountant'].upper()}. "
             "Epsilon is that of the rounds trained, not extrapolated.",
-            f"- Rounds of {earlier} that count in epsilon: {counted:,}. "
-            f"Declared to be on other speakers: {set_aside:,}.",
+            f"- Rounds of {earlier} that count in epsilon: {counted:,}. On other speakers: {set_aside:,}.",
             f"- Overlap of the users with the speakers of {earlier}: {lineage['seed_overlap']}.",
             f"- Trusted: {privacy['trusted']}\n",
             "Not covered:\n",

@@ -17,6 +17,15 @@ from fedvox.runs.model_card import model_card
 from fedvox.runs.specification import RunSpec
 from fedvox.runs.statement import statement
 
+# The dev speakers' words, their own counts, and the values of their columns.
+_WITHHELD: dict[str, object] = {
+    "examples": [],
+    "confusions": {},
+    "speakers": [],
+    "groups": {},
+    "withheld": True,
+}
+
 
 def publish_progress(folder: RunFolder, spec: RunSpec, state: RunState, layers: dict[str, int]) -> None:
     """Each file is rewritten whole, so that a resume can neither repeat a row nor miss one."""
@@ -32,7 +41,9 @@ def publish_progress(folder: RunFolder, spec: RunSpec, state: RunState, layers: 
         words = {"examples": scores.evaluation["examples"][:most]}
         if not most:
             words["confusions"] = {}
-        write_json(folder.evaluation, {"format": FORMAT, **scores.evaluation, **words})
+        whole = {"format": FORMAT, **scores.evaluation, **words}
+        write_json(folder.private_evaluation, whole, private=True)
+        write_json(folder.evaluation, whole if spec.dev_is_public else whole | _WITHHELD)
     diagnostics = {"format": FORMAT, "layers": layers, "rounds": scores.diagnostics}
     write_text(folder.diagnostics, json.dumps(diagnostics), private=True)
 

@@ -60,3 +60,8 @@ class Run:
     def epsilon(self) -> float | None:
         """None if the run has no guarantee."""
         return self.privacy["epsilon"]
+
+    @property
+    def total_epsilon(self) -> float | None:
+        """The largest total of any of its speakers over all runs, when this one ended."""
+        return self.privacy["total_epsilon"]

@@ -29,6 +29,7 @@ TRUSTED_NODES = (
     "up to {colluders} of the nodes, whose own speakers are then not protected. No speaker may be on two "
     "nodes. The protocol is fedvox's own, and has had no outside review."
 )
+_RARE = ("untraced", "foreign")  # keys of a lineage that a statement has only if they are set
 UNITS = {
     "person": "one speaker, with all of their recordings",
     "id": "one speaker id, with all of its recordings, which may be less than all of a person's speech",
@@ -165,7 +166,7 @@ def statement(spec: RunSpec, state: RunState, finished: bool) -> dict[str, Any]:
         **({"labelled_by": spec.labelled_by} if spec.labelled_by else {}),
         "licences": spec.licences,
         "ledger": spent.ledger.to_json(),
-        "lineage": spec.lineage.model_dump(),
+        "lineage": spec.lineage.model_dump(exclude={key for key in _RARE if not getattr(spec.lineage, key)}),
     }
 
 

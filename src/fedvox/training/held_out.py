@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import FedvoxError, log, summarised
 from fedvox.evaluation.held_out import Counts, bounded_sum, estimate, exact_score
 from fedvox.evaluation.manifests import score_manifest
 from fedvox.evaluation.normalisers import choose_normaliser
@@ -76,7 +76,8 @@ def count_errors_of(
             if own:
                 counts[speaker] = own
     if failures:
-        log.warning(f"{len(failures):,} held-out speakers count as zero. For one of them: {failures[0]}")
+        summary = "Some held-out speakers count as zero."
+        log.warning(f"{summary} For one of the {len(failures):,}: {failures[0]}", extra=summarised(summary))
     return counts
 
 

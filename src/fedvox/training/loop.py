@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import FedvoxError, log, summarised
 from fedvox.federated.failures import NOT_FINITE, UpdatesFailedError
 from fedvox.manifest.index import Manifest
 from fedvox.privacy.accounting.epsilon import rounded_up
@@ -84,7 +84,10 @@ def run_rounds(
             saved = time.monotonic()
         if due and failed and trainer.workers.leads:
             cause = failure or f"a clip could not be read, or {NOT_FINITE}"
-            log.warning(f"{failed:,} updates counted as zero ({cause}). Keep this message private.")
+            log.warning(
+                f"{failed:,} updates counted as zero ({cause}).",
+                extra=summarised("Some updates counted as zero."),
+            )
         if due:
             failed, failure = 0, ""
 

@@ -1,13 +1,14 @@
 """A run from its recipe to its finished folder."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
 from fedvox.errors import log
 from fedvox.recipe.schema import Recipe
 from fedvox.runs.entries import note_runs
 from fedvox.runs.folder import RunFolder
+from fedvox.runs.private_log import details_kept_private
 from fedvox.runs.publishing import publish_model
 from fedvox.runs.specification import RunSpec
 from fedvox.training.kind import RunKind
@@ -34,6 +35,17 @@ def run(
 
     `report` writes the folder's report; it runs just before the run is marked as finished.
     """
+    with details_kept_private(folder) if recipe.privacy.noisy else nullcontext():
+        _run(recipe, folder, report, progress, kind)
+
+
+def _run(
+    recipe: Recipe,
+    folder: RunFolder,
+    report: Callable[[Path], object],
+    progress: Callable[[Progress], None] | None,
+    kind: RunKind,
+) -> None:
     note_runs(folder.path)
     inputs, purpose = open_inputs(recipe), kind.purpose()
     kind.check(inputs)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import FedvoxError, log, summarised
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.speech.extractor import Extractor
 from fedvox.speech.packing import Window
@@ -65,7 +65,10 @@ class Objective(ABC):
         found = f"{len(unfit):,} transcripts in {manifest.path}, such as that of {example}, {fault}"
         if not self.trainable_rows(manifest).any():
             raise FedvoxError(f"{found}, and nothing else is left to train on. {cure}")
-        log.warning(f"{found}, and are left out of training.")
+        log.warning(
+            f"{found}, and are left out of training.",
+            extra=summarised(f"Some transcripts {fault}, and are left out of training."),
+        )
 
     @abstractmethod
     def loss(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor: ...

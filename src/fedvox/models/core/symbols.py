@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
 
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import FedvoxError, log, summarised
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.models.core.transcriber import Orthography
 from fedvox.text import PAPER_ALPHABET, normalise
@@ -105,7 +105,8 @@ class Symbols(Orthography):
             listed = ", ".join(f"{each} as {spelt}" for each, spelt in list(respelt.items())[:30])
             log.warning(
                 f"The model's alphabet lacks letters of {manifest.path}, so its targets are transliterated: "
-                f"{listed}. To keep them, add them to model.alphabet."
+                f"{listed}. To keep them, add them to model.alphabet.",
+                extra=summarised("The model's alphabet lacks some letters, which are transliterated."),
             )
         # Numbers are dealt with a row at a time.
         harmless = [
@@ -138,4 +139,7 @@ def _check_known(
     found = f"{sum(unknown.values()):,} {where}"
     if 2 * sum(2 * sum(each) < len(each) for each in by_speaker) > len(by_speaker):
         raise FedvoxError(f"Most of the text cannot be learnt: {found} ({listed}). {cure}")
-    log.warning(f"{found} and are left out of the targets: {listed}{', ...' * (len(unknown) > 30)}")
+    log.warning(
+        f"{found} and are left out of the targets: {listed}{', ...' * (len(unknown) > 30)}",
+        extra=summarised("Some symbols of the transcripts are unknown, and are left out of the targets."),
+    )

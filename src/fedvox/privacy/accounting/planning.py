@@ -8,10 +8,12 @@ from fedvox.errors import FedvoxError, log
 from fedvox.privacy.accounting import epsilon as accounting
 from fedvox.privacy.accounting.bands import best_bands
 from fedvox.privacy.accounting.epsilon import Accountant, accountant_used, calibrate, check_target, epsilon_of
+from fedvox.privacy.accounting.totals import Cost, noise_for_repeats, total_of_repeats
 from fedvox.privacy.ledger import MAX_BANDS, MAX_POPULATION, MAX_ROUNDS, Sampling, Spend, check_count
 
 # More users than there are people is no plan, so the search for a population ends here.
 MOST_USERS = 10**10
+MAX_RUNS = 10**6
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Budget:
     delta_too_large: bool
     bands: int = 1
     epsilon_without_sampling: float = math.inf  # against someone who learns the cohorts
+    runs: int = 1
+    total_epsilon: float = math.inf  # of a person who is in so many such runs
 
 
 def epsilon(
@@ -65,12 +69,23 @@ def noise(
     accountant: Accountant = "pld",
     sampling: Sampling = "poisson",
     bands: int | Literal["auto"] = 1,
+    runs: int = 1,
 ) -> Budget:
-    """The noise that keeps a run just within `epsilon`: the same that training would calibrate."""
+    """The noise that keeps a run just within `epsilon`: the same that training would calibrate.
+
+    With several `runs` on the same people, `epsilon` is their total, and the result has each run's own.
+    """
+    check_count("runs", runs, 1, MAX_RUNS)
     plan = Spend(sampling, cohort, population, 0, rounds)
     plan = replace(plan, bands=best_bands(epsilon, delta, accountant, plan) if bands == "auto" else bands)
-    plan = replace(plan, noise_multiplier=calibrate(epsilon, delta, accountant, plan))
-    return _finished(_budget(plan, delta, accountant), accountant)
+    z = (
+        calibrate(epsilon, delta, accountant, plan)
+        if runs == 1
+        else noise_for_repeats(epsilon, delta, plan, runs)
+    )
+    plan = replace(plan, noise_multiplier=z)
+    budget = _finished(_budget(plan, delta, accountant), accountant)
+    return replace(budget, runs=runs, total_epsilon=total_of_repeats(Cost((plan,), accountant), runs, delta))
 
 
 def population(
@@ -170,4 +185,6 @@ def _finished(budget: Budget, accountant: Accountant) -> Budget:
             f"delta {budget.delta:g} is not below 1/population = {1 / budget.population:.3g}, "
             "so it would allow publishing a random user's data. Training refuses it: choose a smaller delta."
         )
-    return replace(budget, epsilon_without_sampling=without_sampling(budget, accountant))
+    return replace(
+        budget, total_epsilon=budget.epsilon, epsilon_without_sampling=without_sampling(budget, accountant)
+    )

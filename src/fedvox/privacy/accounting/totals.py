@@ -22,7 +22,14 @@ from functools import cached_property
 
 import numpy as np
 
-from fedvox.privacy.accounting.epsilon import Accountant, epsilon_of, least_within, renyi_divergence
+from fedvox.errors import FedvoxError
+from fedvox.privacy.accounting.epsilon import (
+    Accountant,
+    check_target,
+    epsilon_of,
+    least_within,
+    renyi_divergence,
+)
 from fedvox.privacy.ledger import Spend
 from fedvox.privacy.plan import plan_of
 
@@ -158,15 +165,23 @@ def total_of_repeats(cost: Cost, runs: int, delta: float) -> float:
     return _gaussian_epsilon(runs * cost.mu_squared, delta)
 
 
-def noise_for_repeats(target: float, delta: float, plan: Spend, runs: int) -> float | None:
-    """A noise multiplier at which two or more such runs together stay just within the target, if any does."""
+def noise_for_repeats(target: float, delta: float, plan: Spend, runs: int) -> float:
+    """A noise multiplier at which two or more such runs together stay just within the target."""
+    check_target(target)
+    epsilon_of([], delta, "rdp")  # refuses a delta that is none
 
     def total_at(noise: float) -> float:
         return total_of_repeats(Cost((replace(plan, noise_multiplier=noise),)), runs, delta)
 
-    return least_within(
+    noise = plan.rounds and least_within(
         0.999 * target, total_at, lambda z: float(f"{z:.5g}"), start=1, low=1e-3, high=1e6, slack=0.003
     )
+    if not noise:
+        raise FedvoxError(
+            f"No noise keeps {runs:,} runs of {plan.rounds:,} rounds within epsilon {target:g} at delta "
+            f"{delta:g}. Give 1 or more rounds, and raise epsilon or delta."
+        )
+    return noise
 
 
 def gaussian_deviation(epsilon: float, delta: float) -> float:

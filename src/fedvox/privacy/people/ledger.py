@@ -194,8 +194,8 @@ class PeopleLedger(Register):
             left = epsilon_left(list(runs.values()), own, limit, delta)
         return (
             f"They have spent up to epsilon {rounded_up(self.total(over[[person]], delta))} of a limit of "
-            f"{limit:.4g} at delta {delta:g}, and this run would bring that to {rounded_up(total)}. What is "
-            f"left is enough for a run of epsilon {rounded_down(left)}."
+            f"{rounded_up(limit)} at delta {delta:g}, and this run would bring that to "
+            f"{rounded_up(total)}. What is left is enough for a run of epsilon {rounded_down(left)}."
         )
 
     @contextmanager

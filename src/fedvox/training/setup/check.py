@@ -12,7 +12,7 @@ from itertools import chain, islice
 import numpy as np
 import torch
 
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import FedvoxError, log, summarised
 from fedvox.federated.failures import FEWEST_JUDGED, describe, evenly_spaced, most_fail
 from fedvox.federated.weights import Buffers
 from fedvox.models.core.hardware import device_of
@@ -111,7 +111,8 @@ def _try_speakers(model: SpeechModel, task: SpeechTask, recipe: Recipe) -> None:
         if not most_fail(len(causes) + len(groups) - tried, len(groups)):
             break
     if causes:
-        log.warning(f"Some {unit} of {manifest.path} cannot be trained. For one of them: {causes[0]}")
+        summary = f"Some {unit} of {manifest.path} cannot be trained."
+        log.warning(f"{summary} For one of them: {causes[0]}", extra=summarised(summary))
 
 
 def _try_rows(model: SpeechModel, task: SpeechTask, rows: np.ndarray, steps: int | None) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import FedvoxError, log, summarised
 from fedvox.labelling.teachers import Teacher, choose_teacher
 from fedvox.manifest.index import Manifest
 from fedvox.manifest.synthetic import PREFIX, SENTENCES, manifest_path
@@ -88,8 +88,7 @@ def open_inputs(recipe: Recipe) -> Inputs:
         dev.check_references()
     listed: Collection[str] = ()
     if seed_model or data.teacher:
-        stating = [manifest for manifest in (train, dev, public) if manifest and manifest.languages]
-        listed = common_languages(stating[0]) if stating else ()
+        listed = next(filter(None, map(common_languages, filter(None, (train, dev, public)))), ())
 
     default_population = recipe.privacy.population is None
     recipe = _resolved(recipe, seed_model, train, listed)
@@ -177,20 +176,18 @@ def _check_public(public: Manifest, objective: Objective) -> None:
 
 
 def common_languages(manifest: Manifest) -> Collection[str]:
-    """Without one that only a single speaker among many is listed in: their rows must not stop a run."""
-    if len(manifest.languages) == 1:
+    """Without one that a single speaker alone states, which must neither be published nor stop a run."""
+    if not manifest.languages or manifest.language or len(manifest.speakers) < 2:
         return manifest.languages
-    speakers = manifest.sample_of_speakers(200)
     counts = Counter(
-        each for rows in speakers for each in {manifest[row].language for row in rows[:20].tolist()}
+        language
+        for rows in manifest.sample_of_speakers(200)
+        for language in {manifest[row].language for row in rows[:20].tolist()}
     )
-    common = {each for each in manifest.languages if counts[each] > 1}
-    if not common or len(speakers) < 10:
-        return manifest.languages
+    common = {language for language in manifest.languages if counts[language] > 1}
     if rare := manifest.languages - common:
-        log.warning(
-            f"A few rows of {manifest.path} are in another language than the rest: {', '.join(sorted(rare))}."
-        )
+        summary = f"A few rows of {manifest.path} are in another language than the rest"
+        log.warning(f"{summary}: {', '.join(sorted(rare))}.", extra=summarised(f"{summary}."))
     return common
 
 
