@@ -58,7 +58,7 @@ SCAFFOLD = NOISELESS | {"client.scaffold": True}
 
 
 def people_manifest(path, part="users", speakers=12, first=0, **columns):
-    """Like `small_manifest`, but of a corpus that is not known to be synthetic, so its speakers have budgets."""
+    """Like `small_manifest`, but not known to be synthetic, so that its speakers have budgets."""
     rows = read_rows(small_manifest(path, part, speakers, first))
     return write_rows(path, [row | {"corpus": "clinic", **columns} for row in rows])
 

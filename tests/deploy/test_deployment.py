@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 import stat
 import tomllib
 
@@ -7,8 +8,9 @@ import pytest
 
 import fedvox
 from fedvox import FedvoxError
-from fedvox.deploy.setup.folder import QUIET
-from tests.builders import CENTRAL, SCAFFOLD, tiny_recipe
+from fedvox.deploy.setup.layout import QUIET
+from fedvox.recipe.loading import load_recipe
+from tests.builders import CENTRAL, NOISELESS, SCAFFOLD, tiny_recipe
 from tests.command import fedvox_json
 
 KNOWN = {"privacy.population": 12}
@@ -21,17 +23,59 @@ def test_the_printed_set_up_has_tls_authentication_no_calls_home_and_only_loopba
         shlex.split(line) for step in fedvox_json("deploy", *arguments)["commands"].values() for line in step
     ]
     by_program = {line[0]: line for line in lines}
-    link, node = by_program["flower-superlink"], by_program["fedvox"]
+    link, (*on_a_node, serve) = (
+        by_program["flower-superlink"],
+        [line for line in lines if line[0] == "fedvox"],
+    )
+    assert [line[2] for line in on_a_node] == ["identity", "pin", "start"] and serve[1:] == [
+        "serve",
+        str(out),
+    ]
     assert "--enable-supernode-auth" in link and "--insecure" not in link
     assert link[link.index("--host") + 1] == "127.0.0.1"
-    assert node[:3] == ["fedvox", "node", "start"] and node[-2:] == ["--server", "speech.example.org:9092"]
+    assert on_a_node[-1][-2:] == ["--server", "speech.example.org:9092"]
     assert all(f"{key}={value}" in by_program["export"] for key, value in QUIET.items())
     assert by_program["flwr"][:3] == ["flwr", "run", str(out / "app")]
     config = tomllib.loads((out / "app/pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
-    assert config == {"run": str(out / "run"), "nodes": 2, "timeout": 600, "node-speakers": 12}
+    assert config == {"run": str(out / "run"), "nodes": 2, "timeout": 600} | {
+        "fewest-nodes": 2,
+        "deadline": 60,
+        "most-speakers": 12,
+    }
     assert stat.S_IMODE((out / "server").stat().st_mode) == 0o700
-    assert sorted(path.name for path in (out / "node").iterdir()) == ["ca.crt", "recipe.yaml"]
-    assert str(tmp_path) not in (out / "node/recipe.yaml").read_text()
+    bundle = "".join(path.read_text() for path in (out / "node").iterdir())
+    assert str(tmp_path) not in bundle and "PRIVATE KEY" not in bundle
+
+
+def place_of_the_noise(recipe, changes, out, nodes=2):
+    fedvox.deploy(recipe, changes, out=out, nodes=nodes)
+    place = load_recipe(out / "node/recipe.yaml").privacy.noise_at
+    assert (out / "node/terms.json").exists() == (place == "nodes")
+    return place
+
+
+def test_the_nodes_add_the_noise_unless_a_trusted_server_is_asked_for_by_name(tmp_path):
+    recipe, trusting = tiny_recipe(tmp_path, **KNOWN, rounds=1), {"privacy.noise_at": "server"}
+    simulated = fedvox.train(recipe, out=tmp_path / "simulated").path / "recipe.yaml"
+    copied = shutil.copy(simulated, tmp_path / "copied.yaml")
+    simulated.write_text(simulated.read_text().replace("privacy:\n", "privacy:\n  noise_at: server\n"))
+    for number, source in enumerate([recipe, simulated, copied]):
+        assert place_of_the_noise(source, {}, tmp_path / str(number)) == "nodes"
+    assert place_of_the_noise(recipe, NOISELESS, out := tmp_path / "out") == "server"
+    assert place_of_the_noise(recipe, {}, out) == "nodes"
+    assert place_of_the_noise(recipe, trusting, out) == place_of_the_noise(recipe, {}, out) == "server"
+    assert place_of_the_noise(out / "app/recipe.yaml", {}, tmp_path / "again") == "server"
+    assert place_of_the_noise(tiny_recipe(tmp_path, **KNOWN, **trusting), {}, tmp_path / "named") == "server"
+
+
+@pytest.mark.parametrize("command", [fedvox.deploy, fedvox.tryout])
+@pytest.mark.parametrize(
+    ("changes", "nodes"), [({}, 1), ({"privacy.bands": 2}, 3), ({"privacy.noise_seed": 1}, 3)], ids=str
+)
+def test_where_the_nodes_cannot_add_the_noise_the_choice_is_named(tmp_path, command, changes, nodes):
+    with pytest.raises(FedvoxError, match=r"or trust the server .* privacy\.noise_at=server"):
+        command(tiny_recipe(tmp_path, **KNOWN), changes, out=tmp_path / "out", nodes=nodes)
+    assert not (tmp_path / "out").exists()
 
 
 def test_deploying_again_keeps_the_certificates_that_the_nodes_hold(tmp_path):
@@ -77,7 +121,7 @@ def test_the_gateway_can_be_reached_by_all_of_its_nodes(tmp_path, monkeypatch, a
     monkeypatch.setattr("socket.gethostname", lambda: "speech")
     monkeypatch.setattr("socket.gethostbyname", {"speech.example.org": address}.get)
     options = {"nodes": 1000, "host": "speech.example.org", "listen": listen}
-    fedvox.deploy(tiny_recipe(tmp_path, **KNOWN), out=tmp_path / "out", **options)
+    fedvox.deploy(tiny_recipe(tmp_path, **KNOWN), NOISELESS, out=tmp_path / "out", **options)
     config = (tmp_path / "out/server/nginx.conf").read_text()
     assert f"listen {expected}:9092 ssl" in config and "master_process" not in config
     assert int(re.search(r"worker_connections (\d+)", config)[1]) > 8 * 1000

@@ -6,24 +6,21 @@ Runs resume from their own recipe.yaml, so these tests hold whatever becomes of 
 import json
 import runpy
 import shutil
-import time
-import tomllib
 from contextlib import ExitStack
 from dataclasses import asdict
-from types import SimpleNamespace
 
 import pytest
 import torch
 
 import fedvox
 from fedvox.audio.reading import read_mono
-from fedvox.deploy.node import masked as masked_node
 from fedvox.deploy.node.resident import resident_node
 from fedvox.deploy.node.state import NodeState
+from fedvox.deploy.setup.layout import Deployment
 from fedvox.manifest.index import Manifest
 from fedvox.recipe.loading import load_recipe
 from tests.builders import read_rows
-from tests.deploy.helpers import Calls
+from tests.deploy.helpers import Calls, options_of, stop_the_clock
 from tests.running import contents, weights
 
 RELEASE = "00ad24a"
@@ -109,7 +106,8 @@ def test_a_run_enters_the_ledger_once_when_it_is_named(stored, command):
 
 def test_a_nodes_home_has_the_fingerprint_and_the_ledger_that_it_had(stored, expected):
     terms, spent = expected["node"]["terms"], expected["node"]["spent"]
-    assert json.loads(json.dumps(asdict(fedvox.node.terms(home="home-0")))) == terms
+    pinned = json.loads(json.dumps(asdict(fedvox.node.terms(home="home-0"))))
+    assert pinned.pop("terms").items() >= terms.pop("terms").items() and pinned == terms
     assert fedvox.node.identity(home="home-0") in terms["roster"]
     now = asdict(fedvox.node.spent(home="home-0"))
     assert now.pop("attempts") == spent.pop("attempts")
@@ -117,10 +115,11 @@ def test_a_nodes_home_has_the_fingerprint_and_the_ledger_that_it_had(stored, exp
 
 
 def test_a_deployment_finishes_its_run_on_the_pinned_terms_and_then_its_nodes_are_spent(stored, monkeypatch):
-    monkeypatch.setattr(masked_node, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: None))
+    stop_the_clock(monkeypatch)
     deployment, homes = stored / "deployment", [NodeState(stored / f"home-{number}") for number in range(2)]
-    config = tomllib.loads((deployment / "app/pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
-    calls = Calls(stored / "transformer.yaml", nodes=config["nodes"])
+    calls = Calls(stored / "transformer.yaml", nodes=2)
+    calls.options = options_of(Deployment.open(deployment))
+    assert (fedvox.status(deployment).round, fedvox.node.status(home="home-0").state) == (2, "stopped")
     calls.recipe = load_recipe(runpy.run_path(str(deployment / "app/app.py"))["RECIPE"])
     with ExitStack() as stack:
         nodes = [

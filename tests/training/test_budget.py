@@ -147,7 +147,8 @@ def test_a_copy_that_goes_on_separately_is_charged_for_its_rounds(train, users, 
 def test_a_killed_run_keeps_its_whole_reservation_and_resumes_on_it(train, users, tmp_path):
     program = (
         "import fedvox, os, sys\n"
-        "fedvox.train(sys.argv[1], out=sys.argv[2], progress=lambda now: now.round and os.kill(os.getpid(), 9))"
+        "kill = lambda now: now.round and os.kill(os.getpid(), 9)\n"
+        "fedvox.train(sys.argv[1], out=sys.argv[2], progress=kill)"
     )
     killed = subprocess.run([sys.executable, "-c", program, train.recipe, tmp_path / "run"])
     assert killed.returncode == -signal.SIGKILL

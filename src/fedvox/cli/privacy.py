@@ -72,8 +72,9 @@ def noise(
     if runs > 1:
         text += (
             f"\n{runs:,} such runs together: epsilon {rounded_up(budget.total_epsilon, 4)}.\n"
-            f"First run `fedvox budget set MANIFEST --epsilon {epsilon:g} --delta {delta:g}`.\nThen give each run "
-            f"privacy.epsilon={rounded_down(budget.epsilon, 4)} and privacy.population={population}."
+            f"First run `fedvox budget set MANIFEST --epsilon {epsilon:g} --delta {delta:g}`.\n"
+            f"Then give each run privacy.epsilon={rounded_down(budget.epsilon, 4)} "
+            f"and privacy.population={population}."
         )
     show(_as_json(budget), text, as_json)
 
