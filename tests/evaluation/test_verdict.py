@@ -11,7 +11,7 @@ def evaluation(interval, speakers=8, **others):
     return {
         "wer": 30.7,
         "against": against,
-        "speakers": [[]] * speakers,
+        "speaker_count": speakers,
         "starts_as_seed_model": True,
     } | others
 

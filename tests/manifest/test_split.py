@@ -35,7 +35,7 @@ def test_parts_depend_on_the_seed_and_the_ids_alone(tmp_path, source):
     write_manifest(tmp_path / "reversed.jsonl", reversed(source))
     tenth = speakers(source.path, "ten", 10)
     assert speakers(source.path, "ten", 10) == speakers(tmp_path / "reversed.jsonl", "again", 10) == tenth
-    assert speakers(source.path, "five", 5) < tenth
+    assert speakers(source.path, "five", 5) <= tenth < speakers(source.path, "half", 50)
     assert speakers(source.path, "other", 10, seed=1) != tenth
 
 

@@ -13,7 +13,7 @@ TRUST_THE_SERVER = "trust the server with each node's sum before noise: add priv
 _OF_NODES = ("seed", "cohort", "model", "augment", "client", "privacy")
 # An accepted policy names these only where they are not at their defaults, so that adding one to the
 # recipe's schema changes no stored fingerprint.
-_NAMED_IF_USED = ("augment.packing", "data.held_out")
+_NAMED_IF_USED = ("augment.packing", "data.held_out", "privacy.population_noise", "privacy.unit")
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,7 @@ def nodes_add_noise(recipe: Recipe) -> bool:
 def node_settings(recipe: Recipe) -> dict[str, Any]:
     """The settings that decide what a node computes, by dotted key."""
     settings = flatten(recipe.model_dump(mode="json", include=set(_OF_NODES)), "The recipe")
-    for key in ("population_noise", "spent", "unit"):  # They change no sum, and stored terms lack them.
-        del settings[f"privacy.{key}"]
+    del settings["privacy.spent"]  # Each site chooses its own.
     settings["data.held_out"] = recipe.data.held_out
     for key in _NAMED_IF_USED:
         if settings[key] == FIELDS[key].default:

@@ -104,7 +104,7 @@ def _remember(ledger: PeopleLedger, model: ModelFolder) -> tuple[str, KnownModel
         if not ledger.model(digest):
             remember_models(ledger, run, entry)
     known = ledger.model(digest)
-    if known is None or (statement and not known.facts["statement"]):
+    if known is None or not known.facts["statement"]:  # A pretrained model's card is read anew each time.
         place = model.name if model.on_hub else str(model.path.resolve())
         known = KnownModel(
             [], place, {"statement": statement, "complete": False, "licences": chain_of(place)}

@@ -23,7 +23,8 @@ def earlier_models(inputs: Inputs, ledger: PeopleLedger) -> list[EarlierModel]:
     for role, folder in (("seed model", inputs.seed_model), ("teacher", inputs.teacher.folder)):
         if folder:
             model = know_model(ledger, folder, role)
-            named.setdefault(model.digest, model)
+            first = named.get(model.digest, replace(model, licences=[]))
+            named[model.digest] = replace(first, licences=first.licences + model.licences)
     models, private = list(named.values()), no_guarantee_reason(inputs) is None
     return models + (teachers_of_rows(ledger, inputs.train, models, private) if inputs.train else [])
 
