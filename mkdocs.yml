@@ -30,6 +30,7 @@ nav:
   - tutorial.md
   - How to:
       - how-to/plan.md
+      - how-to/budget.md
       - how-to/train.md
       - how-to/untranscribed.md
       - how-to/evaluate.md

@@ -29,12 +29,12 @@ import yaml
 import fedvox
 from fedvox.cli.main import main as command_line
 from fedvox.manifest.index import Manifest, write_manifest
-from fedvox.manifest.synthetic import manifest_path
+from fedvox.manifest.synthetic import CORPUS, manifest_path
 from fedvox.privacy.key import Key
 from fedvox.runs.checkpoint import load_checkpoint
 from fedvox.runs.folder import RunFolder
 
-PRIVATE = {"privacy": {"epsilon": 8, "delta": 1e-3, "clip": 0.01, "accountant": "rdp"}}
+PRIVATE = {"privacy": {"epsilon": 8, "delta": 1e-3, "clip": 0.01, "accountant": "rdp", "population": 12}}
 RUNS: dict[str, dict[str, Any]] = {
     "private, 1 worker": PRIVATE | {"workers": 1},
     "private, 2 workers": PRIVATE | {"workers": 2},
@@ -55,7 +55,8 @@ PUBLISHED_FILES = (
 def write_recipe(folder: Path, settings: dict[str, Any], rounds: int) -> Path:
     """A tiny run that checkpoints and publishes every round, so that many kills land in a write."""
     for part, utterances in (("users", 36), ("dev", 4)):
-        write_manifest(folder / f"{part}.jsonl", Manifest(manifest_path(f"synthetic:{part}"))[:utterances])
+        rows = Manifest(manifest_path(f"synthetic:{part}"))[:utterances]
+        write_manifest(folder / f"{part}.jsonl", rows, corpus=CORPUS)
     recipe = {
         "data": {"train": str(folder / "users.jsonl"), "dev": str(folder / "dev.jsonl")},
         "rounds": rounds,

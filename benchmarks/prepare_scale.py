@@ -90,7 +90,11 @@ def start_training(manifest: Path) -> None:
         recipe = Path(scratch) / "recipe.yaml"
         recipe.write_text(json.dumps(RECIPE | {"data": {"train": str(manifest)}}))
         command = [sys.executable, "-m", "fedvox", "train", recipe, "--out", Path(scratch) / "run"]
-        environment, started, printed = os.environ | {"FEDVOX_CACHE": scratch}, time.perf_counter(), ""
+        environment, started, printed = (
+            os.environ | {"FEDVOX_CACHE": scratch, "FEDVOX_HOME": scratch},
+            time.perf_counter(),
+            "",
+        )
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
             assert process.stderr
             while "round 1/" not in printed:

@@ -89,7 +89,9 @@ def train_cold(overrides: dict[str, Any], folder: Path) -> Timed:
     """`fedvox train` as a user runs it, with an empty cache, up to the saved model and the report."""
     settings = [f"{key}={value}" for key, value in overrides.items()]
     command = [sys.executable, "-m", "fedvox", "train", "whisper-private", *settings, "--out", folder / "run"]
-    return timed(command, 1, CORES, {"FEDVOX_CACHE": str(folder / "cache")})
+    return timed(
+        command, 1, CORES, {"FEDVOX_CACHE": str(folder / "cache"), "FEDVOX_HOME": str(folder / "home")}
+    )
 
 
 def timed(command: list[Any], processes: int, threads: int, environment: dict[str, str]) -> Timed:

@@ -34,7 +34,9 @@ def measure(arguments: argparse.Namespace, speakers: int) -> dict[str, Any]:
         overrides = overrides_for(manifest, arguments, arguments.precision)
         overrides["privacy.delta"] = min(1e-3, 0.1 / speakers)
         command = [sys.executable, "-c", TRAIN, json.dumps(overrides), folder / "run"]
-        run = timed(command, 1, CORES, {"FEDVOX_CACHE": str(folder / "cache")})
+        run = timed(
+            command, 1, CORES, {"FEDVOX_CACHE": str(folder / "cache"), "FEDVOX_HOME": str(folder / "home")}
+        )
         return {
             "speakers": speakers,
             "clips": len(manifest),

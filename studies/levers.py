@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from public_corpus import prepare_public
 from result_table import fill_table
 from torch import Tensor
 
@@ -157,7 +158,7 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     out = arguments.out.absolute()
     if not (out / "manifests").exists():
-        fedvox.prepare(arguments.corpus, out=out / "manifests")
+        prepare_public(arguments.corpus, out=out / "manifests")
     runs = {name: (recipe, changes) for name, recipe, changes in conditions()}
     fill_table(out / "levers.csv", runs, arguments.patterns, lambda name: measure(name, *runs[name], out))
 

@@ -9,6 +9,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from public_corpus import prepare_public
 from result_table import fill_table
 
 import fedvox
@@ -30,8 +31,8 @@ RUNS = {f"{name}-{seed}": (*each, seed) for name, each in CONDITIONS.items() for
 
 def prepare(speech_commands: Path, speechocean: Path, out: Path) -> None:
     """The splits of studies/levers.py and studies/sentences.py."""
-    fedvox.prepare(speech_commands, out / "words")
-    whole = fedvox.prepare(speechocean, out / "speechocean", language="en").splits
+    prepare_public(speech_commands, out / "words")
+    whole = prepare_public(speechocean, out / "speechocean", language="en").splits
     fedvox.split(whole["test"].path, out / "sentences", parts={"test": 100})
     fedvox.split(whole["train"].path, out / "sentences", parts={"train": 88, "dev": 12})
 

@@ -10,6 +10,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from public_corpus import prepare_public
 from result_table import fill_table
 
 import fedvox
@@ -38,12 +39,12 @@ RUNS: dict[str, tuple[str, str, dict[str, Any] | None]] = {
 
 def prepare(speechocean: Path, common_voice: Path, out: Path) -> None:
     """Write train.jsonl, dev.jsonl and test.jsonl for each corpus."""
-    fedvox.prepare(common_voice, out / "common-voice")
+    prepare_public(common_voice, out / "common-voice")
     prepare_speechocean(speechocean, out)
 
 
 def prepare_speechocean(speechocean: Path, out: Path) -> None:
-    whole = fedvox.prepare(speechocean, out / "speechocean-whole", language="en").splits
+    whole = prepare_public(speechocean, out / "speechocean-whole", language="en").splits
     fedvox.split(whole["test"].path, out / "speechocean", parts={"test": 100})
     fedvox.split(whole["train"].path, out / "speechocean", parts={"train": 88, "dev": 12})
 

@@ -18,6 +18,8 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+from public_corpus import prepare_public
+
 import fedvox
 
 RECIPE = Path(__file__).with_name("words.yaml")
@@ -138,7 +140,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
     out = arguments.out
-    fedvox.prepare(arguments.corpus, out / "data")
+    prepare_public(arguments.corpus, out / "data")
     fedvox.split(out / "data/train.jsonl", out / "parts", parts={"seed": 10, "users": 90})
     fedvox.split(out / "data/train.jsonl", out / "iid", iid=True)
     os.environ["OMP_NUM_THREADS"] = "1"  # a run on each core

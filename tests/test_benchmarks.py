@@ -33,6 +33,11 @@ def test_against_pfl():
     assert float(output_of("-c", check)) < 1e-3  # pfl's model computes what fedvox's does.
 
 
+def test_ledger_scale():
+    result = json.loads(output_of("ledger_scale.py", "--speakers", 200, "--runs", 2, "--json"))
+    assert result["rows"] == 1000 and result["total_epsilon"] > 2
+
+
 def test_whisper_runs(tmp_path):
     corpus = write_corpus(tmp_path / "corpus", train=2)
     arguments = [

@@ -106,9 +106,9 @@ def _remember(ledger: PeopleLedger, model: ModelFolder) -> tuple[str, KnownModel
     known = ledger.model(digest)
     if known is None or not known.facts["statement"]:  # A pretrained model's card is read anew each time.
         place = model.name if model.on_hub else str(model.path.resolve())
-        known = KnownModel(
-            [], place, {"statement": statement, "complete": False, "licences": chain_of(place)}
-        )
+        own, *before = chain_of(place)
+        licences = [own | {"licence": own["licence"] or model.family.licence}, *before]
+        known = KnownModel([], place, {"statement": statement, "complete": False, "licences": licences})
         ledger.remember_model(digest, known)
     return digest, known
 

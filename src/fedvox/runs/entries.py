@@ -38,6 +38,7 @@ class Entry(BaseModel, frozen=True):
     key: str
     first_round: int = 0  # that this entry pays for. It is above 0 in a copy that went on separately.
     earlier: list[str] = []  # the keys of the other runs whose people's data is in the model
+    parents: list[str] = []  # the digests of the seed model and the teachers
 
     @property
     def held_out_key(self) -> str:
@@ -116,13 +117,15 @@ def remember_models(ledger: PeopleLedger, folder: RunFolder, entry: Entry) -> No
     )
     for path, speakers, keys in models:
         if (stated := path / folder.privacy.name).is_file() and speakers.is_file():
+            if (digest := weights_digest(path)) in entry.parents:  # Unchanged weights hold nobody new.
+                continue
             facts = {
                 "statement": read_statement(stated, FORMAT),
                 "complete": read_json(speakers, FORMAT)["complete"],
                 "licences": chain_of(str(path.resolve())),
             }
             held = [key for key in keys if ledger.charge(key)]
-            ledger.remember_model(weights_digest(path), KnownModel(held, str(path.resolve()), facts))
+            ledger.remember_model(digest, KnownModel(held, str(path.resolve()), facts))
 
 
 def _record(

@@ -62,7 +62,9 @@ def reserve_again(inputs: Inputs, folder: RunFolder, checkpoint: Checkpoint) -> 
                 # Correlated noise hides a round's deltas over the next bands - 1 rounds too.
                 first = max(0, state.round - (spec.plan.bands - 1 if spec.plan else 0))
                 earlier = [*entry.earlier, entry.key, entry.public_key]
-                entry = Entry(key=secrets.token_hex(16), first_round=first, earlier=earlier)
+                entry = Entry(
+                    key=secrets.token_hex(16), first_round=first, earlier=earlier, parents=entry.parents
+                )
             plan = None if spec.no_guarantee_reason else spec.plan
             bill = bill_of(spec.recipe, plan, spec.lineage.inherited, (), users, entry)
             bill = [(_remainder(ledger, charge, copied), some) for charge, some in bill]

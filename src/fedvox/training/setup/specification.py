@@ -67,7 +67,9 @@ def new_run(inputs: Inputs, purpose: Purpose, ledger: PeopleLedger | None = None
     foreign = tuple(spend for model in earlier for spend in model.foreign)
     lineage = lineage.model_copy(update={"foreign": foreign})
     entry = Entry(
-        key=secrets.token_hex(16), earlier=sorted({key for model in earlier for key in model.charges})
+        key=secrets.token_hex(16),
+        parents=[model.digest for model in earlier],
+        earlier=sorted({key for model in earlier for key in model.charges}),
     )
     if train and users:
         admitted = admit(inputs, ledger, users, lineage, () if set_aside else foreign, entry)
