@@ -272,6 +272,14 @@ def test_a_model_from_another_ledger_is_charged_to_the_users(train, users, tmp_p
     assert train("second", init=copy).epsilon == budget.show(users).epsilon == epsilon(4)
 
 
+def test_a_seed_model_of_rows_without_speakers_resumes_and_needs_a_declaration(train, users, tmp_path):
+    rows = [row | {"speaker": None} for row in read_rows(users)]
+    pooled = CENTRAL | {"data.train": write_rows(tmp_path / "pooled.jsonl", rows)}
+    train("seed", until=1, **pooled)
+    with pytest.raises(FedvoxError, match="cannot be checked"):
+        train("run", init=train("seed", **pooled).path)
+
+
 def test_noise_that_drowns_any_signal_is_refused(train, users):
     budget.set(users, epsilon=20, delta=DELTA)
     seed = train("seed", **{"privacy.epsilon": 7.95})

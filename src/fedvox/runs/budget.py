@@ -7,7 +7,6 @@ from fedvox.errors import FedvoxError
 from fedvox.manifest.index import Manifest
 from fedvox.manifest.synthetic import manifest_path
 from fedvox.privacy.accounting.epsilon import check_delta, check_target
-from fedvox.privacy.accounting.totals import Cost
 from fedvox.privacy.people.database import ledger_path
 from fedvox.privacy.people.ledger import Charge, PeopleLedger, open_ledger
 from fedvox.privacy.people.register import People, Roster
@@ -115,7 +114,7 @@ def _roster(ledger: PeopleLedger, manifest: Manifest, speaker: str | None) -> Ro
 
 
 def _spending(ledger: PeopleLedger, people: People) -> Spending:
-    uses = [_use(charge, count) for charge, count in ledger.charges_of(people)]
+    uses = [_use(ledger, charge, count) for charge, count in ledger.charges_of(people)]
     return Spending(
         *ledger.account(people),
         speakers=len(people),
@@ -128,7 +127,7 @@ def _spending(ledger: PeopleLedger, people: People) -> Spending:
     )
 
 
-def _use(charge: Charge, speakers: int) -> Use:
-    epsilon = Cost(charge.spends, charge.accountant).epsilon(charge.delta) if charge.delta else None
+def _use(ledger: PeopleLedger, charge: Charge, speakers: int) -> Use:
+    epsilon = ledger.spent(charge.key) if charge.delta else None
     secure = charge.secure and epsilon is not None
     return Use(charge.place, charge.date, charge.purpose, speakers, epsilon, charge.delta, secure)

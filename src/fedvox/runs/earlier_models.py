@@ -31,17 +31,18 @@ class EarlierModel:
     charges: list[str]  # the keys of the ledger's runs whose people's data it holds
     complete: bool  # whether those are all of its speakers
     licences: list[Licence]  # its own, and then those of the models before it
+    traced: bool  # whether its own run is among the `charges`
     label_by: str | None = None  # what the rows call it, if it is only they who name it
 
     @property
     def foreign(self) -> tuple[Spend, ...]:
         """Its private training that the ledger does not hold, because it was done elsewhere."""
-        return self.spent.foreign if self.charges else self.spent.spends
+        return self.spent.foreign if self.traced else self.spent.spends
 
     @property
     def untraced(self) -> bool:
         """Whether fedvox has trained it without a guarantee on speakers whom nobody here knows."""
-        return self.spent.untraced or (self.spent.unprotected and not self.charges)
+        return self.spent.untraced or (self.spent.unprotected and not self.traced)
 
 
 def know_model(ledger: PeopleLedger, model: ModelFolder, role: str) -> EarlierModel:
@@ -108,7 +109,9 @@ def _remember(ledger: PeopleLedger, model: ModelFolder) -> tuple[str, KnownModel
         place = model.name if model.on_hub else str(model.path.resolve())
         own, *before = chain_of(place)
         licences = [own | {"licence": own["licence"] or model.family.licence}, *before]
-        known = KnownModel([], place, {"statement": statement, "complete": False, "licences": licences})
+        known = KnownModel(
+            [], place, {"statement": statement, "traced": False, "complete": False, "licences": licences}
+        )
         ledger.remember_model(digest, known)
     return digest, known
 
@@ -127,7 +130,9 @@ def _earlier(
     if spent.audited:
         raise FedvoxError(f"{name} comes from an audit, whose canaries spoil it. Choose another model.")
     licences = [own | {"role": role}, *before]
-    return EarlierModel(role, name, digest, spent, seen, known.charges, complete, licences, label_by)
+    return EarlierModel(
+        role, name, digest, spent, seen, known.charges, complete, licences, known.facts["traced"], label_by
+    )
 
 
 def _digest_of_hub_name(name: str, statement: dict[str, Any] | None = None) -> str:

@@ -121,6 +121,7 @@ def remember_models(ledger: PeopleLedger, folder: RunFolder, entry: Entry) -> No
                 continue
             facts = {
                 "statement": read_statement(stated, FORMAT),
+                "traced": ledger.charge(keys[-1]) is not None,  # A deployed run's people are at its nodes.
                 "complete": read_json(speakers, FORMAT)["complete"],
                 "licences": chain_of(str(path.resolve())),
             }

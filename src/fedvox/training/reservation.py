@@ -54,7 +54,7 @@ def reserve_again(inputs: Inputs, folder: RunFolder, checkpoint: Checkpoint) -> 
         entry, users = entry or Entry(key=secrets.token_hex(16)), None
         if state.round < spec.recipe.rounds:
             check_nobody_withdrew(inputs, ledger)
-        if inputs.train:
+        if inputs.train and inputs.train.true_speakers:
             people = ledger.identify(roster_of(inputs.train))
             spec = _without_withdrawn(spec, people)
             users, reserved = people[~people.among(spec.left_out)], ledger.charge(entry.key)

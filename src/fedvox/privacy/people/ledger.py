@@ -122,6 +122,15 @@ class PeopleLedger(Register):
         row = self._database.execute("SELECT facts FROM charges WHERE key = ?", [key]).fetchone()
         return row and _decode(row[0])
 
+    def spent(self, key: str) -> float:
+        """The epsilon of one run alone, at its own delta."""
+        return self._database.execute("SELECT spent FROM charges WHERE key = ?", [key]).fetchone()[0]
+
+    def withdrawn_from(self, keys: Collection[str]) -> int:
+        """How many of these runs' people have withdrawn since."""
+        ids = np.unique(self._merged()[self._ids_where("withdrawn IS NOT NULL")])
+        return int(self.holds(keys, People(ids, ids, ids, ids)).sum()) if len(ids) else 0
+
     def is_private(self, key: str) -> bool:
         """Whether the run has a guarantee."""
         charge = self.charge(key)

@@ -149,7 +149,7 @@ def check_nobody_withdrew(inputs: Inputs, ledger: PeopleLedger) -> None:
 
 
 def _the_rest(train: Manifest, people: People, left_out: np.ndarray) -> People:
-    if left_out.all():
+    if left_out.any() and left_out.all():
         raise FedvoxError(
             f"Every speaker of {train.path} has withdrawn or has no privacy budget left for this run. Train "
             f"on other speakers, or allow more with `fedvox budget set {train.path} --epsilon E --delta D`."

@@ -146,6 +146,8 @@ def _check_earlier_model(
     set_aside: bool,
 ) -> None:
     private, role = no_guarantee_reason(inputs) is None, model.role
+    if count := ledger.withdrawn_from(model.charges):
+        log.warning(f"The {role} holds data of {count:,} people who have withdrawn. So will this model.")
     if dev:
         _refuse_overlap(dev.in_model(ledger, model, True, f"the private {role}'s data"), private)
     if users is None:
