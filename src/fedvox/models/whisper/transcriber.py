@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -12,7 +11,6 @@ from fedvox.decoding.greedy import Decoded, Decoding, greedy_search
 from fedvox.decoding.settings import Guidance
 from fedvox.decoding.term_search import term_search
 from fedvox.decoding.timing import Span
-from fedvox.errors import log
 from fedvox.models.core.hardware import device_of, to_device
 from fedvox.models.core.transcriber import Hypothesis, Orthography, Transcriber
 from fedvox.models.whisper.tokens import WhisperTokens
@@ -47,10 +45,6 @@ class WhisperTranscriber(Transcriber):
         results = self.search(
             decoding, tokens.prompt, tokens.end, limits, tokens.suppressed, tokens.suppressed_first
         )
-        if any(len(result.tokens) == tokens.room for result in results):
-            log.warning(
-                f"A transcript has reached the model's limit of {tokens.positions} tokens, and is cut."
-            )
         return [
             Hypothesis(
                 tokens.text(result.tokens),
@@ -76,9 +70,4 @@ class WhisperTranscriber(Transcriber):
 
     def _forms(self, text: str) -> list[list[int]]:
         spaces = ("", " ") if UNSPACED.match(text) else (" ",)
-        forms = [self.tokens.encode(space + text) for space in spaces]
-        return [form for form in forms if self._suppressed.isdisjoint(form)]
-
-    @cached_property
-    def _suppressed(self) -> set[int]:
-        return set(self.tokens.suppressed)
+        return [self.tokens.encode(space + text) for space in spaces if self.tokens.can_write(space + text)]
