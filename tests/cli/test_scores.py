@@ -101,7 +101,7 @@ def test_a_long_eval_says_how_far_it_is(monkeypatch, caplog):
     monkeypatch.setattr("fedvox.progress._SECONDS_BETWEEN_LINES", 0)
     caplog.set_level("INFO", "fedvox")
     fedvox.evaluate("first", "test.jsonl")
-    assert caplog.messages[4] == "Scoring first/model on test.jsonl: 5 of 21 utterances."
+    assert "Scoring first/model on test.jsonl: 5 of 21 utterances." in caplog.messages
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ def test_a_run_that_ruins_a_good_seed_model_says_so_and_eval_agrees(learnt, tmp_
             for number, row in enumerate(read_rows(dev))
         ],
     )
+    fedvox.budget.set(dev, public=True)
     changes = {"init": seed_model / "model", "data.train": small_manifest(tmp_path / "users.jsonl")}
     changes |= {"data.dev": dev, "rounds": 2, "cohort": 4, "workers": 1, "evaluate_every": 1}
     changes |= {"server.lr": 1, "server.warmup": 0, "privacy.accountant": "rdp"}
@@ -125,9 +126,13 @@ def test_help_does_not_import_torch(arguments):
 
 
 def test_deploy_names_the_function_even_after_its_subpackage_has_been_imported():
-    script = "import fedvox.deploy.settings, fedvox.api; assert fedvox.deploy is fedvox.api.deploy"
+    script = "import fedvox.deploy.settings, fedvox.api.deployment as api; assert fedvox.deploy is api.deploy"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_every_public_name_loads():
-    assert {name for name in fedvox.__all__ if not callable(getattr(fedvox, name))} == {"node", "privacy"}
+    assert {name for name in fedvox.__all__ if not callable(getattr(fedvox, name))} == {
+        "budget",
+        "node",
+        "privacy",
+    }
