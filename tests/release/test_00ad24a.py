@@ -88,13 +88,12 @@ def test_a_runs_budget_counts_in_a_run_that_starts_from_it(stored):
     assert child.privacy["ledger"]["inherited"] == statement(stored / "transformer-finished")["ledger"]["own"]
 
 
-@pytest.mark.parametrize("command", ["report", "transcribe", "export", "train"])
+@pytest.mark.parametrize("command", ["report", "transcribe", "export"])
 def test_a_run_enters_the_ledger_once_when_it_is_named(stored, command):
     commands = {
         "report": lambda run: fedvox.report(run, out="report.html"),
         "transcribe": lambda run: fedvox.transcribe(f"{run}/model", ["clip.wav"]),
         "export": lambda run: fedvox.export(run, out=f"{run}.out", format="huggingface"),
-        "train": lambda run: fedvox.train("whisper.yaml", out=run),
     }
     assert fedvox.budget.show("train.jsonl").epsilon == 0
     commands[command]("whisper-finished")

@@ -155,7 +155,7 @@ def _record(
     for kind, listed in groups.items():  # of earlier models whose own folders are gone
         spends = before if kind == "protected" else ()
         for group in listed if spends or kind == "groups" else ():
-            delta = privacy.delta or 0.1 / len(group["speakers"])
+            delta = privacy.delta or 0.1 / (len(group["speakers"]) + 1)
             earlier.append(hashlib.sha256(json.dumps([group, repr(spends)]).encode()).hexdigest())
             charge = replace(
                 base, key=earlier[-1], purpose="the training of a model that this run began with"
@@ -163,7 +163,7 @@ def _record(
             if spends:
                 charge = replace(charge, spends=spends, epsilon=epsilon_of(spends, delta, "pld"), delta=delta)
             ledger.record(charge, _people(ledger, group, None))
-    if own and not ledger.charge(key):
+    if own and own["speakers"] and not ledger.charge(key):
         charge = replace(base, purpose="an audit" if statement.get("canaries") else base.purpose)
         if private:
             charge = _with_guarantee(charge, statement, recipe)
