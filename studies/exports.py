@@ -2,8 +2,8 @@
 
     python studies/exports.py CORPUS MODEL... --out runs/exports
 
-Each model transcribes the corpus as `fedvox eval` does, and so do its float32 and int8 exports. The same
-command again resumes. With OMP_NUM_THREADS=1 the CPU seconds are those of one thread.
+Each model transcribes the corpus's test split as `fedvox eval` does, and so do its float32 and int8 exports.
+The same command again resumes. With OMP_NUM_THREADS=1 the CPU seconds are those of one thread.
 """
 
 import argparse
@@ -81,14 +81,14 @@ def compare(name: str, manifest: Manifest, out: Path) -> list[dict[str, Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("corpus", type=Path, help="A corpus in English with one split.")
+    parser.add_argument("corpus", type=Path, help="A corpus in English that the models have not heard.")
     parser.add_argument("models", nargs="+", help="Run folders or Hugging Face names.")
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
     data = arguments.out / "data"
     if not data.exists():
         fedvox.prepare(arguments.corpus, data, language="en")
-    (manifest,) = map(Manifest, data.glob("*.jsonl"))
+    manifest = Manifest(data / "test.jsonl")
     rows = []
     for name in arguments.models:
         rows += compare(name, manifest, arguments.out / Path(name).name)

@@ -40,11 +40,14 @@ def tiny_recipe(folder, **overrides):
         "client.batch_seconds": 1.0,
         "server.lr": 0.01,
         "privacy.sigma": 0.25,
+        "privacy.population": 12,  # A noised count would make every run another.
         "privacy.delta": 1e-3,
         "privacy.clip": 0.01,
         "privacy.accountant": "rdp",  # A PLD would take longer than the training.
     }
     recipe |= {key: str(value) if isinstance(value, Path) else value for key, value in overrides.items()}
+    if "privacy.population" not in overrides and Path(str(recipe["data.train"])).is_file():
+        recipe["privacy.population"] = len({row.get("speaker") for row in read_rows(recipe["data.train"])})
     path = folder / "tiny.yaml"
     path.write_text(yaml.safe_dump(recipe, allow_unicode=True), encoding="utf-8")
     return path
@@ -54,6 +57,12 @@ def tiny_recipe(folder, **overrides):
 NOISELESS = {"privacy.sigma": None, "privacy.clip": None}
 CENTRAL = NOISELESS | {"mode": "central", "cohort": 2}
 SCAFFOLD = NOISELESS | {"client.scaffold": True}
+
+
+def people_manifest(path, part="users", speakers=12, first=0, **columns):
+    """Like `small_manifest`, but not known to be synthetic, so that its speakers have budgets."""
+    rows = read_rows(small_manifest(path, part, speakers, first))
+    return write_rows(path, [row | {"corpus": "clinic", **columns} for row in rows])
 
 
 def without_text(source, path, keep=()):

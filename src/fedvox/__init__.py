@@ -10,7 +10,7 @@ from fedvox import privacy
 from fedvox.errors import FedvoxError
 
 if TYPE_CHECKING:
-    from fedvox.api import node
+    from fedvox.api import budget, node
     from fedvox.api.corpora import prepare
     from fedvox.api.deployment import deploy, serve, tryout
     from fedvox.api.exports import export
@@ -55,6 +55,7 @@ __all__ = [
     "FedvoxError",
     "SpeechModel",
     "audit",
+    "budget",
     "demo",
     "deploy",
     "download",

@@ -1,3 +1,4 @@
+import hashlib
 from collections import Counter
 
 import pytest
@@ -21,7 +22,7 @@ def parts_of(path, out, **options):
 
 def test_parts_are_disjoint_complete_and_marked(tmp_path, source):
     seed, users = parts_of(source.path, tmp_path / "out", parts={"seed": 10, "users": 90}).values()
-    assert (len(seed.speakers), len(users.speakers)) == (4, 36)
+    assert 1 <= len(seed.speakers) <= 9  # Binomial: 4 ± 1.9.
     assert not set(seed.speakers) & set(users.speakers)
     assert Counter([*seed, *users]) == Counter(source)
     assert (users.corpus, users.language, users.iid) == ("mine", "en", False)
@@ -34,8 +35,30 @@ def test_parts_depend_on_the_seed_and_the_ids_alone(tmp_path, source):
     write_manifest(tmp_path / "reversed.jsonl", reversed(source))
     tenth = speakers(source.path, "ten", 10)
     assert speakers(source.path, "ten", 10) == speakers(tmp_path / "reversed.jsonl", "again", 10) == tenth
-    assert speakers(source.path, "five", 5) < tenth
+    assert speakers(source.path, "five", 5) <= tenth < speakers(source.path, "half", 50)
     assert speakers(source.path, "other", 10, seed=1) != tenth
+
+
+def test_nobody_changes_part_when_others_join(tmp_path, source):
+    shares = {"a": 30, "b": 50}
+    whole = parts_of(source.path, tmp_path / "whole", parts=shares)
+    for count in range(20, 30):
+        present = source.speakers[:count]
+        write_manifest(tmp_path / "some.jsonl", (row for row in source if row.speaker in present))
+        for name, part in parts_of(tmp_path / "some.jsonl", tmp_path / str(count), parts=shares).items():
+            assert set(part.speakers) == set(whole[name].speakers).intersection(present)
+
+
+def test_the_parts_that_a_release_stored_stay_as_they_are(tmp_path, source):
+    """It gave each part its exact share, in the order of these digests."""
+    order = sorted(source.speakers, key=lambda speaker: hashlib.sha256(f"0/{speaker}".encode()).digest())
+    stored = {"a": set(order[:14]), "b": set(order[14:])}
+    for name, speakers in stored.items():
+        rows = (row for row in source if row.speaker in speakers)
+        write_manifest(tmp_path / f"old/{name}.jsonl", rows, corpus="mine", language="en")
+    kept, fresh = (parts_of(source.path, tmp_path / out, parts={"a": 35, "b": 65}) for out in ("old", "new"))
+    assert {name: set(part.speakers) for name, part in kept.items()} == stored
+    assert set(fresh["a"].speakers) != stored["a"]
 
 
 def test_iid_spreads_utterances_evenly_and_remembers_who_spoke(tmp_path, source):

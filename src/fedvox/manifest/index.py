@@ -92,12 +92,12 @@ def write_manifest(
     language: str | None = None,
     iid: bool = False,
 ) -> None:
-    """Write a manifest whole or not at all. `corpus` names the namespace of the speaker ids."""
+    """Write an owner-only manifest, whole or not at all. `corpus` names the namespace of the speaker ids."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     relative = relative_to(path.parent)
     marks = _stated({"fedvox": FORMAT, "corpus": corpus, "lang": language, "iid": iid or None})
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with replacing(path, private=True) as scratch, scratch.open("wb") as file:
         for utterance in utterances:
             row = _as_row(utterance, relative(utterance.audio))
             if kept := utterance.kept:
@@ -155,6 +155,7 @@ class Manifest(Sequence[Utterance]):
         language: The language, or None unless all rows name the same one.
         languages: Every language that a row names.
         written_digest: Of the transcripts as written, which `fingerprint` leaves out.
+        speaker_numbers: Each row's speaker, counted from 1. 0 is none.
         row_checksums: The CRC-32 of each row as it is stored.
         audio_checksums: The CRC-32 of each row's audio path as it is stored.
         characters: How often each character occurs in the normalised texts.
@@ -361,6 +362,7 @@ class Manifest(Sequence[Utterance]):
         self.teachers += self._labellers
         self.written_digest = as_written.hexdigest()
         self.true_speakers = sorted(filter(None, true_speakers)) if self.iid else self.speakers
+        self.speaker_numbers = np.asarray(numbers)
         self._by_speaker = np.argsort(numbers, kind="stable")
         self._ends = np.bincount(numbers).cumsum()
         self.unattributed = int(self._ends[0])

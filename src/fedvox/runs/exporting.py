@@ -13,6 +13,7 @@ from fedvox.models.folder import DESCRIPTION, ExportFolder, ModelFolder
 from fedvox.models.huggingface.loading import forget_language_model
 from fedvox.outputs import Output
 from fedvox.plugins import require, suggestion
+from fedvox.runs.earlier_models import remember_copy
 from fedvox.runs.lineage import statement_of
 from fedvox.runs.model_card import (
     EXAMPLE,
@@ -55,6 +56,7 @@ def export(
             target, means = ModelFolder(folder), carry_terms(model, folder, terms)
             write_text(target.terms, "".join(f"{term}\n" for term in terms))
             write_text(target.card, with_terms_section(target.card.read_text("utf-8"), len(terms), means))
+    remember_copy(source, out)
 
 
 def _carrier(source: ModelFolder, format: str) -> CarryTerms:
