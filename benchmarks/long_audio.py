@@ -4,7 +4,7 @@
 
 The manifest's clips are joined into one file, with nothing between them. With `--minutes` they repeat until
 it is that long. The file is transcribed by the command, in a process of its own. With `--peer`, faster-whisper
-transcribes it too: the same Whisper in float32, with greedy search, its voice activity filter and no prompt.
+transcribes it too: the same Whisper in float32, with greedy search, its voice detector and no prompt.
 """
 
 import json

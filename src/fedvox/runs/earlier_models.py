@@ -11,6 +11,7 @@ from typing import Any
 from fedvox.errors import FedvoxError
 from fedvox.manifest.index import Manifest
 from fedvox.models.folder import ModelFolder, find_model
+from fedvox.models.huggingface.checkpoints import without_revision
 from fedvox.privacy.ledger import Spend
 from fedvox.privacy.people.ledger import KnownModel, PeopleLedger, open_ledger
 from fedvox.runs.entries import enter_run, remember_models, run_folder_of
@@ -136,4 +137,4 @@ def _earlier(
 
 
 def _digest_of_hub_name(name: str, statement: dict[str, Any] | None = None) -> str:
-    return hashlib.sha256(repr((name, statement)).encode()).hexdigest()
+    return hashlib.sha256(repr((without_revision(name), statement)).encode()).hexdigest()

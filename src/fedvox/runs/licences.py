@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from fedvox.errors import FedvoxError
+from fedvox.models.huggingface.checkpoints import hub_card, without_revision
 from fedvox.runs.folder import FORMAT, RunFolder, published_name
 from fedvox.runs.migrations import earlier_models_of_old_run, read_statement
 from fedvox.speech.settings import SELF
@@ -24,8 +25,12 @@ def chain_of(name: str, role: str = "seed model", depth: int = 0) -> list[Licenc
     folder = Path(name)
     if folder.is_absolute() and RunFolder(folder).model.is_dir():
         folder = RunFolder(folder).model
-    card = _read(folder, "README.md")
-    own: Licence = {"model": published_name(name), "role": role, "licence": _stated_licence(card)}
+    card = _card(folder)
+    own: Licence = {
+        "model": published_name(without_revision(name)),
+        "role": role,
+        "licence": _stated_licence(card),
+    }
     if not (folder.is_absolute() and (folder / "privacy.json").is_file()):
         return [own]
     before = read_statement(folder / "privacy.json", FORMAT).get("licences")
@@ -44,14 +49,12 @@ def distinct(chain: list[Licence]) -> list[Licence]:
     return list({tuple(link.items()): link for link in chain}.values())
 
 
-def _read(folder: Path, file: str) -> str:
-    """Empty if the model has no such file, or if the hub cannot be reached."""
-    with suppress(OSError, ValueError, ImportError, FedvoxError):
+def _card(folder: Path) -> str:
+    """Empty if the model has none, or if the hub cannot be reached."""
+    with suppress(OSError, ValueError, FedvoxError):
         if folder.is_absolute():
-            return (folder / file).read_text(encoding="utf-8-sig")
-        from huggingface_hub import hf_hub_download
-
-        return Path(hf_hub_download(str(folder), file)).read_text(encoding="utf-8-sig")
+            return (folder / "README.md").read_text(encoding="utf-8-sig")
+        return hub_card(str(folder))
     return ""
 
 

@@ -36,6 +36,8 @@ class Hub(BaseHTTPRequestHandler):
         commit = hub.branches.get(asked[2] or "main", asked[2])
         if commit not in hub.commits:
             return self._reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
+        if asked[1] == "resolve" and not (hub.commits[commit] / asked[3]).exists():
+            return self._reply(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         if asked[1] == "resolve":
             body = (hub.commits[commit] / asked[3]).read_bytes()
             return self._reply(200, body, {"X-Repo-Commit": commit, "ETag": hashlib.sha1(body).hexdigest()})
@@ -117,7 +119,8 @@ def test_a_run_stores_its_revision_and_resumes_with_it_after_the_model_has_chang
     hub.branches["main"] = NEW
     (tmp_path / "cache/models--maker--model/refs/main").unlink()
     assert text_of(NAME) == text_of(tmp_path / "new") != text_of(f"{NAME}@{OLD}")
-    assert fedvox.train(recipe, out=tmp_path / "run").privacy["finished"]
+    hub.requests.clear()
+    assert fedvox.train(recipe, out=tmp_path / "run").privacy["finished"] and not hub.requests
     assert yaml.safe_load((tmp_path / "run/recipe.yaml").read_text())["init"] == f"{NAME}@{OLD}"
 
 

@@ -1,7 +1,7 @@
 """Where a checkpoint's files lie: in a folder, in one snapshot from the hub, or in an adapter's base model.
 
 transformers is only ever given folders. Given a name, it asks the hub for every file that a model might have,
-and can start the hub's service that converts weights.
+and can start the hub's service that converts weights. This module needs no torch.
 """
 
 import json
@@ -13,13 +13,13 @@ from typing import Any
 
 from fedvox.errors import FedvoxError, first_line
 from fedvox.files import disk_full, is_disk_full
-from fedvox.models.core.family import CONFIG
 from fedvox.plugins import require
 
-ADAPTER_CONFIG = "adapter_config.json"  # PEFT's
+CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"  # a model's, and a PEFT adapter's
+_CARD = "README.md"
 
 _HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?:@(?P<revision>\w[\w./-]*))?")
-_SETTINGS = ["*.json", "merges.txt", "vocab.txt", "*.model"]
+_SETTINGS = ["*.json", "merges.txt", "vocab.txt", "*.model", _CARD]
 # In order of preference. A repository often has the same weights in several formats.
 _WEIGHTS = [
     ["model.safetensors", "model-*-of-*.safetensors", "adapter_model.safetensors"],
@@ -75,6 +75,17 @@ def fetch_also(source: str, name: str) -> None:
     if on_hub(source) and not ((folder := _snapshot(source)) / name).is_file():
         with _hub(source) as hub:
             hub.snapshot_download(without_revision(source), revision=folder.name, allow_patterns=[name])
+
+
+def hub_card(name: str) -> str:
+    """The card of a model on the hub, without its weights. Empty if it has none."""
+    repository, _, revision = name.partition("@")
+    with _hub(name) as hub:
+        config = hub.try_to_load_from_cache(repository, CONFIG, revision=revision or None)
+        commit = Path(config).parent.name if isinstance(config, str) else revision or None
+        card = hub.try_to_load_from_cache(repository, _CARD, revision=commit)  # Its absence is cached too.
+        card = card or hub.hf_hub_download(repository, _CARD, revision=commit)
+        return Path(card).read_text(encoding="utf-8-sig") if isinstance(card, str) else ""
 
 
 def check_downloaded(folder: Path) -> None:
