@@ -3,8 +3,9 @@
     python benchmarks/long_audio.py MODEL MANIFEST [--minutes 60] [--peer]
 
 The manifest's clips are joined into one file, with nothing between them. With `--minutes` they repeat until
-it is that long. The file is transcribed by the command, in a process of its own. With `--peer`, faster-whisper
-transcribes it too: the same Whisper in float32, with greedy search, its voice detector and no prompt.
+it is that long. The file is transcribed by the command, in a process of its own. With `--peer`, faster-
+whisper transcribes it too: the same Whisper in float32, with greedy search, its voice detector and no
+prompt.
 """
 
 import json
