@@ -31,6 +31,7 @@ nav:
   - How to:
       - how-to/plan.md
       - how-to/train.md
+      - how-to/long-recordings.md
       - how-to/untranscribed.md
       - how-to/evaluate.md
       - how-to/transcribe.md

@@ -1,7 +1,9 @@
 """Every study runs at a toy size, and its picture is drawn from the results that are kept."""
 
 import csv
+import json
 import runpy
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,6 +11,7 @@ from pathlib import Path
 import pytest
 from matplotlib.image import imread
 
+import fedvox
 from studies import words
 from tests.toy_size import shrink_recipes, stand_in_models, write_corpus
 
@@ -137,3 +140,15 @@ def test_decoding(study):
 def test_held_out(study):
     study("held_out.py", "--speakers", 30, "--epsilons", 8, "--trials", 10, "--out", "held_out.csv")
     assert list(rows_of("held_out.csv")[0]) == list(rows_of(FOLDER / "held_out.csv")[0])
+
+
+@pytest.mark.slow
+def test_alignment(speech, tmp_path):
+    manifest = fedvox.prepare(speech / "speechocean762/train", tmp_path, language="en").splits["train"].path
+    arguments = [manifest, "openai/whisper-tiny", "--speakers", "1", "--out", tmp_path / "out"]
+    printed = subprocess.run(
+        [sys.executable, FOLDER / "alignment.py", *arguments], capture_output=True, check=True
+    )
+    exact, flawed = map(json.loads, printed.stdout.splitlines())
+    assert exact["right_percent"] >= 95 and flawed["right_percent"] >= 90
+    assert flawed["audio_kept_percent"] < exact["audio_kept_percent"] - 5

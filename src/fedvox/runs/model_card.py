@@ -115,7 +115,9 @@ def _labelling_notice(privacy: dict[str, Any]) -> list[str]:
     names = ", ".join(
         f"`{' '.join(each.replace('`', ' ').split())}`" for each in privacy.get("labelled_by", ())
     )
-    notice = f"Its training text was model-labelled by {names}, wherever no person had transcribed a clip.\n"
+    notice = (
+        f"Its training text was model-labelled by {names}, wherever no person had transcribed or timed it.\n"
+    )
     return [notice] if names else []
 
 

@@ -139,9 +139,15 @@ def test_a_forced_aligners_words_are_joined_and_its_phones_ignored(tmp_path):
     folder = write_clip(tmp_path / "corpus/ann/talk.wav", 3).parents[1]
     grid(
         folder / "ann/talk.TextGrid",
-        [(1, 1.5, "go", "words"), (1.5, 2, "on", "words"), (1, 2, "G", "phones")],
+        [(1, 1.5, "go", "words"), (1.5, 2, "on", "words"), (1, 2, "G", "phones"), (1, 1.2, "T", "tonic")],
     )
     assert rows(folder) == ([("ann", "go on", 1, 1)], {})
+
+
+def test_speech_without_words_still_overlaps(tmp_path):
+    folder = write_clip(tmp_path / "corpus/talk.wav", 10).parent
+    grid(folder / "talk.TextGrid", [*TURNS, (6, 8, "But I", "Ann"), (7, 9, "[inaudible]", "Bob")])
+    assert rows(folder) == (EXPECTED, {"two people talk at once": 2})
 
 
 def test_a_translation_is_not_taken_for_the_transcript(tmp_path):

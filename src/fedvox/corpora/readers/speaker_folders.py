@@ -111,7 +111,11 @@ class _Folder:
         yield from (Entry(str(file), problem="missing audio") for file in unused)
         there = {name.lower() for audio in recordings for name in (audio.stem, audio.name)}
         for name, (file, _) in marks.items():
-            if name not in there and file not in unused and file.stem.lower() not in there:
+            if (
+                name not in there
+                and file not in unused
+                and (len(marks) > 1 or file.stem.lower() not in there)
+            ):
                 yield Entry(f"{file}, recording {name}", problem="missing audio")
 
     def _transcripts(self) -> Transcripts:

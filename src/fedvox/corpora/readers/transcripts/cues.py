@@ -1,5 +1,6 @@
 """From a transcript's timed cues to the segments that a model trains on."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from fedvox.text.words import join_words
 
 OVERLAP = "two people talk at once"
 
+_UNCLEAR = re.compile(r"inaudible|unintelligible|indistinct|cross-?talk|overlap|<unk>|\(\(", re.IGNORECASE)
 _TOLERANCE = 0.2  # Seconds. Times that are set by hand overlap by this much where nobody interrupts.
 _LONGEST_GAP = 0.5  # seconds between cues that are joined. A longer one may hold speech that has no cue.
 _LONG_ENOUGH = 12  # Seconds. From here on, a segment ends with its sentence.
@@ -36,6 +38,8 @@ def joined(cues: Iterable[Cue]) -> Iterator[Cue]:
     for cue in sorted(dict.fromkeys(cues), key=lambda cue: (cue.start, cue.end)):
         if cue.problem or any(map(str.isalnum, without_tags(repaired(cue.text, None)))):
             channels[cue.channel].append(cue)
+        elif _UNCLEAR.search(cue.text):  # It has no words, but someone speaks, perhaps over another.
+            channels[cue.channel].append(replace(cue, problem="unintelligible speech"))
     for on_channel in channels.values():
         segment, *others = _without_overlaps(on_channel)
         for cue in others:

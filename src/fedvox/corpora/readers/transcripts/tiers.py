@@ -28,12 +28,12 @@ _SPEECH = (
     *("default", "words", "word"),
 )
 _NOT_SPEECH = re.compile(
-    r"phone(?:me|tic)?s?|pho|ipa|mau|kan|syllables?|tones?|breaks?|prosody|stress|pos|gloss(?:es)?|ge|mb|morph\w*"
+    r"phon(?:e|eme|etic)?s?|pho|ipa|mau|kan|syllables?|tones?|breaks?|prosody|stress|pos|gloss(?:es)?|ge|mb|morph\w*"
     r"|ft|translations?|comments?|notes?|nt|noises?|events?|bell|gestures?|gaze|topics?|tasks?|silences|ref|misc"
 )
 _WHO = ("speaker", "speakers", "turns")  # a tier whose intervals hold names
 _SILENCES = ("sil", "sp", "spn", "#", "_", "+", "xxx")
-_SEPARATOR = re.compile(r"\s*[-@_:/()\[\]]\s*|\s+")
+_SEPARATOR = re.compile(r"\s*[-@_:/()\[\]\"]\s*|\s+")
 
 
 class _Tier(NamedTuple):
@@ -120,7 +120,7 @@ def _holds(name: str) -> tuple[str | None, str]:
     speaker = name
     for word in kinds:
         speaker = speaker.replace(word, "", 1)
-    return speaker.strip(" -@_:/()[]") or None, kind.lower()
+    return speaker.strip(' -@_:/()[]"') or None, kind.lower()
 
 
 def _cues(path: Path, tiers: list[_Tier]) -> list[Cue]:
@@ -141,8 +141,15 @@ def _cues(path: Path, tiers: list[_Tier]) -> list[Cue]:
                     "speaker."
                 )
             best[speaker] = min(best.get(speaker, ranked), ranked, key=lambda pair: pair[0])
-    if len(best) > 1:
-        best.pop(None, None)  # Beside speakers' own tiers, one of "words" repeats them.
+    if len(best) > 1 and None in best:
+        named = [tier for speaker, (_, tier) in best.items() if speaker]
+        if _are_speakers(named, best[None][1]):
+            del best[None]
+        else:
+            log.warning(
+                f"{path}: only the tier {best[None][1].name!r} is read. If others are speakers', rename it."
+            )
+            best = {None: best[None]}
     cues = [
         Cue(start, end, " ".join(text.split()), speaker)
         for speaker, (_, tier) in best.items()
@@ -150,6 +157,19 @@ def _cues(path: Path, tiers: list[_Tier]) -> list[Cue]:
     ]
     turns = sorted(naming.intervals) if naming and None in best else []
     return [_named(cue, turns) for cue in cues] if turns else cues
+
+
+def _are_speakers(named: list[_Tier], plain: _Tier) -> bool:
+    """Whether the tiers beside one such as "words" hold its speech by speaker, or much more speech."""
+    intervals = [interval for tier in named for interval in tier.intervals]
+    theirs, own = (
+        {word for *_, text in spans for word in text.lower().split()}
+        for spans in (intervals, plain.intervals)
+    )
+    their_seconds, own_seconds = (
+        sum(end - start for start, end, _ in spans) for spans in (intervals, plain.intervals)
+    )
+    return 2 * len(own & theirs) > len(own) or their_seconds > 3 * own_seconds
 
 
 def _named(cue: Cue, turns: list[tuple[float, float, str]]) -> Cue:
