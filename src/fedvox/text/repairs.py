@@ -40,7 +40,7 @@ _CODES = [
         ("<", r"(?i)<(rt|rp)>[^<]*</\1>", ""),  # The reading that is printed above a kanji repeats it.
         ("<", r"(?i)</?(?:[biu]|em|strong|font|span|ruby|su[bp])(?:\s+[\w-]+=[^<>]*)?>", ""),
         ("<", r"(?i)<\w+\s+[\w-]+=[^<>]*>", " "),
-        ("<", rf"\s*<({'|'.join(_PUNCTUATION_TAGS)})>", lambda tag: _PUNCTUATION_TAGS[tag[1]]),  # GigaSpeech
+        ("<", rf" ?<({'|'.join(_PUNCTUATION_TAGS)})>", lambda tag: _PUNCTUATION_TAGS[tag[1]]),  # GigaSpeech
         ("<", r"</s>\s*\(\S+\)\s*$", ""),  # Sphinx ends a line with the utterance's id.
         ("(", r"(?<=[a-z'])\([2-9]\)(?!\S)", ""),  # TED-LIUM's second pronunciation: the(2)
         ("/", r"\([^()]+\)/\(([^()]+)\)", r"\1"),  # KsponSpeech's (as written)/(as spoken)

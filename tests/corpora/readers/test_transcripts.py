@@ -187,6 +187,7 @@ def test_a_damaged_transcript_is_named(tmp_path, name, content, message):
         ("Diagnosis: flu.\nPlan: rest.\nPlan: drink.", "None None None"),
         ("Chapter 33: Roman bandits.\nHe said: go.", "None None"),
         ("Anamnese: gut.\nBefund: gut.\nTherapie: keine.", "None None None"),
+        ("Come in.\nDoctor: Hello.", "Doctor Doctor"),
         ("Remember: buy milk.", "None"),
     ],
 )

@@ -19,7 +19,7 @@ _ARROW = re.compile(r"\d\s*[-–]+>|-->\s*-?\d")
 _VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^>]+)>")
 _WORD_TIME = re.compile(r"<(?:\d+:)?\d\d:\d\d\.\d{3}>")
 _MARKUP = re.compile(r"</?(?:c|v|lang)(?:[.\s][^>]*)?>|</?[biu]>|\{\\[^{}]*\}")
-_NEW_SPEAKER = re.compile(r"^\s*(?:[-–—]|>>|&gt;&gt;)\s*(?=[^\d\s-])|\s(?:>>|&gt;&gt;)", re.MULTILINE)
+_NEW_SPEAKER = re.compile(r"^[ \t]*(?:[-–—]|>>|&gt;&gt;)\s*(?=[^\d\s-])|\s(?:>>|&gt;&gt;)", re.MULTILINE)
 _TWO_SPEAKERS = "two speakers in one cue"
 
 

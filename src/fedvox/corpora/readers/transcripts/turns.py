@@ -48,7 +48,7 @@ _LINE_LABEL = regex.compile(
     rf"^[ \t>*\[–—-]*+(?:{_CLOCK}[ \t–-]*)?[*\[]*{_NAME}(?:{_COLON}|[ \t]+{_CLOCK}[ \t]*$)", regex.MULTILINE
 )
 _INLINE_LABEL = regex.compile(
-    rf"(?<=[{SENTENCE_ENDS}\]]['\"”]? *)(?P<label>\p{{L}}[\p{{L}}\p{{M}}_]*+(?: ?\d+)?){_COLON}"
+    rf"(?<=[{SENTENCE_ENDS}\]]['\"”]? {{0,3}})(?P<label>\p{{L}}[\p{{L}}\p{{M}}_]*+(?: ?\d+)?){_COLON}"
 )
 # A time of day may be spoken, so only what no speaker says is taken for a time stamp.
 _STAMP = re.compile(
@@ -114,12 +114,13 @@ def turns(text: str, labels: Iterable[str]) -> list[Passage]:
 
 
 def paragraphs(text: str) -> list[Passage]:
-    """The lines of a transcript without times. If it names speakers, what precedes the first is left out."""
+    """The lines of a transcript without times. What precedes the first of several speakers is left out."""
     passages = turns(text, labels := speaker_labels([text]))
+    only = next((label for label, _ in passages if label), None) if len(labels) == 1 else None
     return [
-        (label, line)
+        (label or only, line)
         for label, words in passages
-        if label or not labels
+        if label or len(labels) < 2
         for line in words.splitlines()
         if line.strip()
     ]
