@@ -38,9 +38,11 @@ def prepare(
     """
     aligner = None
     if align is not None:
-        from fedvox.labelling.alignment.aligner import Aligner  # It imports torch.
+        # These import torch.
+        from fedvox.labelling.alignment.aligner import Aligner
+        from fedvox.runs.earlier_models import name_for_labels
 
-        aligner = Aligner(align, Path(out).expanduser() / "alignment.journal.sqlite")
+        aligner = Aligner(align, Path(out).expanduser() / "alignment.journal.sqlite", name_for_labels)
     prepared = corpora.prepare(
         source,
         out,

@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import FedvoxError, log, summarised
 from fedvox.labelling.teachers import Teacher, choose_teacher
 from fedvox.manifest.index import Manifest
 from fedvox.manifest.synthetic import PREFIX, SENTENCES, manifest_path
@@ -26,7 +26,7 @@ from fedvox.text.characters import PAPER_LANGUAGES
 from fedvox.text.language import subtags
 from fedvox.text.normalising import NUMBER_MARKS
 from fedvox.training.setup.machine import check_memory
-from fedvox.training.setup.population import population_of
+from fedvox.training.setup.population import with_population
 from fedvox.training.setup.seed_model import (
     family_of_run,
     inherit_settings,
@@ -55,6 +55,18 @@ class Inputs:
     def family(self) -> Family:
         return family_of_run(self.seed_model)
 
+    def users(self, left_out: Sequence[str]) -> Manifest:
+        """`train` without the speakers who have withdrawn or are skipped. None of their audio is used."""
+        assert self.train  # A deployed run's users are at the nodes.
+        if (key := tuple(left_out)) not in self._users:
+            self._users.clear()
+            self._users[key] = self.train.without(left_out)
+        return self._users[key]
+
+    @cached_property
+    def _users(self) -> dict[tuple[str, ...], Manifest]:
+        return {}
+
     @cached_property
     def probe(self) -> Manifest | None:
         """The audio that the model is calibrated on, if it is. It is never a user's."""
@@ -76,8 +88,7 @@ def open_inputs(recipe: Recipe) -> Inputs:
         dev.check_references()
     listed: Collection[str] = ()
     if seed_model or data.teacher:
-        stating = [manifest for manifest in (train, dev, public) if manifest and manifest.languages]
-        listed = common_languages(stating[0]) if stating else ()
+        listed = next(filter(None, map(common_languages, filter(None, (train, dev, public)))), ())
 
     default_population = recipe.privacy.population is None
     recipe = _resolved(recipe, seed_model, train, listed)
@@ -128,12 +139,11 @@ def _resolved(
         model = inherit_settings(recipe.model, seed_model, seed_model.language(recipe.model.language, listed))
     else:
         model = _with_alphabet(recipe, train)
-    privacy = recipe.privacy
     if recipe.mode == "federated":
-        privacy = privacy.model_copy(update={"population": population_of(recipe, train)})
+        recipe = with_population(recipe, train)
     paths = {key: _absolute(getattr(recipe.data, key)) for key in ("train", "dev", "public")}
     init = recipe.init if seed_model and seed_model.on_hub else _absolute(recipe.init)
-    changes = {"data": recipe.data.model_copy(update=paths), "init": init, "model": model, "privacy": privacy}
+    changes = {"data": recipe.data.model_copy(update=paths), "init": init, "model": model}
     return recipe.model_copy(update=changes)
 
 
@@ -166,20 +176,18 @@ def _check_public(public: Manifest, objective: Objective) -> None:
 
 
 def common_languages(manifest: Manifest) -> Collection[str]:
-    """Without one that only a single speaker among many is listed in: their rows must not stop a run."""
-    if len(manifest.languages) == 1:
+    """Without one that a single speaker alone states, which must neither be published nor stop a run."""
+    if not manifest.languages or manifest.language or len(manifest.speakers) < 2:
         return manifest.languages
-    speakers = manifest.sample_of_speakers(200)
     counts = Counter(
-        each for rows in speakers for each in {manifest[row].language for row in rows[:20].tolist()}
+        language
+        for rows in manifest.sample_of_speakers(200)
+        for language in {manifest[row].language for row in rows[:20].tolist()}
     )
-    common = {each for each in manifest.languages if counts[each] > 1}
-    if not common or len(speakers) < 10:
-        return manifest.languages
+    common = {language for language in manifest.languages if counts[language] > 1}
     if rare := manifest.languages - common:
-        log.warning(
-            f"A few rows of {manifest.path} are in another language than the rest: {', '.join(sorted(rare))}."
-        )
+        summary = f"A few rows of {manifest.path} are in another language than the rest"
+        log.warning(f"{summary}: {', '.join(sorted(rare))}.", extra=summarised(f"{summary}."))
     return common
 
 
