@@ -32,6 +32,7 @@ nav:
       - how-to/plan.md
       - how-to/budget.md
       - how-to/train.md
+      - how-to/long-recordings.md
       - how-to/untranscribed.md
       - how-to/evaluate.md
       - how-to/transcribe.md

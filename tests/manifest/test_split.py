@@ -96,3 +96,16 @@ def test_rows_without_a_speaker_are_refused(tmp_path, source):
     write_manifest(source.path, [*source, Utterance("/a.wav", "no", 1)])
     with pytest.raises(FedvoxError, match="1 utterances have no speaker"):
         split(source.path, tmp_path, iid=True)
+
+
+def test_a_part_in_another_folder_has_the_bytes_that_writing_its_rows_would_give(tmp_path):
+    names = ["a.wav", "clips/é.wav", 'the "best"/b.wav', "back\\slash.wav", "/elsewhere/c.wav"]
+    rows = [
+        Utterance(str(tmp_path / name), "schön", 1, "ann", written="Schön.", kept={"age": 3})
+        for name in names
+    ]
+    write_manifest(tmp_path / "all.jsonl", rows, language="de")
+    write_manifest(tmp_path / 'my "parts"/expected.jsonl', rows, language="de")
+    (part,) = split(tmp_path / "all.jsonl", tmp_path / 'my "parts"', parts={"all": 100}).splits.values()
+    assert part.path.read_bytes() == part.path.with_name("expected.jsonl").read_bytes()
+    assert (part.utterances, part.speakers, round(3600 * part.hours)) == (5, 1, 5)

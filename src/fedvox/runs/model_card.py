@@ -113,7 +113,9 @@ def with_terms_section(card: str, count: int, means: str) -> str:
 
 def _labelling_notice(privacy: dict[str, Any]) -> list[str]:
     names = ", ".join(map(_code, privacy.get("labelled_by", ())))
-    notice = f"Its training text was model-labelled by {names}, wherever no person had transcribed a clip.\n"
+    notice = (
+        f"Its training text was model-labelled by {names}, wherever no person had transcribed or timed it.\n"
+    )
     return [notice] if names else []
 
 
