@@ -3,12 +3,15 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from fedvox.deploy.node.attempts import positions_of
+from fedvox.deploy.node.budget import Part, SiteBudget
 from fedvox.deploy.node.clock import SpeakerClock, TimedClient
 from fedvox.deploy.node.state import NodeState
 from fedvox.deploy.payload import pack, unpack
@@ -40,6 +43,7 @@ from fedvox.training.setup.check import UnusableDataError, check_training
 from fedvox.training.setup.inputs import common_languages, teacher_of
 from fedvox.training.setup.machine import precision_of
 from fedvox.training.setup.seed_model import family_of_run, round_zero_model
+from fedvox.training.setup.speaker_ids import check_ids_are_people
 from fedvox.training.setup.specification import new_key
 from fedvox.training.setup.task import open_task
 
@@ -72,6 +76,14 @@ class Node:
             self.manifest = Manifest(manifest, skip_bad_rows=True, to_label=bool(recipe.data.teacher))
             if self.manifest.iid or not self.manifest.speakers:
                 raise FedvoxError(f"The rows of {manifest} must name the people who spoke them.")
+            self.budget = SiteBudget(self.manifest, recipe, state)
+            if len(withdrawn := self.budget.withdrawn()) == len(self.manifest.speakers):
+                raise FedvoxError(
+                    f"Every speaker of {manifest} has withdrawn, so this node cannot take part."
+                )
+            self.manifest = self.manifest.without(withdrawn)
+            if recipe.privacy.noisy and recipe.privacy.unit == "person":
+                check_ids_are_people(self.manifest)
         self._transcribed = self.manifest  # without a teacher's labels
         self.training, self.held_out = split_users(self.manifest.speakers, recipe.data.held_out)
         self._seed_counts: dict[str, Counts] = {}
@@ -83,6 +95,8 @@ class Node:
             )
             self._teacher = teacher_of(recipe, listed, teacher)
             self._fixed = frozen_digest(self._model, self._teacher.digest)
+        with report_as(Status.MANIFEST):
+            self.budget.check_models(seed_model, self._teacher.folder)
         with report_as(Status.MODEL):
             # Several nodes on one machine may share the folder of labels.
             name = hashlib.sha256(bytes(self.manifest.path.resolve())).hexdigest()[:16]
@@ -106,6 +120,12 @@ class Node:
 
     def close(self) -> None:
         self._task.cache.close()
+        self.budget.give_back()
+
+    def admit(self, parts: list[Part], scoring: bool, round_number: int | None = None) -> list[str]:
+        """Charge an attempt in the ledger of people, and return the speakers who may be in it."""
+        admitted = self.budget.admit(parts, scoring, round_number)
+        return [speaker for speaker in (self.held_out if scoring else self.training) if speaker in admitted]
 
     def check(self) -> None:
         """Make a run's check, and extract every clip: in a round that would take longer for some cohorts."""
@@ -181,24 +201,35 @@ class Node:
         # Under `auto`, a CPU follows a run that has stored bfloat16 only if it has the hardware.
         precision = choose_precision(self.recipe.precision, self._device, request.precision == "bfloat16")
         if precision != self._model.compute_precision:
-            self.close()
+            self._task.cache.close()
             self._prepare(precision)
+        parts = [
+            Part(
+                replace(spend, run=request.run),
+                positions_of(self.recipe.data.held_out, scoring),
+                request.epsilon,
+            )
+            for spend, scoring in zip(request.spends, (False, True), strict=False)
+        ]
         if weights is None:
+            with report_as(Status.BUDGET):
+                self.budget.check(parts)
             self.check()
             return Status.READY, b""
         self.load_weights(weights, request.scales)
+        speakers = self.admit(parts, request.scoring, 0 if request.scoring else request.round)
         if request.scoring:
             self.score_seed()
-            return Status.READY, pack({SCORE: torch.from_numpy(self.score(self.held_out))})
+            return Status.READY, pack({SCORE: torch.from_numpy(self.score(speakers))})
         plan = plan_of(self.recipe.privacy.spend(self.recipe.cohort, self.recipe.rounds))
         cohort, round_terms = (
-            self._cohort(self.training),
+            self._cohort(speakers),
             self._round(plan, request.round, request.clip or None),
         )
         summed, diagnostics = self._sum_cohort(cohort, round_terms)
         status, own = Status.READY, self.client.weights
         # A node of one speaker is seldom drawn, so it could not otherwise tell that it is broken.
-        undrawn = len(self.training) == 1 > diagnostics["cohort"]
+        undrawn = len(speakers) == 1 > diagnostics["cohort"]
         if undrawn or most_fail(diagnostics["failed"], diagnostics["cohort"]):
             try:
                 cohort.check_updates(round_terms, own, diagnostics)

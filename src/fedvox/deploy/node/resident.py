@@ -49,6 +49,8 @@ def resident_node(bundle: Path, manifest: Path, state: NodeState) -> Iterator[An
         seed, teacher = (bundle / name if (bundle / name).is_dir() else None for name in ("seed", "teacher"))
         node = stack.enter_context(closing(Node(recipe, manifest, state, seed, teacher)))
         masking = MaskedNode(node, state) if masked else None
+        if masking and not state.attempts().overruns:
+            masking.check_budget()
         log.info(
             f"Checking the {len(node.manifest.speakers):,} speakers of {manifest}, and filling the cache."
         )

@@ -45,8 +45,8 @@ class MaskedServerTrainer(FederatedTrainer):
             frozen_digest(start.model, start.inputs.teacher.digest),
             spec.recipe.precision,
             computation_digest(spec.recipe, start.model),
-            self._policy.digest,
-            spec.plan.run,
+            run=spec.plan.run,
+            policy=self._policy.digest,
             rounds=spec.plan.rounds,
         )
         self._members = Members(nodes, self._policy, self._request, options, spent, activity)

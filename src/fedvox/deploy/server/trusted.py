@@ -29,11 +29,15 @@ from fedvox.evaluation.held_out import ENTRIES
 from fedvox.federated.aggregators import Aggregator, NodeSums
 from fedvox.federated.failures import UpdatesFailedError, most_fail
 from fedvox.federated.weights import FlatWeights
+from fedvox.privacy.accounting.epsilon import epsilon_of
 from fedvox.privacy.key import Key, OneTimeKey
+from fedvox.privacy.ledger import Spend
 from fedvox.privacy.mechanism.clipped_sum import RoundTerms
 from fedvox.runs.checkpoint import HeldOutRelease
+from fedvox.runs.entries import read_entry
+from fedvox.runs.specification import RunSpec
 from fedvox.training.federated import FederatedTrainer
-from fedvox.training.held_out import release_with_noise
+from fedvox.training.held_out import planned_score, release_with_noise
 from fedvox.training.trainer import Start
 
 _CHECK_FACTOR = 100  # A check fills the nodes' caches, so it may take so many times as long as a round.
@@ -49,6 +53,10 @@ class TrustedServerTrainer(FederatedTrainer):
         self._started = False
         self._frozen = frozen_digest(start.model, start.inputs.teacher.digest)
         self._computation = computation_digest(start.spec.recipe, start.model)
+        self._spends, self._epsilon = _charges(start.spec)
+        entry = read_entry(start.folder)
+        assert entry  # The run has begun.
+        self._run = entry.key[:16]  # Unlike the run's key, it is another for each run of a seeded recipe.
         super().__init__(start)
 
     def noise_key(self, key: Key) -> Key:
@@ -108,6 +116,7 @@ class TrustedServerTrainer(FederatedTrainer):
     def _request(self, round_number: int, clip: float | None) -> RoundRequest:
         recipe = self.spec.recipe
         request = RoundRequest(round_number, clip or 0.0, self._frozen, recipe.precision, self._computation)
+        request = replace(request, run=self._run, spends=self._spends, epsilon=self._epsilon)
         return replace(request, rounds=recipe.rounds, connected=self._connected, ready=len(self._checked))
 
     def _check_new_nodes(self, new: bool) -> dict[int, str]:
@@ -151,3 +160,15 @@ class TrustedServerTrainer(FederatedTrainer):
                 f"{failed} of {total} nodes failed: {causes}. A node's own log has the cause. If nodes have "
                 "left for good, deploy with fewer --nodes."
             )
+
+
+def _charges(spec: RunSpec) -> tuple[tuple[Spend, ...], float | None]:
+    """What the nodes are to charge their speakers, and the run's guarantee."""
+    privacy = spec.recipe.privacy
+    assert spec.plan  # A deployed run is federated.
+    spends = (spec.plan, planned_score(spec)) if spec.recipe.data.held_out else (spec.plan,)
+    epsilon = None
+    if privacy.delta and not spec.no_guarantee_reason:
+        rounds = [*spec.lineage.inherited, *privacy.counts, spec.plan]
+        epsilon = privacy.epsilon or epsilon_of(rounds, privacy.delta, privacy.accountant)
+    return spends, epsilon
