@@ -106,8 +106,8 @@ def _as_the_run_chose(recipe: Recipe, run: RunFolder) -> Recipe:
 def _admit(inputs: Inputs, run: RunFolder) -> tuple[Recipe, SeenSpeakers | None, float]:
     """Refuse what `train` would refuse. It reserves nothing, because the nodes do.
 
-    Returns the recipe to deploy, the speakers of a new run's model, and the people's largest total if they are
-    in other runs too.
+    Returns the recipe to deploy, the speakers of a new run's model, and the people's largest total if they
+    are in other runs too.
     """
     assert inputs.train  # The caller has refused a recipe without it.
     if run.checkpoint.exists():

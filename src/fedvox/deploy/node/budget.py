@@ -1,8 +1,8 @@
 """A node's part in its site's ledger of people, the same one that `fedvox train` draws on.
 
-A run is reserved whole at its first attempt, and each attempt is counted before any audio is touched. What was
-not used is given back when another run begins, and when the node stops or starts. Nothing here reaches the
-server: once a node has joined, a speaker who has withdrawn or has no budget left just counts as zero.
+A run is reserved whole at its first attempt, and each attempt is counted before audio is read. The rest
+is given back when another run begins, and when the node stops or starts. Nothing here reaches the server:
+once a node has joined, a speaker who has withdrawn or has no budget left just counts as zero.
 """
 
 import hashlib
