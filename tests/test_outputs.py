@@ -72,7 +72,7 @@ def test_every_command_with_an_output_takes_overwrite():
     }
     writers = {name for name in options if "out" in options[name]}
     assert writers > WRITERS.keys()
-    for name in writers - {"deploy", "tryout"}:
+    for name in writers - {"tryout"}:
         assert "overwrite" in options[name] & inspect.signature(getattr(fedvox, name)).parameters.keys()
 
 

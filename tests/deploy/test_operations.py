@@ -58,6 +58,18 @@ def test_compose_accepts_its_files_and_reads_the_path_as_it_is(deployment):
     assert resolved(deployment / "node")["services"]["node"]["command"][-1] == "speech.example.org:9092"
 
 
+def test_deploying_again_keeps_a_file_that_staff_have_edited(tmp_path):
+    recipe, out = tiny_recipe(tmp_path, **AT_NODES), tmp_path / "out"
+    fedvox.deploy(recipe, out=out, nodes=2)
+    (out / "compose.yaml").write_text("edited")
+    fedvox.deploy(recipe, out=out, nodes=2, link_port=9100)
+    assert (out / "compose.yaml").read_text() == "edited" and ":9100" in (
+        out / "node/compose.yaml"
+    ).read_text()
+    fedvox.deploy(recipe, out=out, nodes=2, overwrite=True)
+    assert "services" in (out / "compose.yaml").read_text()
+
+
 def status(*arguments):
     text, result = (CliRunner().invoke(app, [*map(str, arguments), *more]) for more in ([], ["--json"]))
     content = json.loads(result.stdout)

@@ -32,10 +32,12 @@ def deploy(
     node_speakers: int | None = None,
     fewest_nodes: int | None = None,
     deadline: float | None = None,
+    overwrite: bool = False,
 ) -> dict[str, list[str]]:
     """Write a recipe's deployment in `out`. Returns the commands to run, under where they are run.
 
-    The nodes add a private recipe's noise, unless it sets `privacy.noise_at` to `server`.
+    The nodes add a private recipe's noise, unless it sets `privacy.noise_at` to `server`. A service's
+    file that has been edited is replaced only with `overwrite`.
     """
     changes = flatten(overrides or {}, "The overrides")
     if changes.get("data.train") not in (None, NODES):
@@ -43,7 +45,7 @@ def deploy(
     target = Deployment(Path(out).expanduser().absolute(), host, port, link_port, listen)
     loaded = recipe_for_nodes(recipe, changes | {"data.train": NODES}, nodes, target.recipe)
     options = RunOptions(nodes, timeout, node_speakers, fewest_nodes, deadline)
-    write_deployment(target, loaded, target.path / "run", options)
+    write_deployment(target, loaded, target.path / "run", options, overwrite)
     return target.commands()
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import fedvox
-from fedvox.cli.output import Json, show
+from fedvox.cli.output import Json, Overwrite, show
 from fedvox.cli.status import EXIT_CODES, show_status
 from fedvox.cli.training import Overrides, RecipeName, overrides_of, show_run
 from fedvox.deploy.setup.defaults import LINK_PORT, LOOPBACK, PORT, TIMEOUT
@@ -47,6 +47,7 @@ def deploy(
             "--node-speakers and the recipe's batches."
         ),
     ] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a recipe's deployment, and print the commands for the server and the nodes.
@@ -56,7 +57,9 @@ def deploy(
     network: dict[str, Any] = {"host": host, "listen": listen, "port": port, "link_port": link_port}
     limits: dict[str, Any] = {"nodes": nodes, "timeout": timeout, "node_speakers": node_speakers}
     limits |= {"fewest_nodes": fewest_nodes, "deadline": deadline}
-    commands = fedvox.deploy(recipe, overrides_of(overrides), out=out, **network, **limits)
+    commands = fedvox.deploy(
+        recipe, overrides_of(overrides), out=out, overwrite=overwrite, **network, **limits
+    )
     steps = ("\n".join([f"# {where}", *lines]) for where, lines in commands.items())
     show({"commands": commands}, "\n\n".join(steps), as_json)
 

@@ -52,7 +52,7 @@ def _budget(budget: dict[str, Any]) -> str:
 
 def _score(score: dict[str, Any]) -> str:
     if score.get("wer") is None:
-        return "not judged"
+        return score.get("failure") or "too few speakers were scored"
     wers = f"{score['wer']:.1f}% of words are wrong, against {score['seed_wer']:.1f}% before training"
     if "outcome" in score:
         return f"{score['outcome']}: about {wers}"

@@ -101,6 +101,8 @@ def _reporting(answer: Answer, state: NodeState, scores: bool) -> Answer:
             activity.update(
                 round=request.round, rounds=request.rounds, nodes=nodes, finished=False, faulty=False
             )
+            if request.scoring:
+                activity.expect_end(None)
         try:
             with report_as(Status.MODEL):
                 status, payload = answer(request, weights)

@@ -99,6 +99,7 @@ class MaskedServerTrainer(FederatedTrainer):
         number, spend = self.spec.recipe.rounds, self._policy.spend(scoring=True, run=self._request.run)
         histories: list[list[Spend]] = []
         log.info("The nodes are scoring their held-out speakers.")
+        self._activity.expect_end(self._policy.times(scoring=True)[0])
         try:
             ready = self._members.ready_for(number, scoring=True)
             histories = [[*node.held_out_ledger, spend] for node in ready.values()]
@@ -111,12 +112,14 @@ class MaskedServerTrainer(FederatedTrainer):
             score = {"failure": "a node failed while they were being scored"}
         return release_of(self.spec, score, *histories)
 
-    def _train(self, terms: RoundTerms, weights: FlatWeights) -> Iterator[np.ndarray]:
-        ready, spend = self._members.ready_for(terms.number), self._policy.spend(run=self._request.run)
+    def _train(self, round_terms: RoundTerms, weights: FlatWeights) -> Iterator[np.ndarray]:
+        ready, spend = self._members.ready_for(round_terms.number), self._policy.spend(run=self._request.run)
         for node in ready.values():  # One that gives no answer in time may still have spent the attempt.
             self._members.ledgers[node.member.identity] = Ledger(own=node.ledger).record(spend).own
         self._voided_in_a_row += 1  # until this one has succeeded
-        request = replace(self._request, round=terms.number, clip=terms.clipper.clip or 0, scales=self.scales)
+        request = replace(
+            self._request, round=round_terms.number, clip=round_terms.clipper.clip or 0, scales=self.scales
+        )
         return self._attempt(ready, request, len(weights.flat) + 1)
 
     def _attempt(

@@ -78,11 +78,13 @@ class TrustedServerTrainer(FederatedTrainer):
                 total += own / max(1, math.hypot(*own) / self._node_speakers)
         return release_with_noise(self.spec, total, self.key)
 
-    def _ask_for_sums(self, terms: RoundTerms, weights: FlatWeights) -> Iterator[tuple[int, Tensor, Tensor]]:
-        faults = self._check_new_nodes(new=terms.number == 0)
+    def _ask_for_sums(
+        self, round_terms: RoundTerms, weights: FlatWeights
+    ) -> Iterator[tuple[int, Tensor, Tensor]]:
+        faults = self._check_new_nodes(new=round_terms.number == 0)
         nodes = sorted(self._checked)
         faults |= dict.fromkeys(nodes, NO_ANSWER)
-        request = replace(self._request(terms.number, terms.clipper.clip), scales=self.scales)
+        request = replace(self._request(round_terms.number, round_terms.clipper.clip), scales=self.scales)
         current = weights.named(weights.flat)
         sent, like = pack(current), reply_tensors(current, weights.flat.new_zeros(1))
         counted, traffic = [], Traffic(len(nodes), len(sent))
@@ -105,11 +107,11 @@ class TrustedServerTrainer(FederatedTrainer):
             yield reply.node, torch.cat([layer.flatten() for layer in tensors.values()]), votes
         self._checked = set(counted)
         self._stop_if_most_fail(faults)
-        traffic.write(self.folder, terms.number, len(counted))
+        traffic.write(self.folder, round_terms.number, len(counted))
         if missing := sorted(set(nodes) - set(counted)):
-            log.warning(f"In round {terms.number + 1} these nodes count as zero: {missing}.")
+            log.warning(f"In round {round_terms.number + 1} these nodes count as zero: {missing}.")
         if faults:
-            self._activity.fault(f"In round {terms.number + 1}, {listed(faults)}.")
+            self._activity.fault(f"In round {round_terms.number + 1}, {listed(faults)}.")
         else:
             self._activity.update(faulty=False)
 

@@ -21,6 +21,7 @@ from fedvox.deploy.setup.timing import with_defaults
 from fedvox.errors import FedvoxError, log
 from fedvox.files import make_folder, write_json, write_text
 from fedvox.models.folder import ModelFolder
+from fedvox.outputs import Output, OutputExistsError
 from fedvox.plugins import require
 from fedvox.recipe.loading import to_yaml
 from fedvox.recipe.schema import NODES, Recipe
@@ -35,7 +36,9 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= {"compose": compose_text, "unit": unit_word}
 
 
-def write_deployment(deployment: Deployment, recipe: Recipe, run: Path, options: RunOptions) -> None:
+def write_deployment(
+    deployment: Deployment, recipe: Recipe, run: Path, options: RunOptions, overwrite: bool = False
+) -> None:
     """Check the recipe and write the folder. A second time keeps its certificates and nodes."""
     require("flwr", "flower", "A deployment")
     _check(deployment, options)
@@ -51,7 +54,10 @@ def write_deployment(deployment: Deployment, recipe: Recipe, run: Path, options:
     _write_server(deployment, recipe, run, options)
     _write_bundle(deployment, recipe, inputs, policy)
     for path, (template, values) in service_files(deployment, recipe).items():
-        _render(path, template, values)
+        try:  # Staff adapt these to their machine.
+            Output(path, "deploy", overwrite=overwrite).write_text(_rendered(template, values))
+        except OutputExistsError:
+            log.warning(f"{path} may have been edited, so it is kept as it is. --overwrite replaces it.")
 
 
 def _write_server(deployment: Deployment, recipe: Recipe, run: Path, options: RunOptions) -> None:
@@ -68,7 +74,7 @@ def _write_server(deployment: Deployment, recipe: Recipe, run: Path, options: Ru
     for folder, mode in ((server, 0o700), (deployment.keys, 0o700), (app, 0o777), (deployment.node, 0o777)):
         make_folder(folder, mode)
     for path in (server / "config.toml", server / "nginx.conf", app / "pyproject.toml", app / "app.py"):
-        _render(path, path.name, values)
+        write_text(path, _rendered(path.name, values))
     write_text(deployment.recipe, to_yaml(recipe))
     named = server / "host"
     if not named.exists() or named.read_text() != deployment.host:
@@ -92,8 +98,8 @@ def _write_bundle(
         deployment.policy.unlink(missing_ok=True)
 
 
-def _render(path: Path, template: str, values: dict[str, Any]) -> None:
-    write_text(path, _TEMPLATES.get_template(f"{template}.jinja").render(values))
+def _rendered(template: str, values: dict[str, Any]) -> str:
+    return _TEMPLATES.get_template(f"{template}.jinja").render(values)
 
 
 def _give_to_nodes(deployment: Deployment, role: str, model: ModelFolder | None) -> str | None:
