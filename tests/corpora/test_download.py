@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+import fedvox
 from fedvox.corpora.download import download
 from fedvox.errors import FedvoxError
+from fedvox.manifest.index import Utterance, write_manifest
 from tests.corpora.server import serving
 from tests.corpus_builders import prepared, said, write, write_clip
 
@@ -35,6 +37,10 @@ def test_a_download_is_ready_for_prepare_and_is_fetched_once(tmp_path, name, kin
     assert download(name, out, **mirror) == result  # The server is gone by now.
     splits, skipped = prepared(out, out / "manifests")
     assert (said(splits[split]), skipped) == ([("00176480", "yes")], {})
+    assert fedvox.budget.show(splits[split].path).public == 1
+    added = write_clip(result.path / "added.wav")
+    write_manifest(out / "added.jsonl", [Utterance(str(added), "no", 1, "00176480")])
+    assert fedvox.budget.show(out / "added.jsonl").public == 0
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import FedvoxError, log, summarised
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.speech.extractor import Extractor
 from fedvox.speech.packing import Window
@@ -23,11 +23,11 @@ class Batch:
     lengths: list[int]
     targets: list[Any]  # what `Objective.target` gives for each
 
-    def parts(self, examples: int) -> Iterator["Batch"]:
-        """Batches of at most so many examples."""
-        starts = np.cumsum([0, *self.lengths])
-        for first in range(0, len(self.lengths), examples):
-            last = min(first + examples, len(self.lengths))
+    def parts(self, frames: float) -> Iterator["Batch"]:
+        """Batches of at most so many frames, or of one example."""
+        starts, last = np.cumsum([0, *self.lengths]), 0
+        while (first := last) < len(self.lengths):
+            last = max(first + 1, int(starts.searchsorted(starts[first] + frames, "right")) - 1)
             features = self.features[starts[first] : starts[last]]
             yield Batch(features, self.lengths[first:last], self.targets[first:last])
 
@@ -65,7 +65,10 @@ class Objective(ABC):
         found = f"{len(unfit):,} transcripts in {manifest.path}, such as that of {example}, {fault}"
         if not self.trainable_rows(manifest).any():
             raise FedvoxError(f"{found}, and nothing else is left to train on. {cure}")
-        log.warning(f"{found}, and are left out of training.")
+        log.warning(
+            f"{found}, and are left out of training.",
+            extra=summarised(f"Some transcripts {fault}, and are left out of training."),
+        )
 
     @abstractmethod
     def loss(self, model: nn.Module, batch: Batch, rng: np.random.Generator) -> Tensor: ...
