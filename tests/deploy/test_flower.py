@@ -46,6 +46,10 @@ def recipe(tmp_path, request):
             for each in clips
         ]
         write_rows(tmp_path / "train.jsonl", rows)
+    # In a corpus of their own, synthetic speakers have a budget like anyone else.
+    write_rows(
+        tmp_path / "train.jsonl", [row | {"corpus": "site"} for row in read_rows(tmp_path / "train.jsonl")]
+    )
     return path
 
 
@@ -91,6 +95,9 @@ def test_a_try_out_with_a_trusted_server_gives_simulations_model_and_epsilon_and
     result = fedvox_json(
         "tryout", recipe, "privacy.noise_at=server", "--nodes", 2, "--out", out, env=environment
     )
+    spent = fedvox.budget.show(tmp_path / "train.jsonl")
+    assert spent.epsilon == spent.limit == result["total_epsilon"] and str(out / "model") in spent.models
+    fedvox.budget.set(tmp_path / "train.jsonl", public=True)
     simulated = fedvox.train(recipe, out=tmp_path / "simulated")
     assert same(Run.open(out), simulated)
     assert (result["epsilon"], result["wer"]) == (simulated.epsilon, simulated.wer)
@@ -170,6 +177,7 @@ def test_a_run_outlives_a_killed_server_a_killed_node_and_a_throttled_node(recip
     stated, traffic = folder.statement(), read_rows(folder.traffic)
     assert attempts() == [5, 5, 4] and (stated["rounds"], stated["voided_attempts"]) == (5, 3)
     assert stated["epsilon"] == fedvox.node.spent(home=states["node-1"].path).epsilon
+    assert stated["epsilon"] == fedvox.budget.show(tmp_path / "train.jsonl").epsilon
     assert [(row["round"], row["counted"]) for row in traffic] == [(1, 3), (3, 0), (4, 0), (5, 2)]
     # The others' sums were read while the slow upload went on, and the server did not wait for its end.
     assert traffic[2]["bytes_received"] == traffic[3]["bytes_received"]

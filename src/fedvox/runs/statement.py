@@ -54,13 +54,16 @@ NOT_COVERED_LABELS = [
     "the data of a teacher that was not trained privately, and the teachers' names, which are published",
 ]
 NOT_COVERED_PUBLIC = ["the speakers of data.public, who are trained on without noise"]
+_SITES_OWN_RUNS = "a site's other runs: `fedvox budget show` at the site gives its speakers' totals"
 NOT_COVERED_NODES = [
+    _SITES_OWN_RUNS,
     "the nodes' check of their data, which decides whether they join",
     "a node whose ledger has been rolled back or copied",
     "a node that has replied after the deadline: it then answers no more, and states no epsilon",
     "a false statement by a dishonest server: `fedvox node spent` gives each operator the figure that counts",
 ]
 NOT_COVERED_DEPLOYED = [
+    _SITES_OWN_RUNS,
     "the nodes' check of their data, and their word that most of their updates fail, which the server gets "
     "without noise and which decide whether a node takes part",
 ]
@@ -125,7 +128,7 @@ def statement(spec: RunSpec, state: RunState, finished: bool) -> dict[str, Any]:
                 "NOT SECURE: anyone with the privacy.noise_seed of this run or its seed model can remove the "
                 f"noise. With secret keys this run would have {figures}."
             )
-        if total is not None and not spec.recipe.deployed:
+        if total is not None and (not spec.recipe.deployed or spec.total_epsilon is not None):
             summary += f" Over all runs, the largest total of any person in it is {rounded_up(total)}."
         if trusted == TRUSTED_DEPLOYED:
             summary += (
