@@ -7,9 +7,11 @@ import pytest
 import fedvox
 from fedvox import FedvoxError
 from fedvox.deploy.protocol import Status
+from fedvox.deploy.tryout import link_model
 from fedvox.federated.client import Client
 from fedvox.manifest.index import Manifest
 from fedvox.privacy.people.ledger import open_ledger
+from fedvox.runs.folder import RunFolder
 from fedvox.runs.identities import roster_of
 from tests.builders import NOISELESS, read_rows, tiny_recipe, write_rows
 from tests.deploy.helpers import AT_NODES, PLAIN, DishonestServer, ResidentCalls
@@ -52,6 +54,16 @@ def test_what_a_node_has_spent_is_not_there_for_the_sites_own_runs(recipe, tmp_p
         fedvox.train(recipe, out=tmp_path / "local")
     with pytest.raises(FedvoxError, match="privacy budget of 12 speakers"):
         fedvox.tryout(recipe, out=tmp_path / "tried")
+
+
+def test_a_run_from_a_try_outs_model_counts_the_nodes_attempts_once(recipe, tmp_path):
+    with ResidentCalls(recipe) as calls:
+        first = calls.train(tmp_path / "first")
+    link_model(RunFolder(first.path), calls.states)
+    fedvox.budget.set(tmp_path / "train.jsonl", epsilon=20, delta=1e-3)
+    changes = {"init": first.path, "privacy.epsilon": 12}
+    second = fedvox.train(recipe, changes, out=tmp_path / "second")
+    assert first.epsilon < total(tmp_path / "train.jsonl") <= second.epsilon
 
 
 def test_a_node_refuses_or_skips_the_speakers_whom_the_site_has_spent(recipe, tmp_path, trained):

@@ -26,6 +26,7 @@ from fedvox.recipe.loading import load_recipe
 from fedvox.recipe.schema import Recipe
 from fedvox.runs.entries import read_entry, remember_models
 from fedvox.runs.folder import RunFolder
+from fedvox.runs.identities import weights_digest
 from fedvox.runs.lineage import SeenSpeakers
 from fedvox.runs.specification import Purpose
 from fedvox.training.held_out import check_held_out
@@ -73,7 +74,7 @@ def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float | None, de
             processes.run()
         if seen:  # In a resumed run, earlier rounds may have trained on others.
             write_json(run.speakers, seen.to_json(), private=True)
-        _link_model(run, list(states.values()))
+        link_model(run, list(states.values()))
 
 
 def accept_together(states: list[NodeState], policy_file: Path) -> None:
@@ -127,7 +128,7 @@ def _admit(inputs: Inputs, run: RunFolder) -> tuple[Recipe, SeenSpeakers | None,
     return inputs.recipe.model_copy(update={"privacy": privacy}), planned.seen, total
 
 
-def _link_model(run: RunFolder, states: list[NodeState]) -> None:
+def link_model(run: RunFolder, states: list[NodeState]) -> None:
     """Tell the ledger of people that the model holds the nodes' speakers."""
     entry = read_entry(run)
     assert entry  # The server has written it.
@@ -136,6 +137,8 @@ def _link_model(run: RunFolder, states: list[NodeState]) -> None:
         keys = {*entry.earlier, *(charge.key for charge in charges if charge.purpose == TRAINING)}
         (entry := entry.model_copy(update={"earlier": sorted(keys)})).write(run)
         remember_models(ledger, run, entry)
+        if known := ledger.model(digest := weights_digest(run.model)):  # So no later run charges it again.
+            ledger.remember_model(digest, known._replace(facts=known.facts | {"traced": True}))
 
 
 def _measured_deadline(inputs: Inputs, train: Manifest, nodes: int) -> float:
