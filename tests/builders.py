@@ -46,6 +46,8 @@ def tiny_recipe(folder, **overrides):
         "privacy.accountant": "rdp",  # A PLD would take longer than the training.
     }
     recipe |= {key: str(value) if isinstance(value, Path) else value for key, value in overrides.items()}
+    if "privacy.population" not in overrides and Path(str(recipe["data.train"])).is_file():
+        recipe["privacy.population"] = len({row.get("speaker") for row in read_rows(recipe["data.train"])})
     path = folder / "tiny.yaml"
     path.write_text(yaml.safe_dump(recipe, allow_unicode=True), encoding="utf-8")
     return path

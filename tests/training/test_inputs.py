@@ -132,10 +132,10 @@ def test_an_alphabet_is_stated_or_comes_from_a_seed_and_never_from_the_users(tra
     assert alphabet(train(init=seed.path)) == alphabet(seed) == " адент"
 
 
-def test_characters_outside_the_alphabet_are_shown(train, edit, caplog):
+def test_characters_outside_the_alphabet_are_logged(train, edit):
     edit({"text": "go дд ж", "lang": None}, first=2)
-    train()
-    assert "6 characters" in caplog.text and "'д' 4, 'ж' 2" in caplog.text
+    logged = (train().path / "private/log.txt").read_text()
+    assert "6 characters" in logged and "'д' 4, 'ж' 2" in logged
     edit({"lang": None, "text": "да нет"})
     with pytest.raises(FedvoxError, match="Most of the text cannot be learnt"):
         train("russian")
@@ -146,7 +146,9 @@ def test_an_unreadable_clip_never_stops_a_private_round(train, edit, tmp_path, c
     edit({"audio_filepath": "broken.wav"}, first=3)
     everyone = {"cohort": 12, "privacy.population": 12, "privacy.noise_seed": 1}
     run = train(**everyone)
-    assert "1 updates counted as zero" in caplog.text and "broken.wav" in caplog.text
+    logged = (run.path / "private/log.txt").read_text()
+    assert "1 updates counted as zero" in logged and "broken.wav" in logged
+    assert "updates counted as zero" in caplog.text and "broken.wav" not in caplog.text
     with pytest.raises(FedvoxError, match=r"broken\.wav"):
         train("noiseless", **everyone, **NOISELESS)
     write_rows(tmp_path / "train.jsonl", read_rows(tmp_path / "train.jsonl")[3:])
@@ -177,11 +179,11 @@ def test_what_could_not_be_checked_for_overlap_is_said(train, edit, caplog):
     assert "have no speaker, so it was not checked" in caplog.text
 
 
-def test_a_clip_far_longer_than_listed_is_not_trained_on(train, edit, tmp_path, caplog):
+def test_a_clip_far_longer_than_listed_is_not_trained_on(train, edit, tmp_path):
     soundfile.write(tmp_path / "long.wav", np.zeros(40 * 16000), 16000)
     edit({"audio_filepath": "long.wav", "offset": None}, first=3)
-    train(cohort=12)
-    assert "1 updates counted as zero" in caplog.text and "long.wav lasts 40.0 s" in caplog.text
+    logged = (train(cohort=12).path / "private/log.txt").read_text()
+    assert "1 updates counted as zero" in logged and "long.wav lasts 40.0 s" in logged
 
 
 def test_a_manifest_edited_in_place_stops_the_run_before_that_round_is_saved(tmp_path):

@@ -11,7 +11,7 @@ from fedvox.cli.output import Json
 from fedvox.privacy.accounting.epsilon import rounded_down, rounded_up
 
 if TYPE_CHECKING:
-    from fedvox.runs.budget import Spending, Use
+    from fedvox.api.budget import Spending, Use
 
 app = typer.Typer(help="See and set each person's privacy budget over all runs.", no_args_is_help=True)
 

@@ -67,7 +67,7 @@ class Objective(ABC):
             raise FedvoxError(f"{found}, and nothing else is left to train on. {cure}")
         log.warning(
             f"{found}, and are left out of training.",
-            extra=summarised(f"Some transcripts {fault}, and are left out of training."),
+            extra=summarised(f"{len(unfit):,} transcripts in {manifest.path} {fault}."),
         )
 
     @abstractmethod

@@ -66,8 +66,8 @@ class WhisperTranscriber(Transcriber):
         ]
 
     def guide(self, guidance: Guidance, language: str | None) -> None:
-        self.search = term_search(guidance, self.tokens.language, self._forms, self.tokens.text)
+        self.search = term_search(guidance, self.tokens.language, self.forms, self.tokens.text)
 
-    def _forms(self, text: str) -> list[list[int]]:
+    def forms(self, text: str) -> list[list[int]]:
         spaces = ("", " ") if UNSPACED.match(text) else (" ",)
         return [self.tokens.encode(space + text) for space in spaces if self.tokens.can_write(space + text)]
