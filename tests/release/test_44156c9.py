@@ -168,5 +168,5 @@ def test_nodes_resume_a_stored_run_in_the_precision_that_it_was_trained_in(store
     calls = Calls(stored / "pretrained.yaml", nodes=2)
     calls.recipe = calls.recipe.model_copy(update={"precision": "auto"})
     with pytest.MonkeyPatch.context() as server:  # The run begins as the release's did, in float32.
-        server.setattr("fedvox.training.start.precision_of", lambda recipe: "float32")
+        server.setattr("fedvox.training.setup.specification.precision_of", lambda *_: "float32")
         assert_same_weights(calls.train(stored / "run", node_speakers=8).path, stored / "pretrained-finished")
