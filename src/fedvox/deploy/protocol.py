@@ -34,13 +34,16 @@ class RoundRequest:
     fixed: str  # see `frozen_digest`
     precision: str  # the one that the run has stored
     computation: str  # see `computation_digest`
+    run: str = ""  # the run's name in the nodes' ledgers
     policy: str = ""  # Where the nodes add the noise: the digest of their policy,
-    run: str = ""  # the run's name in their ledgers,
     members: tuple[Member, ...] = ()  # and the nodes that take part in this attempt.
     # Under `server.lr: auto`, each layer's scale. Clipping comes after them, so no guarantee rests on them.
     scales: tuple[Annotated[float, Field(ge=0, allow_inf_nan=False)], ...] = ()
     scoring: bool = False  # whether the held-out speakers are to be scored, and nobody trained
     line_test: bool = False  # whether a node's `Readiness` is to be padded to the size of its sum
+    # A trusted server tells the nodes what to charge: the run's rounds, any score, and the run's guarantee.
+    spends: tuple[StoredSpend, ...] = ()
+    epsilon: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     # These are only shown to the nodes' operators.
     rounds: Annotated[int, Field(ge=0, le=MAX_ROUNDS)] = 0
     connected: int = 0
@@ -84,7 +87,7 @@ FAULTS = {
     Status.FAILING: "reports that most of its updates fail",
     Status.POLICY: "has another recipe or other trainable layers, or has pinned other terms",
     Status.ATTEMPT: "refuses the attempt",
-    Status.BUDGET: "has spent its budget",
+    Status.BUDGET: "has spent its budget, or that of some of its speakers",
     Status.SUPERNODE: "runs `flower-supernode` in place of `fedvox node start`",
     Status.LATE: "has replied after the deadline, and answers no more",
 }

@@ -26,6 +26,7 @@ class RunOptions:
     deadline: float | None = None
     most_speakers: int | None = None  # by default the population
     synthetic: bool = False  # whether the nodes' speech is, as it may be in a try-out
+    total_epsilon: float | None = None  # over its people's other runs too. Only a try-out knows them.
 
 
 def nodes_add_noise(recipe: Recipe) -> bool:

@@ -13,6 +13,7 @@ import torch
 
 from fedvox.deploy.node import clock
 from fedvox.deploy.node.attempts import LATE, positions_of
+from fedvox.deploy.node.budget import Part
 from fedvox.deploy.node.clock import SpeakerClock
 from fedvox.deploy.node.local import Node, NodeError, report_as
 from fedvox.deploy.node.state import NodeState
@@ -29,6 +30,7 @@ from fedvox.privacy.secure_sum.masks import Masker
 from fedvox.privacy.secure_sum.shares import noised_vector, with_share
 
 _MARGIN = 2  # on the times that a node measures before it joins
+_LEDGER_SECONDS = 1.0  # The ledger of people is given a whole multiple of this, whoever is in it.
 _BLANKS = b" \t\r\n" * 64  # a table that turns any byte into white space
 
 
@@ -48,8 +50,25 @@ class MaskedNode:
             )
         self._masker = Masker(state.identity(), self._accepted.roster, self._accepted.fingerprint)
         self._accepted.check_roster(self._masker.member.identity)
+        self._enter_attempts()
         self._check_size()
         self._noting_lateness = threading.Lock()
+
+    def check_budget(self) -> None:
+        """Before joining: refuse to finish the last run, or to begin the next, past a speaker's limit."""
+        policy, attempts = self._policy, self._attempts
+        run = attempts.entries[-1].spend.run if attempts.entries else ""
+        answered = attempts.count(policy.spend(run=run), positions_of(policy.held_out, scoring=False))
+        if not answered or attempts.last_attempts[run] + 1 >= policy.rounds + bool(policy.held_out):
+            run = ""
+            for part in self._parts(run):
+                histories = attempts.histories(part.positions)
+                if (
+                    max(policy.epsilon_of([*spends, part.spend]) for spends in histories)
+                    > self._accepted.epsilon
+                ):
+                    return  # No server can begin another, and the node stays up to say so.
+        self._node.budget.check(self._parts(run))
 
     def check_speed(self) -> None:
         """Train or score every speaker once, before joining. Nothing of it leaves the node."""
@@ -80,7 +99,7 @@ class MaskedNode:
             self._check_attempt(request)
             self._node.load_weights(weights, request.scales)
         self._record(request)
-        speakers = self._node.held_out if request.scoring else self._node.training
+        speakers = self._admit(request)
         words = self._masks(request, weights)
         # The time starts here: the accountant and the masks read no data.
         seconds = self._policy.times(request.scoring)[0]
@@ -96,11 +115,10 @@ class MaskedNode:
             if clock.now() > deadline:
                 self._note_lateness()
             clock.wait_until(deadline)
-        return (
-            (Status.LATE, self._readiness(request.run))
-            if self._attempts.overruns
-            else (Status.READY, payload)
-        )
+        if self._attempts.overruns:
+            self._enter_attempts()
+            return Status.LATE, self._readiness(request.run)
+        return Status.READY, payload
 
     def _noised_sum(self, request: RoundRequest, speakers: list[str]) -> np.ndarray:
         spend, members = self._policy.spend(request.scoring), len(request.members)
@@ -197,6 +215,26 @@ class MaskedNode:
             )
         self._attempts = attempts
         self._state.write_attempts(attempts)
+
+    def _parts(self, run: str) -> list[Part]:
+        policy, identity = self._policy, self._masker.member.identity
+        spends = {False: replace(policy.spend(run=run), rounds=policy.rounds)}
+        spends |= {True: policy.spend(scoring=True, run=run)} if policy.held_out else {}
+        return [
+            Part(spend, positions_of(policy.held_out, scoring), self._accepted.epsilon, identity)
+            for scoring, spend in spends.items()
+        ]
+
+    def _admit(self, request: RoundRequest) -> list[str]:
+        """It comes before the deadline's clock starts, because another run may hold the ledger's lock."""
+        started = clock.now()
+        try:
+            return self._node.admit(self._parts(request.run), request.scoring)
+        finally:
+            clock.wait_until(started + _LEDGER_SECONDS * (1 + (clock.now() - started) // _LEDGER_SECONDS))
+
+    def _enter_attempts(self) -> None:
+        self._node.budget.enter(self._attempts, self._accepted.epsilon, self._masker.member.identity)
 
     def _masks(self, request: RoundRequest, weights: bytes) -> np.ndarray:
         length = ENTRIES if request.scoring else len(self._node.client.weights.flat) + 1

@@ -49,6 +49,8 @@ def resident_node(bundle: Path, manifest: Path, state: NodeState) -> Iterator[An
         seed, teacher = (bundle / name if (bundle / name).is_dir() else None for name in ("seed", "teacher"))
         node = stack.enter_context(closing(Node(recipe, manifest, state, seed, teacher)))
         masking = MaskedNode(node, state) if masked else None
+        if masking and not state.attempts().overruns:
+            masking.check_budget()
         log.info(
             f"Checking the {len(node.manifest.speakers):,} speakers of {manifest}, and filling the cache."
         )
@@ -99,6 +101,8 @@ def _reporting(answer: Answer, state: NodeState, scores: bool) -> Answer:
             activity.update(
                 round=request.round, rounds=request.rounds, nodes=nodes, finished=False, faulty=False
             )
+            if request.scoring:
+                activity.expect_end(None)
         try:
             with report_as(Status.MODEL):
                 status, payload = answer(request, weights)
