@@ -18,6 +18,9 @@ from fedvox.labelling.alignment.matching import match_phrases
 from fedvox.labelling.alignment.script import Script, letters_of
 from fedvox.labelling.alignment.segmenting import TWO_SPEAKERS, stretches
 from fedvox.manifest.index import Manifest, Utterance
+from fedvox.models.folder import find_model
+from fedvox.runs.earlier_models import name_for_labels
+from tests.builders import read_rows, tiny_recipe, write_rows
 from tests.corpus_builders import write, write_clip
 
 
@@ -118,6 +121,16 @@ def test_without_the_option_a_long_recording_names_it(tmp_path, caplog):
         fedvox.prepare(tmp_path / "corpus", tmp_path / "out")
     write_clip(tmp_path / "corpus/ann/a.wav", 31, 1000)
     assert fedvox.prepare(tmp_path / "corpus", tmp_path / "out").splits and "--align MODEL" in caplog.text
+
+
+def test_a_run_counts_what_the_aligner_has_spent_and_names_it(tmp_path):
+    recipe, manifest = tiny_recipe(tmp_path, rounds=1), tmp_path / "train.jsonl"
+    fedvox.budget.set(manifest, epsilon=1000, delta=1e-3)
+    aligner = fedvox.train(recipe, out=tmp_path / "aligner")
+    name = name_for_labels(find_model(aligner.path), str(aligner.path))
+    write_rows(manifest, [row | {"aligned_by": name} for row in read_rows(manifest)])
+    run = fedvox.train(recipe, out=tmp_path / "run")
+    assert run.privacy["epsilon"] > aligner.privacy["epsilon"] and run.privacy["labelled_by"] == ["aligner"]
 
 
 def conversation(speech, path):

@@ -1,5 +1,7 @@
 """Transcripts with times. Where a format has a library that writes it, the files come from that."""
 
+import av
+import numpy as np
 import pympi
 import pysubs2
 import pytest
@@ -109,6 +111,19 @@ def test_cues_are_joined_up_to_a_window_beside_a_video(tmp_path):
         ("ann", 28),
         ("ann", 12),
     ]
+
+
+def test_subtitles_count_from_the_picture_where_the_sound_starts_later(tmp_path):
+    (folder := tmp_path / "corpus/ann").mkdir(parents=True)
+    with av.open(folder / "talk.mkv", "w") as file:
+        picture = file.add_stream("ffv1", rate=1, width=16, height=16)
+        sound = file.add_stream("flac", rate=16000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.float32([tone(3)]), format="flt", layout="mono")
+        frame.rate, frame.pts = 16000, 4 * 16000
+        file.mux([*picture.encode(av.VideoFrame(16, 16)), *picture.encode(None)])
+        file.mux([*sound.encode(frame), *sound.encode(None)])
+    subtitles(folder / "talk.srt", [(5, 6.5, "Yes.", None)])
+    assert rows(folder.parent) == ([("ann", "yes", 1, 1.5)], {})
 
 
 def test_a_speaker_goes_on_until_another_may_have_begun(tmp_path):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from fedvox.audio.reading import Recording, measure
+from fedvox.audio.reading import Recording, measure, video_delay
 from fedvox.corpora.readers.listing import Entry, visible
 from fedvox.corpora.readers.transcripts.cues import Cue, joined
 from fedvox.corpora.readers.transcripts.plain import read_transcript
@@ -97,7 +97,10 @@ def _in_folder(folder: Path, modified: int) -> Transcripts:
 def transcript_entries(transcript: Path, recording: Entry) -> Iterator[Entry]:
     """The whole of `recording` with its text, or else its segments."""
     if read := _TIMED.get(transcript.suffix.lower()):
-        yield from cue_entries(transcript, read(transcript), recording)
+        cues = read(transcript)
+        if read is read_subtitles and (delay := _delay(recording.audio)):  # Their clock is the player's.
+            cues = [replace(cue, start=max(0, cue.start - delay), end=cue.end - delay) for cue in cues]
+        yield from cue_entries(transcript, cues, recording)
     else:
         yield recording._replace(text=read_transcript(transcript), from_transcript=True)
 
@@ -125,6 +128,12 @@ def cue_entries(transcript: Path, cues: list[Cue], recording: Entry) -> Iterator
             label=None if is_id else cue.label,
             from_transcript=True,
         )
+
+
+def _delay(audio: str) -> float:
+    with suppress(FedvoxError):  # Screening gives the reason.
+        return video_delay(audio)
+    return 0
 
 
 def _measured(audio: str) -> Recording:
