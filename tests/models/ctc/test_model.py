@@ -15,9 +15,10 @@ from fedvox.speech.settings import AugmentSettings
 from fedvox.text import normalise
 from fedvox.training.setup.seed_model import starting_model
 from tests.pretrained import BLANK, KINDS, TOKENS, their_logits, tiny_model
+from tests.sounds import sentences
 
 RNG = np.random.default_rng(0)
-CLIPS = [RNG.uniform(-0.5, 0.5, length).astype(np.float32) for length in (8000, 12800, 8000)]
+CLIPS = [sentences(1, first)[:length] for first, length in enumerate((8000, 12800, 8000))]
 
 
 @pytest.fixture(scope="module")

@@ -42,7 +42,7 @@ class WhisperObjective(Objective):
         written = None if utterance.label_by else utterance.written
         style = styled(written or utterance.text, self.tokens.language)
         choices = []
-        for number, word in enumerate(style.text.split()):
+        for number, word in enumerate(self.tokens.writable_words(style.text)):
             pieces = [[token] for token in self.tokens.encode(" " + word)]
             if not number and pieces[0][0] in self.tokens.suppressed_first:
                 del pieces[0]  # a bare space, before a script that has none
@@ -51,10 +51,14 @@ class WhisperObjective(Objective):
                     [*pieces[0], *self.tokens.encode(" " + capitalised(word, self.tokens.language))[:1]]
                 )
             choices += pieces
+        choices = [allowed for own in choices if (allowed := self.tokens.allowed(own))]
         unpunctuated = range(len(choices) if style.open_punctuation else 0)
         if style.full_stop:
             *start, stop = self.tokens.encode(style.full_stop)
-            choices += [*([token] for token in start), _distinct([stop, *self.tokens.sentence_ends])]
+            choices += [
+                *([token] for token in start),
+                _distinct([stop, *self.tokens.allowed(self.tokens.sentence_ends)]),
+            ]
         return Target([*choices, [self.tokens.end]], unpunctuated)
 
     def _count_tokens(self, utterance: Utterance) -> int:
@@ -77,7 +81,8 @@ class WhisperObjective(Objective):
         return bool(utterance.text)  # The tokenizer can spell any text in bytes.
 
     def trainable_rows(self, manifest: Manifest) -> np.ndarray:
-        return super().trainable_rows(manifest) & self._fitting(manifest)
+        # An empty transcript would teach the end token first, where decoding suppresses it.
+        return super().trainable_rows(manifest) & self._fitting(manifest) & (manifest.text_bytes > 0)
 
     def check_transcripts(self, manifest: Manifest) -> None:
         fault = f"do not fit the model's limit of {self.tokens.positions} tokens"
