@@ -125,7 +125,7 @@ def test_help_does_not_import_torch(arguments):
 
 
 def test_deploy_names_the_function_even_after_its_subpackage_has_been_imported():
-    script = "import fedvox.deploy.settings, fedvox.api; assert fedvox.deploy is fedvox.api.deploy"
+    script = "import fedvox.deploy.settings, fedvox.api.deployment as api; assert fedvox.deploy is api.deploy"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
