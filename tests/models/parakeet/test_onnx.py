@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_asr
 import pytest
+import torch
 
 import fedvox
 from fedvox import FedvoxError
@@ -39,8 +40,15 @@ def test_in_float32_the_transcripts_and_times_are_the_models_even_in_a_padded_ba
         decoded(out)
 
 
-def test_in_int8_the_graphs_have_8_bit_weights_and_the_card_has_the_licence(int8):
-    assert b"MatMulInteger" in (int8 / "encoder-model.int8.onnx").read_bytes()
+def test_in_int8_the_outputs_are_rounded_a_little_and_the_card_has_the_licence(int8, seed):
+    exported, source = (find_model(folder).recogniser(None, "float32").eval() for folder in (int8, seed))
+    outputs = []
+    for model in (exported, source):
+        (frames,) = model.encode([torch.from_numpy(model.extractor.extract_uncached(CLIPS[1]))])
+        state = torch.full((2, 2, len(frames), 32), 0.1)
+        outputs.append([frames, model.step(frames, torch.arange(len(frames)), state)[0][:, 3:]])
+    for ours, exact in zip(*outputs, strict=True):
+        assert 1e-4 < (ours - exact).norm() / exact.norm() < 0.05
     theirs = onnx_asr.load_model("nemo-conformer-tdt", int8, quantization="int8").recognize(CLIPS[0])
     assert theirs.replace(" ", "") == texts(int8)[0].replace(" ", "") != ""
     card = (int8 / "README.md").read_text()

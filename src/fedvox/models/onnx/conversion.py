@@ -85,7 +85,7 @@ def convert(
             _trace(traceable, path)
             _check(model, path)
         if int8:
-            path = quantised(path, large, "/front_end/")
+            path = _quantised(path, large)
         graph = onnx.load(path)
     batch, _, outputs = graph.graph.output[0].type.tensor_type.shape.dim
     batch.dim_value, outputs.dim_value = 1, model.outputs
@@ -146,21 +146,21 @@ def refusing(cure: str) -> Iterator[None]:
         raise FedvoxError(f"This model cannot be exported to ONNX: {cause}. {cure}.") from None
 
 
-def quantised(path: Path, large: bool, exempt: str) -> Path:
+def _quantised(path: Path, large: bool) -> Path:
     """The linear layers get 8-bit weights, and their inputs are scaled to 8 bits as each clip comes.
 
-    So no data is needed for calibration, and none can leak. Convolutions stay in float32, as do the nodes
-    whose names begin with `exempt`.
+    So no data is needed for calibration, and none can leak. Features and convolutions stay in float32.
     """
     log.info("Quantising the weights.")
     quantization, result = import_module("onnxruntime.quantization"), path.with_name("int8.onnx")
     nodes = import_module("onnx").load(path, load_external_data=False).graph.node
+    features = [node.name for node in nodes if node.name.startswith("/front_end/")]
     with _without_root_logger():
         quantization.quantize_dynamic(
             path,
             result,
             op_types_to_quantize=["MatMul"],
-            nodes_to_exclude=[node.name for node in nodes if node.name.startswith(exempt)],
+            nodes_to_exclude=features,
             per_channel=True,
             # With weights of the full 8 bits, sums saturate on x86 processors that lack VNNI.
             reduce_range=True,

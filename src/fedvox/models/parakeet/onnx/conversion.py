@@ -17,10 +17,11 @@ from fedvox.errors import FedvoxError
 from fedvox.files import write_json, write_text
 from fedvox.models.core.family import CONFIG, Runtime
 from fedvox.models.core.model import SpeechModel
-from fedvox.models.onnx.conversion import ONE_FILE_BYTES, OPSET, quantised, refusing
+from fedvox.models.onnx.conversion import ONE_FILE_BYTES, OPSET, refusing
 from fedvox.models.onnx.model import open_session
 from fedvox.models.parakeet.model import ParakeetModel
 from fedvox.models.parakeet.onnx import model as exported
+from fedvox.models.parakeet.onnx.quantising import quantised_graph
 
 _CURE = "Use --format huggingface"
 _TRACED_FRAMES, _CHECKED_FRAMES = 50, 131
@@ -147,9 +148,7 @@ def _check(of_graph: Tensor, of_model: Tensor) -> None:
 
 def _store(traced: Path, path: Path, int8: bool, facts: Mapping[str, object]) -> None:
     onnx = import_module("onnx")
-    if int8:
-        traced = quantised(traced, True, "/encoder/subsampling/")
-    graph = onnx.load(traced)
+    graph = quantised_graph(traced) if int8 else onnx.load(traced)
     onnx.helper.set_model_props(graph, {key: str(value) for key, value in facts.items()})
     large = sum(tensor.ByteSize() for tensor in graph.graph.initializer) > ONE_FILE_BYTES
     onnx.save(graph, path, save_as_external_data=large, location=f"{path.name}.data")

@@ -51,18 +51,13 @@ class OnnxParakeet(ExportedModel):
         self.orthography = ParakeetOrthography(settings.language)
 
     def encode(self, clips: Sequence[Tensor]) -> list[Tensor]:
-        """One at a time: in int8, the clips of a batch would share their scales."""
         return [
             encoded(self._encoder, mel_features(self._preprocessor, clip[:, 0].cpu().numpy()))
             for clip in clips
         ]
 
     def step(self, frames: Tensor, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        rows = [
-            stepped(self._decoder, *row)
-            for row in zip(frames.split(1), tokens.split(1), state.split(1, 2), strict=True)
-        ]
-        return torch.cat([logits for logits, _ in rows]), torch.cat([state for _, state in rows], 2)
+        return stepped(self._decoder, frames, tokens, state)
 
 
 def mel_features(preprocessor: Any, samples: np.ndarray) -> np.ndarray:
