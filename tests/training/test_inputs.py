@@ -82,7 +82,7 @@ def test_users_in_the_dev_set_only_warn_without_privacy(train, tmp_path, caplog)
 
 def test_ids_are_compared_within_a_corpus(train, edit):
     edit({"speaker": "users-0", "corpus": None}, "dev")
-    with pytest.raises(FedvoxError, match="such as 'users-0'"):
+    with pytest.raises(FedvoxError, match=r"1 speakers of .* are also in the dev set"):
         train()
     edit({"corpus": "another"}, "dev")
     assert train().epsilon
@@ -101,9 +101,12 @@ def test_users_in_a_non_private_seed_are_refused_however_far_back(train, tmp_pat
     assert "non-private seed" in caplog.text
 
 
-def test_a_seed_of_unknown_speakers_is_recorded_as_not_checked(train, tmp_path, caplog):
+def test_a_seed_of_unknown_speakers_needs_a_declaration(train, tmp_path, monkeypatch, caplog):
     copied = shutil.copytree(train("seed", **CENTRAL).path / "model", tmp_path / "downloaded")
-    run = train(init=copied)
+    monkeypatch.setenv("FEDVOX_HOME", str(tmp_path / "another machine"))
+    with pytest.raises(FedvoxError, match=r"cannot be checked.* privacy\.disjoint=true"):
+        train(init=copied)
+    run = train(init=copied, **{"privacy.disjoint": True})
     assert run.privacy["lineage"]["seed_overlap"] == "not checked"
     assert "not checked" in (run.path / "model/README.md").read_text()
     assert "not checked" in caplog.text
@@ -129,10 +132,10 @@ def test_an_alphabet_is_stated_or_comes_from_a_seed_and_never_from_the_users(tra
     assert alphabet(train(init=seed.path)) == alphabet(seed) == " адент"
 
 
-def test_characters_outside_the_alphabet_are_shown(train, edit, caplog):
+def test_characters_outside_the_alphabet_are_logged(train, edit):
     edit({"text": "go дд ж", "lang": None}, first=2)
-    train()
-    assert "6 characters" in caplog.text and "'д' 4, 'ж' 2" in caplog.text
+    logged = (train().path / "private/log.txt").read_text()
+    assert "6 characters" in logged and "'д' 4, 'ж' 2" in logged
     edit({"lang": None, "text": "да нет"})
     with pytest.raises(FedvoxError, match="Most of the text cannot be learnt"):
         train("russian")
@@ -143,7 +146,9 @@ def test_an_unreadable_clip_never_stops_a_private_round(train, edit, tmp_path, c
     edit({"audio_filepath": "broken.wav"}, first=3)
     everyone = {"cohort": 12, "privacy.population": 12, "privacy.noise_seed": 1}
     run = train(**everyone)
-    assert "1 updates counted as zero" in caplog.text and "broken.wav" in caplog.text
+    logged = (run.path / "private/log.txt").read_text()
+    assert "1 updates counted as zero" in logged and "broken.wav" in logged
+    assert "updates counted as zero" in caplog.text and "broken.wav" not in caplog.text
     with pytest.raises(FedvoxError, match=r"broken\.wav"):
         train("noiseless", **everyone, **NOISELESS)
     write_rows(tmp_path / "train.jsonl", read_rows(tmp_path / "train.jsonl")[3:])
@@ -174,11 +179,11 @@ def test_what_could_not_be_checked_for_overlap_is_said(train, edit, caplog):
     assert "have no speaker, so it was not checked" in caplog.text
 
 
-def test_a_clip_far_longer_than_listed_is_not_trained_on(train, edit, tmp_path, caplog):
+def test_a_clip_far_longer_than_listed_is_not_trained_on(train, edit, tmp_path):
     soundfile.write(tmp_path / "long.wav", np.zeros(40 * 16000), 16000)
     edit({"audio_filepath": "long.wav", "offset": None}, first=3)
-    train(cohort=12)
-    assert "1 updates counted as zero" in caplog.text and "long.wav lasts 40.0 s" in caplog.text
+    logged = (train(cohort=12).path / "private/log.txt").read_text()
+    assert "1 updates counted as zero" in logged and "long.wav lasts 40.0 s" in logged
 
 
 def test_a_manifest_edited_in_place_stops_the_run_before_that_round_is_saved(tmp_path):

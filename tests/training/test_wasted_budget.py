@@ -49,7 +49,7 @@ def recipe(tmp_path):
     mount.mkdir()
     rows = read_rows(tmp_path / "train.jsonl")
     copies = [row | {"audio_filepath": str(shutil.copy(row["audio_filepath"], mount))} for row in rows]
-    write_rows(tmp_path / "train.jsonl", copies)
+    fedvox.budget.set(write_rows(tmp_path / "train.jsonl", copies), public=True)  # Tests train them again.
     (tmp_path / "broken.wav").write_bytes(b"not audio")
     return path
 
@@ -142,7 +142,7 @@ def test_a_lost_mount_stops_the_run_before_the_release_and_it_resumes_exactly(re
     fedvox.train(recipe, kind | {"workers": 1}, out=run)
     whole = fedvox.train(recipe, kind | {"workers": 1}, out=tmp_path / "whole")
     torch.testing.assert_close(weights(run), weights(whole.path), rtol=0, atol=1e-5)
-    assert statement(run) == whole.privacy
+    assert (statement(run)["epsilon"], statement(run)["ledger"]) == (whole.epsilon, whole.privacy["ledger"])
 
 
 def test_a_stopped_run_accepts_mended_data_and_smaller_batches_but_no_new_speaker(

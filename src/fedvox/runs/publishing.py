@@ -11,10 +11,20 @@ from fedvox.models.folder import save_model
 from fedvox.privacy.settings import PrivacySettings
 from fedvox.recipe.loading import to_yaml
 from fedvox.runs.checkpoint import RunState, first_state
+from fedvox.runs.entries import note_models
 from fedvox.runs.folder import FORMAT, RunFolder
 from fedvox.runs.model_card import model_card
 from fedvox.runs.specification import RunSpec
 from fedvox.runs.statement import statement
+
+# The dev speakers' words, their own counts, and the values of their columns.
+_WITHHELD: dict[str, object] = {
+    "examples": [],
+    "confusions": {},
+    "speakers": [],
+    "groups": {},
+    "withheld": True,
+}
 
 
 def publish_progress(folder: RunFolder, spec: RunSpec, state: RunState, layers: dict[str, int]) -> None:
@@ -31,7 +41,9 @@ def publish_progress(folder: RunFolder, spec: RunSpec, state: RunState, layers: 
         words = {"examples": scores.evaluation["examples"][:most]}
         if not most:
             words["confusions"] = {}
-        write_json(folder.evaluation, {"format": FORMAT, **scores.evaluation, **words})
+        whole = {"format": FORMAT, **scores.evaluation, **words}
+        write_json(folder.private_evaluation, whole, private=True)
+        write_json(folder.evaluation, whole if spec.dev_is_public else whole | _WITHHELD)
     diagnostics = {"format": FORMAT, "layers": layers, "rounds": scores.diagnostics}
     write_text(folder.diagnostics, json.dumps(diagnostics), private=True)
 
@@ -47,6 +59,8 @@ def publish_model(
     """Save the model, write the report and mark the run as finished."""
     final = statement(spec, state, finished=True)
     save_model(folder.model, model, family, final, model_card(spec, state, final, family))
+    note_models(folder)
+    write_json(folder.privacy, final | {"finished": False})  # The report reads the totals as they are now.
     report(folder.path)
     folder.seal()
     write_json(folder.privacy, final)  # last, so that a finished run has all its files
@@ -62,3 +76,4 @@ def publish_baseline(folder: RunFolder, spec: RunSpec, model: SpeechModel, famil
     state = first_state(spec)
     final = statement(spec, state, finished=True)
     save_model(folder.baseline, model, family, final, model_card(spec, state, final, family))
+    note_models(folder)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from fedvox.errors import FedvoxError, log
+from fedvox.errors import FedvoxError, log, summarised
 from fedvox.federated.failures import NOT_FINITE, UpdatesFailedError
 from fedvox.manifest.index import Manifest
 from fedvox.privacy.accounting.epsilon import rounded_up
 from fedvox.runs.checkpoint import Checkpoint, RunState, load_checkpoint, save_checkpoint
 from fedvox.runs.publishing import publish_progress
+from fedvox.training.reservation import note_checkpoint
 from fedvox.training.scores import scores_after_round
 from fedvox.training.trainer import Trainer
 
@@ -83,7 +84,10 @@ def run_rounds(
             saved = time.monotonic()
         if due and failed and trainer.workers.leads:
             cause = failure or f"a clip could not be read, or {NOT_FINITE}"
-            log.warning(f"{failed:,} updates counted as zero ({cause}). Keep this message private.")
+            log.warning(
+                f"{failed:,} updates counted as zero ({cause}).",
+                extra=summarised("Some updates counted as zero."),
+            )
         if due:
             failed, failure = 0, ""
 
@@ -109,6 +113,7 @@ def _save(state: RunState, trainer: Trainer) -> None:
     """The checkpoint comes first, so that a round which anyone has seen is never run again."""
     if trainer.workers.leads:
         save_checkpoint(trainer.folder, Checkpoint(trainer.spec, state, trainer.tensors()))
+        note_checkpoint(trainer.folder, state.round)
         trainer.checkpointed(state.round)
         publish_progress(trainer.folder, trainer.spec, state, trainer.layers)
 
@@ -138,5 +143,6 @@ def _stop_for_divergence(now: RunState, trainer: Trainer) -> FedvoxError:
             name: tensor for name, tensor in trainer.tensors().items() if not name.startswith(_OF_WEIGHTS)
         }
     save_checkpoint(trainer.folder, Checkpoint(spec, state, tensors))
+    note_checkpoint(trainer.folder, state.round)
     publish_progress(trainer.folder, spec, state, trainer.layers)
     return FedvoxError(message)

@@ -10,6 +10,7 @@ from fedvox import FedvoxError
 from fedvox.models.folder import find_model
 from fedvox.models.recognition import hypotheses
 from tests.exports import run_example, synthetic_clip, write_clip
+from tests.pretrained import tiny_model
 
 CLIPS = [np.concatenate([synthetic_clip(row) for row in range(count)]) for count in (1, 5)]
 
@@ -63,3 +64,8 @@ def test_the_example_needs_neither_torch_nor_fedvox_and_takes_long_recordings(in
     )
     short, long = run_example(int8, *paths)
     assert 0 < 20 * len(short) < len(long)
+
+
+def test_a_ctc_model_of_this_encoder_is_exported_as_any_other_is(tmp_path):
+    seed = tiny_model(tmp_path / "seed", "parakeet")
+    assert texts(fedvox.export(seed, out=tmp_path / "out", format="onnx")) == texts(seed) != ["", ""]

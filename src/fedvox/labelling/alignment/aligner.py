@@ -18,7 +18,7 @@ from fedvox.labelling.journal import open_journal
 from fedvox.labelling.teachers import ModelTeacher
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.manifest.segments import WINDOW_SECONDS
-from fedvox.models.folder import find_model
+from fedvox.models.folder import ModelFolder, find_model
 from fedvox.progress import ProgressLines
 from fedvox.text import normalise
 
@@ -28,10 +28,13 @@ Skip = Callable[[str, str, str], None]  # takes where something is, why it is le
 class Aligner:
     """Each recording is aligned alone, so no segment depends on another person's speech."""
 
-    def __init__(self, model: str | Path, journal: Path) -> None:
-        """The `journal` keeps what the model heard, so that a second call only has to do the rest."""
+    def __init__(self, model: str | Path, journal: Path, name_of: Callable[[ModelFolder, str], str]) -> None:
+        """The `journal` keeps what the model heard, so that a second call only has to do the rest.
+
+        `name_of` gives the rows' `aligned_by`, by which a run knows what the model has spent on its speakers.
+        """
         find_model(model)  # A wrong name is refused before the corpus is read.
-        self._model, self._journal = model, journal
+        self._model, self._journal, self._name_of = model, journal, name_of
         self._totals: Counter[str] = Counter()
 
     def segments(self, manifest: Manifest, skip: Skip) -> Iterator[Utterance]:
@@ -39,7 +42,7 @@ class Aligner:
         teacher = ModelTeacher(self._model, None, manifest.languages)
         load, progress = cache(lambda: teacher.load().eval()), ProgressLines()
         total = sum(rows[0].duration for rows in _recordings(manifest) if _needs_aligning(rows))
-        done = 0.0
+        name, done = self._name_of(teacher.folder, teacher.name), 0.0
         make_folder(self._journal.parent)
         with open_journal(self._journal, f"{teacher.journal_name}, timed") as journal:
             for passages in _recordings(manifest):
@@ -58,7 +61,7 @@ class Aligner:
                     skip(recording.audio, "unreadable audio", str(error))
                 else:
                     for segment in self._matched(passages, phrases, skip):
-                        yield replace(segment, aligned_by=teacher.label_by)
+                        yield replace(segment, aligned_by=name)
                 done += recording.duration
 
     def shares(self) -> dict[str, float]:
