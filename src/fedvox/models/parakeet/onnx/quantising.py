@@ -22,7 +22,8 @@ def quantised_graph(path: Path) -> Any:
     onnx = import_module("onnx")
     model = onnx.load(path, load_external_data=False)
     graph = model.graph
-    stored, added = {tensor.name: tensor for tensor in graph.initializer}, []
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    added: list[Any] = []
     for node in graph.node:
         if node.op_type not in ("MatMul", "Gemm") or node.input[1] not in stored:
             continue
