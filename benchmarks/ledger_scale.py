@@ -68,9 +68,10 @@ def measure(folder: Path, speakers: int, clips: int, runs: int) -> dict[str, obj
         people = ledger.identify(roster_of(manifest))
         for run in range(runs):
             spends = (Spend("poisson", cohort, speakers, 1 + run / 100, 100),)
-            ledger.reserve(
+            ledger.record(
                 Charge(str(run), spends, 2, DELTA, "rdp", saved=100), people[rng.random(speakers) < 0.5]
             )
+        ledger.total(people, DELTA)  # Each run's start would have stored the curves of the runs before it.
     values = {"data.train": str(path), "rounds": 100, "cohort": cohort, "privacy.epsilon": 2}
     values |= {"privacy.delta": DELTA, "privacy.clip": 0.01, "model.width": 16, "model.blocks": 1}
     inputs = open_inputs(build(values | {"model.heads": 2, "model.mlp": 16}, "the benchmark"))
