@@ -38,9 +38,15 @@ def prepare(
     """
     aligner = None
     if align is not None:
-        from fedvox.labelling.alignment.aligner import Aligner  # It imports torch.
+        from fedvox.labelling.alignment.aligner import Aligner  # These import torch.
+        from fedvox.models.folder import find_model
+        from fedvox.runs.earlier_models import name_for_labels
 
-        aligner = Aligner(align, Path(out).expanduser() / "alignment.journal.sqlite")
+        aligner = Aligner(
+            align,
+            Path(out).expanduser() / "alignment.journal.sqlite",
+            name_for_labels(find_model(align), align),
+        )
     prepared = corpora.prepare(
         source,
         out,

@@ -82,10 +82,11 @@ def teachers_of_rows(
     return teachers[len(named) :]
 
 
-def name_for_labels(model: ModelFolder, name: str) -> str:
+def name_for_labels(model: ModelFolder, given: str | Path) -> str:
     """The `label_by` of its labels. The ledger keeps the model's spend, so the folder may move or go."""
     with open_ledger() as ledger:
         digest = _remember(ledger, model)[0]
+    name = str(given if model.on_hub else Path(given).expanduser().absolute())
     return name if model.on_hub and not model.is_trained else f"{name}#sha256:{digest}"
 
 

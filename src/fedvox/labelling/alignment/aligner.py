@@ -18,7 +18,6 @@ from fedvox.labelling.journal import open_journal
 from fedvox.labelling.teachers import ModelTeacher
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.manifest.segments import WINDOW_SECONDS
-from fedvox.models.folder import find_model
 from fedvox.progress import ProgressLines
 from fedvox.text import normalise
 
@@ -28,10 +27,9 @@ Skip = Callable[[str, str, str], None]  # takes where something is, why it is le
 class Aligner:
     """Each recording is aligned alone, so no segment depends on another person's speech."""
 
-    def __init__(self, model: str | Path, journal: Path) -> None:
+    def __init__(self, model: str | Path, journal: Path, aligned_by: str) -> None:
         """The `journal` keeps what the model heard, so that a second call only has to do the rest."""
-        find_model(model)  # A wrong name is refused before the corpus is read.
-        self._model, self._journal = model, journal
+        self._model, self._journal, self._aligned_by = model, journal, aligned_by
         self._totals: Counter[str] = Counter()
 
     def segments(self, manifest: Manifest, skip: Skip) -> Iterator[Utterance]:
@@ -58,7 +56,7 @@ class Aligner:
                     skip(recording.audio, "unreadable audio", str(error))
                 else:
                     for segment in self._matched(passages, phrases, skip):
-                        yield replace(segment, aligned_by=teacher.label_by)
+                        yield replace(segment, aligned_by=self._aligned_by)
                 done += recording.duration
 
     def shares(self) -> dict[str, float]:

@@ -152,7 +152,7 @@ def _labels_many(inputs: Inputs, label_by: str) -> bool:
     assert inputs.train  # Its rows name the teacher.
     train, speakers = inputs.train, set()
     for row in range(len(train)):
-        if train.as_stored(row).get("label_by") == label_by:
+        if label_by in map(train.as_stored(row).get, ("label_by", "aligned_by")):
             speakers.add(train.speaker_numbers[row])
             if len(speakers) >= min(_FEWEST_LABELLED, len(train.speakers)):
                 return True
