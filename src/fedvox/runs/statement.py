@@ -127,6 +127,10 @@ def statement(spec: RunSpec, state: RunState, finished: bool) -> dict[str, Any]:
             )
         if total is not None and not spec.recipe.deployed:
             summary += f" Over all runs, the largest total of any person in it is {rounded_up(total)}."
+        if spec.lineage.set_aside:
+            summary += (
+                " The earlier models' speakers are other people, who keep the epsilon that those state."
+            )
         if trusted == TRUSTED_DEPLOYED:
             summary += (
                 " The server is trusted (privacy.noise_at=server): it sees each node's sum before noise."

@@ -21,6 +21,12 @@ def planned_spend(recipe: Recipe, inherited: tuple[Spend, ...]) -> Spend | None:
     planned, before = privacy.spend(recipe.cohort, recipe.rounds), (*inherited, *privacy.counts)
     noise = planned.noise_multiplier
     if privacy.epsilon and privacy.delta:
+        if privacy.counts and epsilon_of(before, privacy.delta, privacy.accountant) > 0.999 * privacy.epsilon:
+            calibrate(privacy.epsilon, privacy.delta, privacy.accountant, planned, inherited)  # refuses first
+            raise FedvoxError(
+                f"What the starting model has already spent leaves no room under epsilon {privacy.epsilon:g} "
+                "to count the speakers. Raise privacy.epsilon, or state privacy.population."
+            )
         if privacy.bands == "auto":
             planned = replace(
                 planned, bands=best_bands(privacy.epsilon, privacy.delta, privacy.accountant, planned, before)
