@@ -45,8 +45,8 @@ NOT_COVERED = [
     "all that is in private/: training loss, norms before noise, realised cohorts, speaker ids and the key",
     "a person who appears under several speaker ids in one run, or under a new id with new recordings",
     "other people who can be heard in a speaker's recordings",
-    "whether the run starts or stops: its check before the first round, and its stop when most updates fail, "
-    "read the data without noise",
+    "whether the run starts or stops: its checks of the data and of the budgets, and its stop when most "
+    "updates fail, have no noise",
     "a ledger of people that was deleted, or restored from a backup",
     "running time, file times and attacks on floating-point arithmetic",
 ]
