@@ -18,8 +18,6 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from public_corpus import prepare_public
-
 import fedvox
 
 RECIPE = Path(__file__).with_name("words.yaml")
@@ -140,7 +138,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
     out = arguments.out
-    prepare_public(arguments.corpus, out / "data")
+    fedvox.prepare(arguments.corpus, out / "data")
+    fedvox.budget.set(out / "data/train.jsonl", public=True)
     fedvox.split(out / "data/train.jsonl", out / "parts", parts={"seed": 10, "users": 90})
     fedvox.split(out / "data/train.jsonl", out / "iid", iid=True)
     os.environ["OMP_NUM_THREADS"] = "1"  # a run on each core

@@ -18,7 +18,9 @@ from fedvox.deploy.node.resident import resident_node
 from fedvox.deploy.node.state import NodeState
 from fedvox.deploy.setup.layout import Deployment
 from fedvox.manifest.index import Manifest
+from fedvox.privacy.people.ledger import open_ledger
 from fedvox.recipe.loading import load_recipe
+from fedvox.runs.identities import roster_of
 from tests.builders import read_rows
 from tests.deploy.helpers import Calls, options_of, stop_the_clock
 from tests.running import contents, weights
@@ -125,6 +127,10 @@ def test_a_deployment_finishes_its_run_on_the_pinned_terms_and_then_its_nodes_ar
             stack.enter_context(resident_node(deployment / "node", stored / f"node-{number}.jsonl", home))
             for number, home in enumerate(homes, 1)
         ]
+        with open_ledger() as ledger:  # The homes' attempts have moved into the ledger of people.
+            people = ledger.identify(roster_of(Manifest("train.jsonl")))
+            assert ledger.total(people, 1e-3) == fedvox.node.spent(home=homes[0].path).epsilon > 0
+            assert sum(count for _, count in ledger.charges_of(people)) == len(people)
         calls.answer = lambda node, request, weights: nodes[node](request, weights)
         run = calls.train(deployment / "run")
         assert [request.round for request, weights in calls.sent if weights] == [2, 3]

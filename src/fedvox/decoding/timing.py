@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage, special
 
 from fedvox.audio.log_mel import FRAMES_PER_SECOND
-from fedvox.text.words import WRITTEN_WORD
+from fedvox.text.words import written_words
 
 _PAUSE_FRAMES = 30  # No word holds a pause of 0.3 s.
 _SMOOTHING_FRAMES = 7
@@ -38,18 +38,18 @@ def timed_words(text: str, spans: Sequence[Span], speech: np.ndarray, offset: fl
 
     The spans need not spell the text exactly. They are matched to it letter by letter.
     """
-    found = list(WRITTEN_WORD.finditer(text))
-    letters = [_letters(each[0]) for each in found]
+    places = list(written_words(text))
+    letters = [_letters(text[place]) for place in places]
     times = _letter_times("".join(letters), spans)
     words: list[Word] = []
     at, end = 0, 0.0
-    for match, own in zip(found, letters, strict=True):
+    for place, own in zip(places, letters, strict=True):
         start = end  # A word of punctuation alone takes no time.
         if own:
             start, end = _without_pauses(times[at, 0], times[at + len(own) - 1, 1], speech)
         at += len(own)
-        attached = bool(words) and not text[match.start() - 1].isspace()
-        words.append(Word(match[0], round(offset + start, 2), round(offset + end, 2), attached))
+        attached = bool(words) and not text[place.start - 1].isspace()
+        words.append(Word(text[place], round(offset + start, 2), round(offset + end, 2), attached))
     return words
 
 

@@ -64,7 +64,7 @@ class PrivacyPolicy(BaseModel):
         in_ledgers = tuple(spend for spend in inherited if spend.nodes and spend.run)
         target = privacy.epsilon if in_ledgers == inherited else None
         # The margin is calibration's: a PLD's grid changes with the number of rounds.
-        spent = 1.001 * epsilon_of([*in_ledgers, plan], privacy.delta, privacy.accountant)
+        spent = 1.001 * epsilon_of([*in_ledgers, *privacy.counts, plan], privacy.delta, privacy.accountant)
         encoding, most_speakers = Encoding.fitting(plan), options.most_speakers or plan.population
         score = score_spend(plan, inherited, privacy) if spec.recipe.data.held_out else None
         return cls(

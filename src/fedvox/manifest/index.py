@@ -158,6 +158,7 @@ class Manifest(Sequence[Utterance]):
         speaker_numbers: Each row's speaker, counted from 1. 0 is none.
         row_checksums: The CRC-32 of each row as it is stored.
         audio_checksums: The CRC-32 of each row's audio path as it is stored.
+        is_prepared: Whether fedvox wrote every row, so that none has to be normalised.
         characters: How often each character occurs in the normalised texts.
     """
 
@@ -187,6 +188,7 @@ class Manifest(Sequence[Utterance]):
         self.characters: Counter[str] = Counter()
         self.teachers: Counter[str] = Counter()
         self._labellers: Counter[str] = Counter()
+        self.is_prepared = True
         self._stamp = self._file_stamp()
         self._index()
 
@@ -249,7 +251,7 @@ class Manifest(Sequence[Utterance]):
 
     def as_stored(self, number: int) -> dict[str, Any]:
         """A row's own keys and values, none of them normalised."""
-        return from_json(self._line(number))
+        return from_json(self.line(number))
 
     def rows(self, speaker: str) -> np.ndarray:
         """The speaker's row numbers, ascending."""
@@ -326,8 +328,8 @@ class Manifest(Sequence[Utterance]):
             texts = [normalise(row["text"], row.get("lang")) for row in batch]
             self._digests["transcripts"].update(to_json(texts))  # Before repairs, which a release may add to.
             for place, row in enumerate(batch):
-                if "fedvox" not in row and (transcript := _transcript(row)) != row["text"]:
-                    texts[place] = normalise(transcript, row.get("lang"))
+                if "fedvox" not in row:
+                    self.is_prepared, texts[place] = False, normalise(_transcript(row), row.get("lang"))
             self.characters.update(characters := _count_characters("".join(texts)))
             text_lengths.extend(map(len, texts))
             any_numeral = NUMERAL.search("".join(characters))
@@ -404,13 +406,13 @@ class Manifest(Sequence[Utterance]):
                 "To read one, give its number, counted from 0."
             )
 
-    def _line(self, number: int) -> bytes:
+    def line(self, number: int) -> bytes:
         start, end = self._starts[number], self._starts[number + 1]
         return os.pread(self._file.fileno(), end - start, start).partition(b"\n")[0]
 
     def _row(self, number: int) -> Row:
         try:
-            return self._parse(self._line(number))
+            return self._parse(self.line(number))
         except ValidationError:
             raise FedvoxError(f"{self.path} was edited while in use. Run the command again.") from None
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from fedvox.errors import FedvoxError
+from fedvox.manifest.copying import copy_rows
 from fedvox.manifest.index import Manifest, Utterance, write_manifest
 from fedvox.manifest.rows import written_by_fedvox
 from fedvox.outputs import Output
@@ -43,6 +44,13 @@ class Tally:
             self._untranscribed += utterance.untranscribed
             self._seconds[utterance.speaker] += utterance.duration
             yield utterance
+
+    def count_speakers(self, manifest: Manifest, speakers: Iterable[str]) -> None:
+        for speaker in speakers:
+            rows = manifest.rows(speaker)
+            self._utterances += len(rows)
+            self._untranscribed += int(manifest.untranscribed[rows].sum())
+            self._seconds[speaker] += float(manifest.durations[rows].sum())
 
     def summary(self, path: Path) -> Summary:
         minutes = [seconds / 60 for speaker, seconds in self._seconds.items() if speaker is not None]
@@ -98,12 +106,16 @@ def split(
         for name, speakers in chosen.items():
             target, tally = out / f"{name}.jsonl", Tally()
             rows = np.sort(np.concatenate([source.rows(speaker) for speaker in speakers])).tolist()
-            utterances = (source[row] for row in rows)
-            counted = tally.count(_reshuffle(utterances, len(speakers), seed) if iid else utterances)
             # A part with other speakers has another purpose: runs may rest on the earlier division.
             output = Output(target, ("split", sorted(speakers), iid and seed), [source.path], overwrite)
             scratch = pending.enter_context(output.file(private=True))
-            write_manifest(scratch, counted, corpus=source.corpus, language=source.language, iid=iid)
+            if source.is_prepared and not iid:
+                copy_rows(source, rows, scratch)
+                tally.count_speakers(source, speakers)
+            else:
+                utterances = (source[row] for row in rows)
+                counted = tally.count(_reshuffle(utterances, len(speakers), seed) if iid else utterances)
+                write_manifest(scratch, counted, corpus=source.corpus, language=source.language, iid=iid)
             if target.exists() and not filecmp.cmp(scratch, target, shallow=False):
                 output.check()  # before any part is renamed
             splits[name] = tally.summary(target)

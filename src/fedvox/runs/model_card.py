@@ -4,7 +4,8 @@ from typing import Any
 
 from fedvox.manifest.synthetic import PREFIX
 from fedvox.models.core.family import Family, Runtime
-from fedvox.models.folder import TERMS, on_hub
+from fedvox.models.folder import TERMS
+from fedvox.models.huggingface.checkpoints import on_hub
 from fedvox.runs.checkpoint import RunState
 from fedvox.runs.specification import RunSpec
 from fedvox.speech.settings import ModelSettings
@@ -112,7 +113,9 @@ def with_terms_section(card: str, count: int, means: str) -> str:
 
 def _labelling_notice(privacy: dict[str, Any]) -> list[str]:
     names = ", ".join(map(_code, privacy.get("labelled_by", ())))
-    notice = f"Its training text was model-labelled by {names}, wherever no person had transcribed a clip.\n"
+    notice = (
+        f"Its training text was model-labelled by {names}, wherever no person had transcribed or timed it.\n"
+    )
     return [notice] if names else []
 
 

@@ -17,7 +17,7 @@ from fedvox.training.reservation import conclude, giving_back, reserve_again, re
 from fedvox.training.setup.inputs import Inputs, open_inputs
 from fedvox.training.setup.machine import using_device
 from fedvox.training.setup.public import use_public_audio
-from fedvox.training.setup.resume import is_finished, resume_run
+from fedvox.training.setup.resume import is_finished, resume_run, with_stored_revisions
 from fedvox.training.team import started_team
 from fedvox.training.trainer import share_start
 
@@ -47,7 +47,7 @@ def _run(
     kind: RunKind,
 ) -> None:
     note_runs(folder.path)
-    inputs, purpose = open_inputs(recipe), kind.purpose()
+    inputs, purpose = open_inputs(with_stored_revisions(recipe, folder)), kind.purpose()
     kind.check(inputs)
     if is_finished(inputs, folder, purpose):
         log.info(f"The run in {folder.path} is finished already.")

@@ -3,6 +3,7 @@ import torch
 
 import fedvox
 from fedvox.models.core import hardware
+from fedvox.models.families import FAMILIES
 from fedvox.recipe.loading import load_recipe
 from fedvox.training.setup.machine import precision_of
 from tests.builders import tiny_recipe
@@ -22,7 +23,27 @@ def test_computing_on_a_gpu_turns_off_cudnns_attention():
 def test_auto_trains_a_wide_transformer_in_bfloat16(tmp_path, monkeypatch, width, has_it, chosen):
     monkeypatch.setattr(hardware, "has_bfloat16", lambda device: has_it)
     recipe = load_recipe(tiny_recipe(tmp_path), {"precision": "auto", "model.width": width})
-    assert precision_of(recipe) == chosen
+    assert precision_of(recipe, FAMILIES["transformer"]) == chosen
+
+
+@pytest.mark.parametrize(
+    ("instructions", "onednn", "arm_library", "chosen"),
+    [
+        ("bf16", False, False, "float32"),  # Apple silicon
+        ("bf16", True, False, "float32"),
+        ("bf16", True, True, "bfloat16"),  # Graviton
+        ("amx_bf16", True, False, "bfloat16"),
+        ("amx_bf16", False, False, "float32"),
+        ("avx2", True, False, "float32"),
+    ],
+)
+def test_auto_needs_both_the_instructions_and_a_library_that_uses_them(
+    monkeypatch, instructions, onednn, arm_library, chosen
+):
+    monkeypatch.setattr(hardware, "cpu_capabilities", lambda: {instructions: True})
+    monkeypatch.setattr("torch._C._has_mkldnn", onednn)
+    monkeypatch.setattr("torch._C._has_mkldnn_acl", arm_library)
+    assert hardware.choose_precision("auto", torch.device("cpu"), True) == chosen
 
 
 def test_a_run_in_bfloat16_resumes_exactly(tmp_path):

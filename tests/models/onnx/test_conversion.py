@@ -13,6 +13,7 @@ import transformers
 import fedvox
 from fedvox import FedvoxError
 from fedvox.models.core.model import SpeechModel
+from fedvox.models.families import FAMILIES
 from fedvox.models.folder import find_model
 from fedvox.models.onnx import conversion
 from fedvox.models.onnx.model import logits_of, open_session
@@ -35,8 +36,13 @@ def logits_in_pytorch(model, samples):
         return model.eval()(features, [len(features)], np.random.default_rng(0))[0].numpy()
 
 
+def convert(model, folder, int8):
+    family = "ctc" if hasattr(model, "parts") else "transformer"
+    FAMILIES[family].runtimes["onnx"].convert(model, folder, int8, "")
+
+
 def assert_same_logits(model, folder, lengths):
-    conversion.convert(model, folder, False, "")
+    convert(model, folder, False)
     session = open_session(folder / "model.onnx")
     for length in lengths:
         samples = np.resize(SPEECH[3000:], length)
@@ -77,29 +83,29 @@ def test_a_users_own_architecture_is_exported_if_it_can_be_traced_and_else_refus
             return self.output(features) / len(features), list(lengths)
 
     with pytest.raises(FedvoxError, match=r"other logits than the model.*traceable_logits"):
-        conversion.convert(FixedLength(ModelSettings(**SMALL)), tmp_path, False, "")
+        convert(FixedLength(ModelSettings(**SMALL)), tmp_path, False)
 
 
 def test_features_that_fedvox_cannot_put_into_a_graph_are_refused(tmp_path):
     model = find_model(tiny_model(tmp_path / "seed", blocks=1)).load()
     model.parts = model.parts[0], transformers.WhisperFeatureExtractor(), model.parts[2]
     with pytest.raises(FedvoxError, match=r"^fedvox cannot put the features of a WhisperFeatureExtractor"):
-        conversion.convert(model, tmp_path, False, "")
+        convert(model, tmp_path, False)
 
 
 def test_int8_quantises_every_linear_layer_and_no_feature_and_large_weights_lie_beside(tmp_path, monkeypatch):
     monkeypatch.setattr(conversion, "ONE_FILE_BYTES", 0)
     torch.manual_seed(0)
     model = Transformer(ModelSettings(**SMALL))
-    conversion.convert(model, tmp_path, True, "")
+    convert(model, tmp_path, True)
     assert {path.name for path in tmp_path.iterdir()} == {"model.onnx", "model.onnx.data", "symbols.json"}
     stored = onnx.load(tmp_path / "model.onnx").graph.initializer
-    sizes = [np.prod(each.dims) for each in stored if each.data_type == each.INT8 and len(each.dims) == 2]
-    linear = [each.weight.numel() for each in model.modules() if isinstance(each, torch.nn.Linear)]
-    assert sorted(sizes) == sorted(linear)
+    outputs = [tensor.dims[0] for tensor in stored if tensor.data_type == tensor.UINT8]
+    linear = [layer.out_features for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
+    assert sorted(outputs) == sorted(linear)
     assert max(np.prod(each.dims) for each in stored) < 400 * 257  # The DFT's basis is not stored.
     found, exact = logits_of(open_session(tmp_path / "model.onnx"), SPEECH), logits_in_pytorch(model, SPEECH)
-    assert 0 < np.linalg.norm(found - exact) < 0.05 * np.linalg.norm(exact)
+    assert 0 < np.linalg.norm(found - exact) < 0.015 * np.linalg.norm(exact)
 
 
 def test_the_example_writes_what_fedvox_does_without_torch(tmp_path):

@@ -1,6 +1,6 @@
 """A deployed run: an ordinary federated run whose sums come from nodes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedvox.deploy.activity import Activity
 from fedvox.deploy.server.connection import Nodes
@@ -40,7 +40,9 @@ class Deployed(RunKind):
 
     def trainer(self, start: Start) -> FederatedTrainer:
         assert start.spec.plan  # A deployed run is federated.
-        return _TRAINERS[plan_of(start.spec.plan).noise_at](start, self.nodes, self.options, self.activity)
+        trainer = _TRAINERS[plan_of(start.spec.plan).noise_at]
+        spec = start.spec.model_copy(update={"total_epsilon": self.options.total_epsilon})
+        return trainer(replace(start, spec=spec), self.nodes, self.options, self.activity)
 
 
 def run_deployed(recipe: Recipe, folder: RunFolder, kind: Deployed) -> None:

@@ -29,11 +29,15 @@ from fedvox.evaluation.held_out import ENTRIES
 from fedvox.federated.aggregators import Aggregator, NodeSums
 from fedvox.federated.failures import UpdatesFailedError, most_fail
 from fedvox.federated.weights import FlatWeights
+from fedvox.privacy.accounting.epsilon import epsilon_of
 from fedvox.privacy.key import Key, OneTimeKey
+from fedvox.privacy.ledger import Spend
 from fedvox.privacy.mechanism.clipped_sum import RoundTerms
 from fedvox.runs.checkpoint import HeldOutRelease
+from fedvox.runs.entries import read_entry
+from fedvox.runs.specification import RunSpec
 from fedvox.training.federated import FederatedTrainer
-from fedvox.training.held_out import release_with_noise
+from fedvox.training.held_out import planned_score, release_with_noise
 from fedvox.training.trainer import Start
 
 _CHECK_FACTOR = 100  # A check fills the nodes' caches, so it may take so many times as long as a round.
@@ -49,6 +53,10 @@ class TrustedServerTrainer(FederatedTrainer):
         self._started = False
         self._frozen = frozen_digest(start.model, start.inputs.teacher.digest)
         self._computation = computation_digest(start.spec.recipe, start.model)
+        self._spends, self._epsilon = _charges(start.spec)
+        entry = read_entry(start.folder)
+        assert entry  # The run has begun.
+        self._run = entry.key[:16]  # Unlike the run's key, it is another for each run of a seeded recipe.
         super().__init__(start)
 
     def noise_key(self, key: Key) -> Key:
@@ -70,11 +78,13 @@ class TrustedServerTrainer(FederatedTrainer):
                 total += own / max(1, math.hypot(*own) / self._node_speakers)
         return release_with_noise(self.spec, total, self.key)
 
-    def _ask_for_sums(self, terms: RoundTerms, weights: FlatWeights) -> Iterator[tuple[int, Tensor, Tensor]]:
-        faults = self._check_new_nodes(new=terms.number == 0)
+    def _ask_for_sums(
+        self, round_terms: RoundTerms, weights: FlatWeights
+    ) -> Iterator[tuple[int, Tensor, Tensor]]:
+        faults = self._check_new_nodes(new=round_terms.number == 0)
         nodes = sorted(self._checked)
         faults |= dict.fromkeys(nodes, NO_ANSWER)
-        request = replace(self._request(terms.number, terms.clipper.clip), scales=self.scales)
+        request = replace(self._request(round_terms.number, round_terms.clipper.clip), scales=self.scales)
         current = weights.named(weights.flat)
         sent, like = pack(current), reply_tensors(current, weights.flat.new_zeros(1))
         counted, traffic = [], Traffic(len(nodes), len(sent))
@@ -97,17 +107,18 @@ class TrustedServerTrainer(FederatedTrainer):
             yield reply.node, torch.cat([layer.flatten() for layer in tensors.values()]), votes
         self._checked = set(counted)
         self._stop_if_most_fail(faults)
-        traffic.write(self.folder, terms.number, len(counted))
+        traffic.write(self.folder, round_terms.number, len(counted))
         if missing := sorted(set(nodes) - set(counted)):
-            log.warning(f"In round {terms.number + 1} these nodes count as zero: {missing}.")
+            log.warning(f"In round {round_terms.number + 1} these nodes count as zero: {missing}.")
         if faults:
-            self._activity.fault(f"In round {terms.number + 1}, {listed(faults)}.")
+            self._activity.fault(f"In round {round_terms.number + 1}, {listed(faults)}.")
         else:
             self._activity.update(faulty=False)
 
     def _request(self, round_number: int, clip: float | None) -> RoundRequest:
         recipe = self.spec.recipe
         request = RoundRequest(round_number, clip or 0.0, self._frozen, recipe.precision, self._computation)
+        request = replace(request, run=self._run, spends=self._spends, epsilon=self._epsilon)
         return replace(request, rounds=recipe.rounds, connected=self._connected, ready=len(self._checked))
 
     def _check_new_nodes(self, new: bool) -> dict[int, str]:
@@ -151,3 +162,15 @@ class TrustedServerTrainer(FederatedTrainer):
                 f"{failed} of {total} nodes failed: {causes}. A node's own log has the cause. If nodes have "
                 "left for good, deploy with fewer --nodes."
             )
+
+
+def _charges(spec: RunSpec) -> tuple[tuple[Spend, ...], float | None]:
+    """What the nodes are to charge their speakers, and the run's guarantee."""
+    privacy = spec.recipe.privacy
+    assert spec.plan  # A deployed run is federated.
+    spends = (spec.plan, planned_score(spec)) if spec.recipe.data.held_out else (spec.plan,)
+    epsilon = None
+    if privacy.delta and not spec.no_guarantee_reason:
+        rounds = [*spec.lineage.inherited, *privacy.counts, spec.plan]
+        epsilon = privacy.epsilon or epsilon_of(rounds, privacy.delta, privacy.accountant)
+    return spends, epsilon

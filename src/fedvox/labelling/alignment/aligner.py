@@ -18,6 +18,10 @@ from fedvox.labelling.journal import open_journal
 from fedvox.labelling.teachers import ModelTeacher
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.manifest.segments import WINDOW_SECONDS
+<<<<<<< HEAD
+=======
+from fedvox.models.folder import ModelFolder, find_model
+>>>>>>> main
 from fedvox.progress import ProgressLines
 from fedvox.text import normalise
 
@@ -27,9 +31,19 @@ Skip = Callable[[str, str, str], None]  # takes where something is, why it is le
 class Aligner:
     """Each recording is aligned alone, so no segment depends on another person's speech."""
 
+<<<<<<< HEAD
     def __init__(self, model: str | Path, journal: Path, aligned_by: str) -> None:
         """The `journal` keeps what the model heard, so that a second call only has to do the rest."""
         self._model, self._journal, self._aligned_by = model, journal, aligned_by
+=======
+    def __init__(self, model: str | Path, journal: Path, name_of: Callable[[ModelFolder, str], str]) -> None:
+        """The `journal` keeps what the model heard, so that a second call only has to do the rest.
+
+        `name_of` gives the rows' `aligned_by`, by which a run knows what the model has spent on its speakers.
+        """
+        find_model(model)  # A wrong name is refused before the corpus is read.
+        self._model, self._journal, self._name_of = model, journal, name_of
+>>>>>>> main
         self._totals: Counter[str] = Counter()
 
     def segments(self, manifest: Manifest, skip: Skip) -> Iterator[Utterance]:
@@ -37,7 +51,7 @@ class Aligner:
         teacher = ModelTeacher(self._model, None, manifest.languages)
         load, progress = cache(lambda: teacher.load().eval()), ProgressLines()
         total = sum(rows[0].duration for rows in _recordings(manifest) if _needs_aligning(rows))
-        done = 0.0
+        name, done = self._name_of(teacher.folder, teacher.name), 0.0
         make_folder(self._journal.parent)
         with open_journal(self._journal, f"{teacher.journal_name}, timed") as journal:
             for passages in _recordings(manifest):
@@ -56,7 +70,11 @@ class Aligner:
                     skip(recording.audio, "unreadable audio", str(error))
                 else:
                     for segment in self._matched(passages, phrases, skip):
+<<<<<<< HEAD
                         yield replace(segment, aligned_by=self._aligned_by)
+=======
+                        yield replace(segment, aligned_by=name)
+>>>>>>> main
                 done += recording.duration
 
     def shares(self) -> dict[str, float]:
