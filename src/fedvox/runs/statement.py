@@ -45,8 +45,8 @@ NOT_COVERED = [
     "all that is in private/: training loss, norms before noise, realised cohorts, speaker ids and the key",
     "a person who appears under several speaker ids in one run, or under a new id with new recordings",
     "other people who can be heard in a speaker's recordings",
-    "whether the run starts or stops: its check before the first round, and its stop when most updates fail, "
-    "read the data without noise",
+    "whether the run starts or stops: its checks of the data and of the budgets, and its stop when most "
+    "updates fail, have no noise",
     "a ledger of people that was deleted, or restored from a backup",
     "running time, file times and attacks on floating-point arithmetic",
 ]
@@ -130,6 +130,10 @@ def statement(spec: RunSpec, state: RunState, finished: bool) -> dict[str, Any]:
             )
         if total is not None and (not spec.recipe.deployed or spec.total_epsilon is not None):
             summary += f" Over all runs, the largest total of any person in it is {rounded_up(total)}."
+        if spec.lineage.set_aside:
+            summary += (
+                " The earlier models' speakers are other people, who keep the epsilon that those state."
+            )
         if trusted == TRUSTED_DEPLOYED:
             summary += (
                 " The server is trusted (privacy.noise_at=server): it sees each node's sum before noise."
