@@ -38,23 +38,11 @@ def prepare(
     """
     aligner = None
     if align is not None:
-<<<<<<< HEAD
-        from fedvox.labelling.alignment.aligner import Aligner  # These import torch.
-        from fedvox.models.folder import find_model
-        from fedvox.runs.earlier_models import name_for_labels
-
-        aligner = Aligner(
-            align,
-            Path(out).expanduser() / "alignment.journal.sqlite",
-            name_for_labels(find_model(align), align),
-        )
-=======
         # These import torch.
         from fedvox.labelling.alignment.aligner import Aligner
         from fedvox.runs.earlier_models import name_for_labels
 
         aligner = Aligner(align, Path(out).expanduser() / "alignment.journal.sqlite", name_for_labels)
->>>>>>> main
     prepared = corpora.prepare(
         source,
         out,

@@ -48,11 +48,7 @@ def label(
     output = Output(out, ("label", source.path.resolve()), [model, source.path], overwrite).check()
     skipped = replace(output, path=out.with_name(f"{out.stem}.skipped.txt")).check()
     teacher = ModelTeacher(model, language, source.languages, min_confidence, precision)
-<<<<<<< HEAD
-    label_by = name_for_labels(teacher.folder, model)
-=======
     label_by = name_for_labels(teacher.folder, teacher.label_by)
->>>>>>> main
     make_folder(out.parent)
     labels = teacher.labels(source, journal)
     reasons, transcribed = reasons_to_drop(labels, min_confidence), len(source) - len(labels)

@@ -18,10 +18,7 @@ from fedvox.labelling.journal import open_journal
 from fedvox.labelling.teachers import ModelTeacher
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.manifest.segments import WINDOW_SECONDS
-<<<<<<< HEAD
-=======
 from fedvox.models.folder import ModelFolder, find_model
->>>>>>> main
 from fedvox.progress import ProgressLines
 from fedvox.text import normalise
 
@@ -31,11 +28,6 @@ Skip = Callable[[str, str, str], None]  # takes where something is, why it is le
 class Aligner:
     """Each recording is aligned alone, so no segment depends on another person's speech."""
 
-<<<<<<< HEAD
-    def __init__(self, model: str | Path, journal: Path, aligned_by: str) -> None:
-        """The `journal` keeps what the model heard, so that a second call only has to do the rest."""
-        self._model, self._journal, self._aligned_by = model, journal, aligned_by
-=======
     def __init__(self, model: str | Path, journal: Path, name_of: Callable[[ModelFolder, str], str]) -> None:
         """The `journal` keeps what the model heard, so that a second call only has to do the rest.
 
@@ -43,7 +35,6 @@ class Aligner:
         """
         find_model(model)  # A wrong name is refused before the corpus is read.
         self._model, self._journal, self._name_of = model, journal, name_of
->>>>>>> main
         self._totals: Counter[str] = Counter()
 
     def segments(self, manifest: Manifest, skip: Skip) -> Iterator[Utterance]:
@@ -70,11 +61,7 @@ class Aligner:
                     skip(recording.audio, "unreadable audio", str(error))
                 else:
                     for segment in self._matched(passages, phrases, skip):
-<<<<<<< HEAD
-                        yield replace(segment, aligned_by=self._aligned_by)
-=======
                         yield replace(segment, aligned_by=name)
->>>>>>> main
                 done += recording.duration
 
     def shares(self) -> dict[str, float]:

@@ -1,11 +1,9 @@
 """Writing a CTC model as one ONNX graph from samples to logits."""
 
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from itertools import starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +13,7 @@ from torch import Tensor, nn
 
 from fedvox.audio.reading import SAMPLE_RATE
 from fedvox.decoding.sources import writable_forms
-from fedvox.errors import FedvoxError, first_line, log
+from fedvox.errors import FedvoxError, first_line
 from fedvox.files import is_disk_full, write_json
 from fedvox.models.core.ctc import run_model
 from fedvox.models.core.family import Runtime
@@ -144,5 +142,3 @@ def refusing(cure: str) -> Iterator[None]:
             raise
         cause = first_line(error) or type(error).__name__
         raise FedvoxError(f"This model cannot be exported to ONNX: {cause}. {cure}.") from None
-
-

@@ -19,9 +19,9 @@ from fedvox.models.core.family import CONFIG, Runtime
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.onnx.conversion import ONE_FILE_BYTES, OPSET, refusing
 from fedvox.models.onnx.model import open_session
+from fedvox.models.onnx.quantising import quantised_graph
 from fedvox.models.parakeet.model import ParakeetModel
 from fedvox.models.parakeet.onnx import model as exported
-from fedvox.models.onnx.quantising import quantised_graph
 
 _CURE = "Use --format huggingface"
 _TRACED_FRAMES, _CHECKED_FRAMES = 50, 131
