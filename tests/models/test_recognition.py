@@ -30,8 +30,8 @@ class Forgetful(Transcriber):
     whole_seconds = recognition_seconds = 30
     skips_speech = True
 
-    def __init__(self, keeps, runaway=False):
-        self.keeps, self.runaway, self.lengths = keeps, runaway, []
+    def __init__(self, keeps, runaway, confidence):
+        self.keeps, self.runaway, self.confidence, self.lengths = keeps, runaway, confidence, []
 
     def decode(self, model, clips, seconds, language):
         self.lengths += seconds
@@ -41,15 +41,19 @@ class Forgetful(Transcriber):
         level = features.mean(1)
         sounds = ndimage.find_objects(ndimage.label(level > level.min() + 0.1 * np.ptp(level))[0])
         spans = [Span("word", run.start / 100, run.stop / 100) for (run,) in self.keeps(sounds)]
-        return Hypothesis("word " * len(spans), 0.9, self.runaway and len(spans) < len(sounds), spans)
+        runaway = self.runaway and len(spans) < len(sounds)
+        return Hypothesis("word " * len(spans), self.confidence, runaway, spans)
 
     def guide(self, guidance, language):
         raise NotImplementedError
 
 
-def model_that(keeps, runaway=False):
+def model_that(keeps, runaway=False, confidence=0.9):
     model = SpeechModel(ModelSettings())
-    model.unused, model.transcriber = torch.nn.Parameter(torch.zeros(1)), Forgetful(keeps, runaway)
+    model.unused, model.transcriber = (
+        torch.nn.Parameter(torch.zeros(1)),
+        Forgetful(keeps, runaway, confidence),
+    )
     return model
 
 
@@ -75,6 +79,14 @@ def test_a_transcript_that_covers_its_speech_takes_one_pass_and_a_deaf_model_onl
     whole, deaf = model_that(list), model_that(lambda sounds: [])
     assert len(recognise(whole, FOUR_SENTENCES).split()) == len(STARTS) and whole.transcriber.lengths == [18]
     assert recognise(deaf, FOUR_SENTENCES) == "" and len(deaf.transcriber.lengths) <= 15
+
+
+def test_what_may_be_music_gets_words_only_from_a_model_that_is_sure_of_them():
+    sure, unsure = model_that(list), model_that(list, confidence=0.4)
+    word = words_at([2], 5)
+    under_music = word + 0.2 * chords(5)
+    assert recognise(sure, under_music) and not recognise(unsure, under_music)
+    assert recognise(unsure, word) and recognise(unsure, under_music[3 * RATE // 2 : 3 * RATE])
 
 
 def test_a_long_clip_is_cut_in_its_pauses_and_transcribed_whole():

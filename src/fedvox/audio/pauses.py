@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from fedvox.audio.log_mel import FRAMES_PER_SECOND, HOP
 from fedvox.audio.reading import SAMPLE_RATE
-from fedvox.audio.voice import decibels, detect_speech
+from fedvox.audio.voice import decibels, grade_speech
 
 _SILENCE = 3 * FRAMES_PER_SECOND  # A pause of this many frames is left out, but for a margin at each end.
 _MARGIN = FRAMES_PER_SECOND
@@ -29,11 +29,16 @@ class Cutting(NamedTuple):
 class Piece:
     start: float  # in seconds of the recording
     samples: np.ndarray
-    speech: np.ndarray  # for each frame of 10 ms, whether someone speaks
+    grades: np.ndarray  # of speech, for each frame of 10 ms
 
     @classmethod
     def whole(cls, samples: np.ndarray) -> "Piece":
-        return cls(0, samples, detect_speech(samples))
+        return cls(0, samples, grade_speech(samples))
+
+    @property
+    def speech(self) -> np.ndarray:
+        """For each frame, whether someone speaks."""
+        return self.grades > 0
 
     @property
     def seconds(self) -> float:
@@ -42,7 +47,7 @@ class Piece:
     def part(self, first: int, end: int) -> "Piece":
         """From one of its frames to another."""
         start = self.start + first / FRAMES_PER_SECOND
-        return Piece(start, self.samples[first * HOP : end * HOP], self.speech[first:end])
+        return Piece(start, self.samples[first * HOP : end * HOP], self.grades[first:end])
 
     def best_pause(self, first: int, end: int) -> int:
         """The frame in this range that lies deepest in a pause, or else in the quietest speech."""
@@ -63,7 +68,7 @@ def cut_at_pauses(
     def cut_down_to(limit: int) -> Iterator[Piece]:
         nonlocal held, start
         while len(held) > limit:
-            window = Piece(start / SAMPLE_RATE, held[:most], detect_speech(held[:most]))
+            window = Piece(start / SAMPLE_RATE, held[:most], grade_speech(held[:most]))
             piece = window.part(0, _first_cut(window, cutting, len(held) <= most))
             if piece.speech.any():
                 yield piece

@@ -9,7 +9,8 @@ from scipy import ndimage
 
 from fedvox.audio.log_mel import HOP
 
-DETECTOR = "silero 6.3, rule 1"  # Names its results in the cache. A change to them must change it.
+DETECTOR = "silero 6.3, rule 2"  # Names its results in the cache. A change to them must change it.
+DOUBTFUL, CERTAIN = 1, 2  # grades of speech. A frame without any has 0.
 
 _MODEL = Path(__file__).with_name("silero") / "silero_vad_16k_sequence.onnx"
 _STEP, _CONTEXT = 512, 64  # samples: the model's frame of 32 ms, and what it reads of the frame before
@@ -23,15 +24,23 @@ _EDGE, _CORE = 0.15, 0.3
 # In sums of probabilities. Notes of music give short runs too, but only a word stands out from what is near.
 _SURE_RUN, _WORD_RUN, _WORD_DECIBELS = 11, 1.2, 8
 _SURE_SHARE = 0.1  # of a short clip is enough too, as when it holds one word in loud noise
+# A melody can pass for a word in noise. It seldom reaches this probability, or this height above the nearby
+# lulls. A clip of at most so many steps, 2 s, is too short to be music.
+_CERTAIN_PROBABILITY, _CERTAIN_DECIBELS, _ONE_WORD_STEPS = 0.99, 24, 63
 
 
 def detect_speech(samples: np.ndarray) -> np.ndarray:
     """For each frame of 10 ms, whether someone speaks. The clip may last some minutes."""
+    return grade_speech(samples) > 0
+
+
+def grade_speech(samples: np.ndarray) -> np.ndarray:
+    """For each frame of 10 ms, 0, DOUBTFUL or CERTAIN."""
     frames = -(-len(samples) // HOP)
     if not frames:
-        return np.zeros(0, bool)
+        return np.zeros(0, np.uint8)
     steps = np.pad(samples - samples.mean(), (0, -len(samples) % _STEP)).reshape(-1, _STEP)
-    loudness, speech = decibels(steps), np.zeros(len(steps), bool)
+    loudness, grades = decibels(steps), np.zeros(len(steps), np.uint8)
     peaks = ndimage.maximum_filter1d(np.abs(steps).max(1), 2 * _NEARBY + 1)
     levelled = steps * (_PEAK / peaks.clip(_LEAST_PEAK))[:, None]
     probabilities = np.concatenate([_probabilities(part) for part in np.split(levelled, _restarts(loudness))])
@@ -41,8 +50,15 @@ def detect_speech(samples: np.ndarray) -> np.ndarray:
         background = np.percentile(others[run.start : run.stop + 2 * _NEARBY], 85)
         stands_out = loudness[run].max() > background + _WORD_DECIBELS
         needed = _WORD_RUN if stands_out else np.clip(_SURE_SHARE * len(steps), 2 * _WORD_RUN, _SURE_RUN)
-        speech[run] = probabilities[run].max() > _CORE and probabilities[run].sum() > needed
-    return speech[np.arange(frames) * HOP // _STEP]
+        if probabilities[run].max() > _CORE and probabilities[run].sum() > needed:
+            lulls = np.percentile(loudness[max(0, run.start - _NEARBY) : run.stop + _NEARBY], 30)
+            certain = (
+                probabilities[run].max() > _CERTAIN_PROBABILITY
+                or loudness[run].max() > lulls + _CERTAIN_DECIBELS
+                or len(steps) <= _ONE_WORD_STEPS
+            )
+            grades[run] = CERTAIN if certain else DOUBTFUL
+    return grades[np.arange(frames) * HOP // _STEP]
 
 
 def decibels(frames: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ import torch
 from fedvox.allocator import return_freed_memory
 from fedvox.audio.log_mel import FRAMES_PER_SECOND
 from fedvox.audio.pauses import Piece, cut_at_pauses
+from fedvox.audio.voice import CERTAIN
 from fedvox.decoding.coverage import cut_around, uncovered
 from fedvox.decoding.timing import Span, Word, timed_words
 from fedvox.manifest.index import Manifest, Utterance
@@ -29,6 +30,8 @@ _RETRIES = 3  # A part of a part of a part is not cut again.
 _BYTES_A_SECOND, _SPARE_BYTES = 2, 3
 # Alone, a breath or a laugh gets made-up words. So a part with less speech than this must be this sure.
 _SHORT_SECONDS, _SHORT_CONFIDENCE = 1.5, 0.4
+# Music gets made-up words too. So where the detector is certain of no speech, the model must be this sure.
+_DOUBTFUL_CONFIDENCE = 0.6
 _NO_WORDS = Hypothesis("", 0)
 
 
@@ -36,9 +39,13 @@ class Clip(NamedTuple):
     """Audio that the model takes whole. Its features and samples are fetched only if they are needed."""
 
     seconds: float
-    speech: np.ndarray  # for each frame of 10 ms, whether someone speaks
+    grades: np.ndarray  # of speech, for each frame of 10 ms
     features: Callable[[], np.ndarray]
     samples: Callable[[], np.ndarray]
+
+    @property
+    def speech(self) -> np.ndarray:
+        return self.grades > 0
 
     @property
     def speech_seconds(self) -> float:
@@ -47,15 +54,15 @@ class Clip(NamedTuple):
 
 def clip_of(model: SpeechModel, piece: Piece) -> Clip:
     features = partial(model.extractor.extract_uncached, piece.samples)
-    return Clip(piece.seconds, piece.speech, features, lambda: piece.samples)
+    return Clip(piece.seconds, piece.grades, features, lambda: piece.samples)
 
 
 def clips_in_cache(utterances: Sequence[Utterance], store: FeatureCache) -> list[Clip]:
     """A file is opened only for what the cache lacks, and at most once."""
     read = cache(listed_samples)
-    speech, features = store.speech(utterances, read), store.features(utterances, read)
+    grades, features = store.speech_grades(utterances, read), store.features(utterances, read)
     return [
-        Clip(utterance.duration, speech[at], partial(features.__getitem__, at), partial(read, utterance))
+        Clip(utterance.duration, grades[at], partial(features.__getitem__, at), partial(read, utterance))
         for at, utterance in enumerate(utterances)
     ]
 
@@ -113,6 +120,8 @@ def decode_clips(
         decoded = model.transcriber.decode(model, inputs, [clips[at].seconds for at in spoken], language)
     del inputs
     for at, hypothesis in zip(spoken, decoded, strict=True):
+        if CERTAIN not in clips[at].grades and hypothesis.confidence < _DOUBTFUL_CONFIDENCE:
+            continue
         check = retries and model.transcriber.skips_speech
         results[at] = _covering(model, clips[at], hypothesis, language, retries) if check else hypothesis
     return results
@@ -150,7 +159,7 @@ def _covering(
     if not (gap := uncovered(first.spans, clip.speech)):
         return first
     # A phrase that really is repeated is taken for a loop until a part holds few enough of its repeats.
-    parts = cut_around(Piece(0, clip.samples(), clip.speech), gap, halve=first.runaway)
+    parts = cut_around(Piece(0, clip.samples(), clip.grades), gap, halve=first.runaway)
     if len(parts) == 1:
         return first
     clips = [clip_of(model, part) for part in parts]

@@ -14,7 +14,7 @@ import torch
 from filelock import FileLock
 
 from fedvox.audio.reading import SAMPLE_RATE
-from fedvox.audio.voice import DETECTOR, detect_speech
+from fedvox.audio.voice import DETECTOR, grade_speech
 from fedvox.errors import FedvoxError, log
 from fedvox.files import cache_folder, is_disk_full
 from fedvox.manifest.index import Utterance
@@ -71,14 +71,14 @@ class FeatureCache:
         stored = (torch.from_numpy(np.frombuffer(found[number], extractor.dtype)) for number in sorted(found))
         return [each.float().view(-1, extractor.shape[1]).numpy() for each in stored]
 
-    def speech(self, clips: Sequence[Utterance], read: Reader) -> list[np.ndarray]:
-        """What `detect_speech` gives for each clip."""
-        masks = []
+    def speech_grades(self, clips: Sequence[Utterance], read: Reader) -> list[np.ndarray]:
+        """What `grade_speech` gives for each clip."""
+        grades = []
         for clip in clips:
-            if (mask := self._read(key := _key(DETECTOR, clip))) is None:
-                self._store(key, mask := bytearray(detect_speech(read(clip)).tobytes()))
-            masks.append(np.frombuffer(mask, bool))
-        return masks
+            if (stored := self._read(key := _key(DETECTOR, clip))) is None:
+                self._store(key, stored := bytearray(grade_speech(read(clip)).tobytes()))
+            grades.append(np.frombuffer(stored, np.uint8))
+        return grades
 
     def uncached_share(self, sample: Sequence[Clip]) -> float:
         """The share of the run's clips that will be extracted at every use, judged by a sample of them."""

@@ -103,7 +103,8 @@ def test_one_snapshot_is_fetched_without_other_formats_and_a_full_cache_needs_no
     for name in ("pytorch_model.bin", "flax_model.msgpack"):
         (hub.commits[OLD] / name).write_text("the same weights")
     assert text_of(NAME) == text_of(pretrained_seed) != ""
-    assert len(hub.requests) <= 2 + 2 * files and not re.search("flax|pytorch", str(hub.requests))
+    asked = [path for path in hub.requests if NAME in path]  # The client makes one of its own in a process.
+    assert len(asked) <= 2 + 2 * files and not re.search("flax|pytorch", str(asked))
     hub.requests.clear()
     assert text_of(NAME) == text_of(f"{NAME}@{OLD}") and not hub.requests
     (tmp_path / f"cache/models--maker--model/snapshots/{OLD}/model.safetensors").unlink()
