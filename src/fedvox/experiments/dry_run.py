@@ -141,7 +141,9 @@ def seconds_of_all_speakers(inputs: Inputs) -> float:
 
 def _uncached_share(task: SpeechTask) -> float:
     manifest = task.manifest
-    speakers = manifest.sample_of_speakers(50) or [np.array(evenly_spaced(range(len(manifest)), 200))]
+    speakers = manifest.rows_of_evenly_spaced_speakers(50) or [
+        np.array(evenly_spaced(range(len(manifest)), 200))
+    ]
     sample = [clip for rows in speakers for clip in task.cached_clips(task.trainable(rows)[:200])[:10]]
     return task.cache.uncached_share(sample) if sample else 0.0
 

@@ -32,7 +32,7 @@ class LabelJournal:
         row = self._database.execute("SELECT text, confidence, fault FROM labels WHERE key = ?", [key])
         return next((Label(*each) for each in row.fetchall()), None)
 
-    def add(self, labels: Mapping[bytes, Label]) -> None:
+    def add_batch(self, labels: Mapping[bytes, Label]) -> None:
         """All of them are stored durably, or none."""
         with self._database:
             rows = [(key, *astuple(label)) for key, label in labels.items()]

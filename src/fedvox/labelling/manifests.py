@@ -87,7 +87,7 @@ def _label_speaker(
             except FedvoxError as error:
                 found[key] = _unreadable(error)  # It stays out of the journal, and is tried again.
         made = dict(zip(samples, label_clips(model(), list(samples.values()), language), strict=True))
-        journal.add(made)
+        journal.add_batch(made)
         found |= made
         yield from ((row, clip, found[key]) for row, clip, key in missing[part])
 

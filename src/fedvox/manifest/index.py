@@ -258,7 +258,7 @@ class Manifest(Sequence[Utterance]):
         number = self._numbers[speaker]
         return self._by_speaker[self._ends[number - 1] : self._ends[number]].copy()
 
-    def sample_of_speakers(self, count: int) -> list[np.ndarray]:
+    def rows_of_evenly_spaced_speakers(self, count: int) -> list[np.ndarray]:
         """The rows of up to `count` speakers, evenly spaced. Where there are no speakers, single rows."""
         total = len(self.speakers) or len(self)
         numbers = [number * total // min(count, total) for number in range(min(count, total))]

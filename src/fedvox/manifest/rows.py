@@ -116,7 +116,8 @@ def written_by_fedvox(path: Path) -> bool:
         return b'"fedvox":' in file.readline(MAX_ROW_BYTES)
 
 
-_NAMES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}  # A and B are the sides of a call.
+# A and B are the sides of a call.
+_CHANNEL_NUMBER_BY_NAME = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 _PREFIX = re.compile(r"^ch(?:annel)?[ _]?")
 _MOST = 1024
 
@@ -129,5 +130,5 @@ def channel_number(stated: object) -> int | None:
     try:
         number = float(name.replace(",", "."))  # A spreadsheet may write 1 as 1.0.
     except ValueError:
-        return _NAMES.get(name)
+        return _CHANNEL_NUMBER_BY_NAME.get(name)
     return int(number) if number.is_integer() and 0 <= number < _MOST else None

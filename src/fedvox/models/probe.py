@@ -29,7 +29,7 @@ class Probe:
         self._model, rng = model, np.random.default_rng(0)
         window = model.objective.window
         task = SpeechTask(manifest, model, cache, _PLAIN, window.seconds if window else LONGEST_SECONDS)
-        speakers = manifest.sample_of_speakers(_SPEAKERS) or [np.arange(len(manifest))]
+        speakers = manifest.rows_of_evenly_spaced_speakers(_SPEAKERS) or [np.arange(len(manifest))]
         rows = np.concatenate([task.trainable(each)[:_CLIPS_A_SPEAKER] for each in speakers])
         batches = islice(task.batched(task.shuffled(rows, rng)), _BATCHES)
         self._batches = [task.batch_of(examples, 0, rng) for examples in batches]

@@ -9,7 +9,7 @@ from pathlib import Path
 from fedvox.corpora.readers.listing import Entry, Keep, Listing
 from fedvox.corpora.readers.request import Request
 from fedvox.corpora.readers.tables.columns import AUDIO, SPEAKER, TEXT, kept_in
-from fedvox.corpora.readers.tables.delimited import EXTRA_CELLS, Header, find_header
+from fedvox.corpora.readers.tables.delimited import EXTRA_CELLS_SKIP_REASON, Header, find_header
 from fedvox.errors import FedvoxError
 from fedvox.manifest.paths import absolute_from
 from fedvox.text.language import LANGUAGE_CODE
@@ -54,7 +54,7 @@ def _entries(header: Header, durations: Callable[[], dict[str, float]], kept: Ke
 
     for origin, cells in header.rows(AUDIO, TEXT, SPEAKER, *kept.values()):
         if cells is None:
-            yield Entry(origin, problem=EXTRA_CELLS)
+            yield Entry(origin, problem=EXTRA_CELLS_SKIP_REASON)
             continue
         clip, text, speaker, *values = cells
         if "." not in clip:  # Common Voice 1 leaves the suffix out.

@@ -6,7 +6,7 @@ from pathlib import Path
 from fedvox.corpora.readers.listing import Entry, Keep, Listing
 from fedvox.corpora.readers.request import Request
 from fedvox.corpora.readers.tables.columns import AUDIO, SPEAKER, TEXT, kept_in
-from fedvox.corpora.readers.tables.delimited import EXTRA_CELLS, Header, find_header
+from fedvox.corpora.readers.tables.delimited import EXTRA_CELLS_SKIP_REASON, Header, find_header
 from fedvox.errors import FedvoxError, log
 from fedvox.manifest.paths import absolute_from
 from fedvox.text.language import LANGUAGE_CODE
@@ -34,7 +34,7 @@ def _listings(header: Header, keep: Keep) -> list[Listing]:
     garbled = []
     for origin, cells in header.rows(AUDIO, TEXT, SPEAKER, _SPLIT, *kept.values()):
         if cells is None:
-            garbled.append(Entry(origin, problem=EXTRA_CELLS))
+            garbled.append(Entry(origin, problem=EXTRA_CELLS_SKIP_REASON))
             continue
         clip, text, speaker, split, *values = cells
         if not re.fullmatch(r"[\w-]*", split):

@@ -9,7 +9,7 @@ from fedvox.corpora.readers.listing import Entry, Listing, split_name
 from fedvox.corpora.readers.records import JsonTable
 from fedvox.corpora.readers.request import Request
 from fedvox.corpora.readers.tables.columns import AUDIO, CHANNEL, SPEAKER, TEXT, Table, kept_in
-from fedvox.corpora.readers.tables.delimited import EXTRA_CELLS
+from fedvox.corpora.readers.tables.delimited import EXTRA_CELLS_SKIP_REASON
 from fedvox.corpora.readers.tables.finding import find_tables
 from fedvox.corpora.readers.tables.times import Times
 from fedvox.corpora.readers.tables.workbooks import Sheet
@@ -66,7 +66,7 @@ def entries(
         if wanted and not wanted(cells[0] if cells else ""):
             continue
         if cells is None:
-            yield Entry(origin, problem=EXTRA_CELLS)
+            yield Entry(origin, problem=EXTRA_CELLS_SKIP_REASON)
             continue
         audio, text, speaker, channel, start, end, length, *values = cells
         offset, duration = times.span(origin, start, end, length)

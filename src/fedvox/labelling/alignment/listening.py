@@ -49,7 +49,7 @@ def listen(recording: Utterance, model: Callable[[], SpeechModel], journal: Labe
             made = dict(
                 zip(missing, _decoded(model(), list(missing.values()), recording.language), strict=True)
             )
-            journal.add(made)
+            journal.add_batch(made)
             stored |= made
         for key, piece in zip(keys, batch, strict=True):
             yield from _phrases(piece, json.loads(stored[key].text))

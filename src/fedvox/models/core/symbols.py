@@ -124,7 +124,7 @@ def _texts(manifest: Manifest) -> list[str]:
     """Some text of each of some speakers."""
     return [
         " ".join(manifest[row].text[:200] for row in rows[:3].tolist())
-        for rows in manifest.sample_of_speakers(31)
+        for rows in manifest.rows_of_evenly_spaced_speakers(31)
     ]
 
 

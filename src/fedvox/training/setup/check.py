@@ -100,7 +100,7 @@ def _try_speakers(model: SpeechModel, task: SpeechTask, recipe: Recipe) -> None:
     if recipe.mode == "central":
         unit, groups = "rows", [np.array([row]) for row in evenly_spaced(range(len(manifest)), FEWEST_JUDGED)]
     else:
-        unit, groups = "speakers", manifest.sample_of_speakers(FEWEST_JUDGED)
+        unit, groups = "speakers", manifest.rows_of_evenly_spaced_speakers(FEWEST_JUDGED)
     causes: list[str] = []
     for tried, rows in enumerate(groups, 1):
         try:

@@ -181,7 +181,7 @@ def common_languages(manifest: Manifest) -> Collection[str]:
         return manifest.languages
     counts = Counter(
         language
-        for rows in manifest.sample_of_speakers(200)
+        for rows in manifest.rows_of_evenly_spaced_speakers(200)
         for language in {manifest[row].language for row in rows[:20].tolist()}
     )
     common = {language for language in manifest.languages if counts[language] > 1}

@@ -16,7 +16,7 @@ from fedvox.corpora.readers.tables.columns import TITLE_ROWS, Columns, position
 from fedvox.errors import FedvoxError
 from fedvox.text.lines import read_lines
 
-EXTRA_CELLS = "more cells than the header"
+EXTRA_CELLS_SKIP_REASON = "more cells than the header"
 
 _CELL_LINES = 100
 _NAMES_AUDIO = re.compile(rf"\.(?i:(?:{'|'.join(suffix[1:] for suffix in AUDIO_SUFFIXES)})(?![a-z]))")
