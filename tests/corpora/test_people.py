@@ -1,3 +1,4 @@
+import openpyxl
 import pytest
 
 from fedvox import FedvoxError, prepare
@@ -57,6 +58,61 @@ def test_roles_in_several_recordings_are_refused_until_the_form_is_filled_in(tmp
 def test_a_teams_own_sheet_says_who_is_who(tmp_path, table, columns, expected):
     folder, table = visits(tmp_path / "corpus", "a", "b"), write(tmp_path / "who.csv", table)
     assert speakers(folder, speakers=table, columns=columns) == expected.split()
+
+
+def talk(folder, name, *texts):
+    write_clip(folder / f"{name}.wav", 9)
+    cues = (f"00:00:0{2 * at},000 --> 00:00:0{2 * at + 1},000\n{text}\n" for at, text in enumerate(texts))
+    write(folder / f"{name}.srt", "\n".join(cues))
+
+
+def test_one_name_in_several_spellings_is_one_person(tmp_path):
+    talk(folder := tmp_path / "corpus", "a", "Dr. Lee: Hello.", "Ann: Hi.")
+    talk(folder, "ann/b", "DR LEE: Hello.", "ANN: Hi.")
+    with pytest.raises(FedvoxError, match=r"a\.wav names Ann, who may be"):
+        speakers(folder)
+    table = write(tmp_path / "who.csv", "label,speaker\nAnn,ann\n")
+    assert speakers(folder, speakers=table) == ["Dr. Lee", "ann", "Dr. Lee", "ann"]
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "message"), [("b", "Doctor", "who is Doctor"), ("lee/b", "Dr Lee", "names Dr Lee")]
+)
+def test_a_label_that_may_be_the_speaker_of_another_recording_is_refused(tmp_path, name, label, message):
+    talk(folder := tmp_path / "corpus", "lee/a", "Hello.")
+    talk(folder, name, f"{label}: Hello.", "Ann: Hi.")
+    with pytest.raises(FedvoxError, match=message):
+        speakers(folder)
+    table = write(tmp_path / "who.csv", f"label,speaker\n{label},lee\n")
+    assert sorted(speakers(folder, speakers=table)) == ["Ann", "lee", "lee"]
+
+
+def test_a_diarisers_numbers_are_roles_in_stm_too(tmp_path):
+    for name in "ab":
+        write_clip(tmp_path / f"corpus/{name}.wav", 2)
+    write(tmp_path / "corpus/all.stm", "a 1 SPEAKER_00 0 1 hello\nb 1 SPEAKER_00 0 1 hi\n")
+    with pytest.raises(FedvoxError, match=r"by role \(SPEAKER_00\)"):
+        speakers(tmp_path / "corpus")
+
+
+def test_a_recording_that_is_left_out_is_left_out_under_every_label(tmp_path):
+    for name in "ab":
+        talk(folder := tmp_path / "corpus", name, "Ann: Hello.", f"Bob {name.upper()}: Hi.")
+    table = write(tmp_path / "who.csv", "recording,speaker\na.wav,-\n")
+    assert speakers(folder, speakers=table) == ["Ann", "Bob B"]
+
+
+def test_one_workbook_may_list_both_the_recordings_and_the_people(tmp_path):
+    write_clip(tmp_path / "a.wav", 5)
+    book = openpyxl.Workbook()
+    for row in (["file", "text", "speaker", "start"], ["a.wav", "x", "ann", 1], ["a.wav", "y", "bob", 3]):
+        book.active.append(row)
+    people = book.create_sheet("People")
+    for row in (["speaker", "age"], ["ann", 41], ["bob", 52]):
+        people.append(row)
+    book.save(path := tmp_path / "t.xlsx")
+    manifest = prepared(path, tmp_path / "out", speakers=path)[0]["t"]
+    assert [row.kept for row in manifest] == [{"age": "41"}, {"age": "52"}]
 
 
 def test_a_table_of_people_is_joined_by_id_as_text(tmp_path, caplog):

@@ -12,7 +12,7 @@ import soundfile
 import fedvox
 from fedvox import FedvoxError
 from fedvox.audio.reading import read_audio
-from fedvox.labelling.alignment import listening
+from fedvox.labelling.alignment import aligner, listening
 from fedvox.labelling.alignment.listening import Phrase
 from fedvox.labelling.alignment.matching import match_phrases
 from fedvox.labelling.alignment.script import Script, letters_of
@@ -108,6 +108,23 @@ def test_no_segment_holds_two_speakers_and_a_filler_costs_nothing():
     assert [stretch[:2] for stretch in result[:2]] == turns[1:3] and result[2][3] == TWO_SPEAKERS
 
 
+@pytest.mark.parametrize("answer", ["Yes, okay.", "[inaudible]"])
+def test_a_turn_that_is_not_kept_stays_out_of_the_other_speakers_segments(
+    tmp_path, teacher, monkeypatch, answer
+):
+    write_clip(tmp_path / "corpus/a.wav", 12)
+    write(tmp_path / "corpus/a.txt", f"Patient: {SPOKEN[0]}\nDoctor: {answer}\nPatient: {SPOKEN[1]}")
+    table = write(tmp_path / "who.csv", "label,speaker\nDoctor,-\nPatient,0036\n")
+    phrases = [Phrase(1, 4, SPOKEN[0]), Phrase(5, 6, "yes okay"), Phrase(7, 10, SPOKEN[1])]
+    monkeypatch.setattr(aligner, "listen", lambda *_: phrases)
+    result = fedvox.prepare(tmp_path / "corpus", tmp_path / "out", speakers=table, align=teacher)
+    segments = Manifest(result.splits["corpus"].path)
+    assert [(row.speaker, row.text, row.offset, row.duration) for row in segments] == [
+        ("0036", SPOKEN[0], 0.6, 3.8),
+        ("0036", SPOKEN[1], 6.6, 3.8),
+    ]
+
+
 def test_another_script_homophones_and_numbers_match():
     typed = [("甲", "它包含了数百种发行版的资讯。"), ("乙", "我们有二十五个人在这里工作。")]
     result = aligned(["他包含了數百種發行版的資訊", "我們有25個人在這裡工作"], typed, "zh")
@@ -126,11 +143,11 @@ def test_without_the_option_a_long_recording_names_it(tmp_path, caplog):
 def test_a_run_counts_what_the_aligner_has_spent_and_names_it(tmp_path):
     recipe, manifest = tiny_recipe(tmp_path, rounds=1), tmp_path / "train.jsonl"
     fedvox.budget.set(manifest, epsilon=1000, delta=1e-3)
-    aligner = fedvox.train(recipe, out=tmp_path / "aligner")
-    name = name_for_labels(find_model(aligner.path), str(aligner.path))
+    earlier = fedvox.train(recipe, out=tmp_path / "aligner")
+    name = name_for_labels(find_model(earlier.path), str(earlier.path))
     write_rows(manifest, [row | {"aligned_by": name} for row in read_rows(manifest)])
     run = fedvox.train(recipe, out=tmp_path / "run")
-    assert run.privacy["epsilon"] > aligner.privacy["epsilon"] and run.privacy["labelled_by"] == ["aligner"]
+    assert run.privacy["epsilon"] > earlier.privacy["epsilon"] and run.privacy["labelled_by"] == ["aligner"]
 
 
 def conversation(speech, path):

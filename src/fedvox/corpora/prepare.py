@@ -8,12 +8,13 @@ from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fedvox.corpora.people import People, SpeakerTable, Unmatched
+from fedvox.corpora.people import People, Unmatched
 from fedvox.corpora.readers import find_listings
 from fedvox.corpora.readers.listing import Listing
 from fedvox.corpora.readers.request import Request
 from fedvox.corpora.readers.tables.columns import Columns
 from fedvox.corpora.screening import BLANK, CURED_BY_ALIGNING, OUTSIDE, Screen
+from fedvox.corpora.speaker_table import SpeakerTable
 from fedvox.errors import FedvoxError, counts_by_reason, log
 from fedvox.manifest.index import Manifest, Utterance, write_manifest
 from fedvox.manifest.paths import absolute_from
@@ -89,11 +90,12 @@ def prepare(
         # Cutting may take hours, so every refusal comes first.
         there = [
             *(split.screen.columns | {*split.listing.columns} for split in splits),
-            *(table.described.values() if table else ()),
+            table.columns if table else (),
         ]
         if absent := set(keep).difference(*there):
             raise FedvoxError(f"{source} has no column {min(absent)!r} to keep. Check the name after --keep.")
-        people.check_roles(Output(out / "speakers.csv", "prepare", sources))
+        recordings = sum(len(split.screen.recordings) for split in splits)
+        people.check_labels(recordings, Output(out / "speakers.csv", "prepare", sources))
         for split in splits:
             if cutter and split.uncut:
                 split.write(iter(cutter(Manifest(split.uncut), split.screen.skip)), pending)

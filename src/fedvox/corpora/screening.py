@@ -4,13 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import groupby
+from operator import itemgetter
 
 from fedvox.audio.reading import MAX_CLIP_SECONDS, NotFinite, Recording, measure, read_mono
 from fedvox.corpora.channel_choice import ChannelChoice
 from fedvox.corpora.long_cues import LONGEST_CUE, cut_cue
-from fedvox.corpora.people import People
+from fedvox.corpora.people import LEFT_OUT, NOBODY, People
 from fedvox.corpora.readers.listing import Entry
-from fedvox.corpora.readers.transcripts.turns import is_role, paragraphs
+from fedvox.corpora.readers.transcripts.roles import is_role
+from fedvox.corpora.readers.transcripts.turns import Passage, paragraphs
 from fedvox.errors import FedvoxError, Unusable
 from fedvox.manifest.index import Utterance
 from fedvox.manifest.segments import WINDOW_SECONDS, segments
@@ -88,7 +91,7 @@ class Screen:
     def _utterance(
         self, entry: Entry, written: str, text: str, seconds: float, channel: int | None
     ) -> Utterance:
-        if entry.label or self._people.table:
+        if entry.from_transcript or entry.label or self._people.table:
             entry = self._people.identified(entry)
         styled = None if written == text else written
         clip = seconds, entry.speaker, entry.offset, entry.true_speaker, styled, channel, entry.kept
@@ -103,24 +106,13 @@ class Screen:
             raise Unusable(_TURNS)
         if len(labels) == 1 and not (is_long and self.leaves_long):
             passages = [(passages[0][0], " ".join(words for _, words in passages))]
-        utterances = []
-        for label, words in passages:
-            written = without_tags(repaired(words, self._language))
-            # Whoever has the only role in a known speaker's recording is that speaker.
-            if label and len(labels) == 1 and entry.speaker and not is_cue and is_role(label):
-                label = None
-            if text := normalise(written, self._language):
-                try:
-                    utterances.append(
-                        self._utterance(entry._replace(label=label), written, text, seconds, channel)
-                    )
-                except Unusable as reason:
-                    self.skip(entry.origin, str(reason), entry.audio)
-        if not passages or not any(map(str.isalnum, "".join(words for _, words in passages))):
-            raise Unusable(BLANK)
-        if len(labels) > 1 and len(utterances) == 1 and not is_long:
-            raise Unusable(_TURNS)  # It would pass for a clip of that one speaker.
-        if self.leaves_long or not (is_long and utterances):
+        # Whoever has the only role in a known speaker's recording is that speaker.
+        if len(labels) == 1 and entry.speaker and not is_cue and is_role(passages[0][0] or ""):
+            passages = [(None, words) for _, words in passages]
+        utterances = list(self._turns(entry, passages, seconds, channel))
+        if all(utterance.speaker == NOBODY for utterance in utterances):
+            raise Unusable(LEFT_OUT if utterances else BLANK)
+        if self.leaves_long or not is_long:
             return utterances
         if not is_cue:
             self.too_long += 1
@@ -130,6 +122,21 @@ class Screen:
         self.cut_by_pace += 1
         with _unusable_if_unreadable():
             return cut_cue(utterances[0], self._language)
+
+    def _turns(
+        self, entry: Entry, passages: list[Passage], seconds: float, channel: int | None
+    ) -> Iterator[Utterance]:
+        """A turn that is not kept is `NOBODY`'s. Without it, its speech could pass for its neighbours'."""
+        for label, turn in groupby(passages, itemgetter(0)):
+            lines = [without_tags(repaired(words, self._language)) for _, words in turn]
+            worded = [(line, text) for line in lines if (text := normalise(line, self._language))]
+            for written, text in worded:
+                try:
+                    yield self._utterance(entry._replace(label=label), written, text, seconds, channel)
+                except Unusable:
+                    yield Utterance(entry.audio, text, seconds, NOBODY, entry.offset, channel=channel)
+            if not worded and len(passages) > len(lines):
+                yield Utterance(entry.audio, "inaudible", seconds, NOBODY, entry.offset, channel=channel)
 
     def _untranscribed(self, entry: Entry) -> list[Utterance]:
         seconds, channel = self._clip(entry, math.inf)

@@ -46,7 +46,8 @@ def test_parquet_with_samples_or_with_paths(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("train.parquet", "git lfs pull"), ("t.xlsx", "as a workbook")]
+    ("name", "message"),
+    [("train.parquet", "git lfs pull"), ("t.xlsx", "as a workbook"), ("t.ods", "as a workbook")],
 )
 def test_a_file_that_is_not_what_its_name_says_is_refused(tmp_path, name, message):
     with pytest.raises(FedvoxError, match=message):
@@ -76,6 +77,8 @@ def test_an_opendocument_sheet(tmp_path):
     cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
     rows = [("path", "text", "speaker"), ("a.wav", "Yes.", "0036")]
     body = "".join(f"<table:table-row>{''.join(map(cell.format, row))}</table:table-row>" for row in rows)
+    # The number 36, in a format that shows its zeros
+    body = body.replace('"string"><text:p>0036', '"float" office:value="36"><text:p>0036')
     with zipfile.ZipFile(tmp_path / "t.ods", "w") as file:
         file.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         file.writestr("META-INF/manifest.xml", "<manifest:manifest/>")

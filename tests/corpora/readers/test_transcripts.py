@@ -84,9 +84,20 @@ def test_webvtt_as_meeting_tools_write_it(tmp_path):
     write(
         folder / "talk.vtt",
         "\ufeffWEBVTT - a title\r\n\r\n9f3a/12-0\r\n00:01.000 --> 00:02.500 align:start\r\n"
-        "<v.loud Ann>Good <00:01.500>mor<i>ning</i>.<00:02.000></v>\r\n\r\nNOTE nobody says this\r\n\r\n"
+        "<v.loud Ann>Good <00:01.500>mor<i.blue>ning</i>.<00:02.000></v>\r\n\r\nNOTE nobody says this\r\n\r\n"
         "9f3a/13-0\r\n00:00:03.500 --> 00:00:05.000\r\n<v Bob>Sch&ouml;n,\r\nthanks.\r\n",
     )
+    assert rows(folder) == (EXPECTED, {})
+
+
+@pytest.mark.parametrize(
+    "style", ['<font color="#ff0">{}: {}</font>', "{}\u00a0: {} (laughs)", "{}: {} [inaudible 00:00:04]"]
+)
+def test_colours_and_remarks_are_no_words(tmp_path, style):
+    folder = write_clip(tmp_path / "corpus/talk.wav", 10).parent
+    times = "00:00:01,000 --> 00:00:02,500", "00:00:03,500 --> 00:00:05,000"
+    cues = [f"1\n{span}\n{style.format(turn[3], turn[2])}\n" for span, turn in zip(times, TURNS, strict=True)]
+    write(folder / "talk.srt", "\n".join(cues))
     assert rows(folder) == (EXPECTED, {})
 
 
@@ -144,9 +155,13 @@ def test_a_speaker_goes_on_until_another_may_have_begun(tmp_path):
 
 def test_the_sides_of_a_call_may_talk_at_once(tmp_path):
     write_call(tmp_path / "corpus/sph/call.wav", 3)
-    write(tmp_path / "corpus/stm/call.stm", "call A spk1 0 2 hello\ncall B spk2 1 3 { hi / hey }\n")
+    write(
+        tmp_path / "corpus/stm/call.stm",
+        "call a 47-a 0 2 hello\ncall b 47-b 1 3 { @ / um } { hi / hey }\n"
+        "call a 47-a 2 3 IGNORE_TIME_SEGMENT_IN_SCORING\n",
+    )
     manifests, skipped = prepared(tmp_path / "corpus", tmp_path / "out")
-    assert [(row.speaker, row.text) for row in manifests["corpus"]] == [("spk1", "hello"), ("spk2", "hi")]
+    assert [(row.speaker, row.text) for row in manifests["corpus"]] == [("47-a", "hello"), ("47-b", "hi")]
     assert (levels(manifests["corpus"]), skipped) == ([0.25, 0.5], {})
 
 
@@ -204,7 +219,40 @@ def test_a_damaged_transcript_is_named(tmp_path, name, content, message):
         ("Anamnese: gut.\nBefund: gut.\nTherapie: keine.", "None None None"),
         ("Come in.\nDoctor: Hello.", "Doctor Doctor"),
         ("Remember: buy milk.", "None"),
+        ("Doctor: Hello.\nPatient's wife: Hi.\nLee, Ann: Hi.", "Doctor Patient's_wife Lee,_Ann"),
+        ("Dr. Lee: Hello. Ms. Wong: Hi. Dr. Lee: Sit. Ms. Wong: Yes.", "Dr._Lee Ms._Wong Dr._Lee Ms._Wong"),
+        ("ann: hello\n0036: hi\nann: sit\n0036: yes", "ann 0036 ann 0036"),
+        ("Q. Where?\nA. Here.\nQ. When?\nA. Now.", "Q A Q A"),
+        ("The\ndoctor\nsaw\nthe\npatient\nthen", "None None None None None None"),
+        ("Answer: no.\nBoth are late.", "None None"),
     ],
 )
 def test_names_before_colons_are_speakers_and_headings_are_not(text, expected):
     assert " ".join(str(label).replace(" ", "_") for label, _ in paragraphs(text)) == expected
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        "[{label}] {words}",
+        "{label} - {words}",
+        "{label}\t{words}",
+        "{label}\n{words}\n",
+        "{label}\u202f: {words}",
+        "{number}. {label}: {words}",
+        "1{number}:30 {label}: {words}",
+        "{label}:\n1{number}:30 {words}",
+        "00:00:0{number} - 00:00:0{number} {label}: {words}",
+        "[00:0{number}.000 --> 00:0{number}.900] {label}: {words}",
+        "{number}\n00:00:0{number},000 --> 00:00:0{number},900\n{label}: {words}\n",
+    ],
+)
+def test_turns_as_typists_and_their_tools_lay_them_out(style):
+    turns = [("Doctor", "Come at 10:30."), ("Patient", "Yes - in 2 days."), ("Doctor", "Good.")]
+    lines = (style.format(number=at, label=label, words=words) for at, (label, words) in enumerate(turns, 1))
+    assert paragraphs("\n".join(lines)) == turns
+
+
+def test_a_dictated_list_keeps_its_numbers():
+    lines = ["1. Aspirin.", "2. Rest.", "3. Water.", "10:30 suits me."]
+    assert paragraphs("\n".join(lines)) == [(None, line) for line in lines]

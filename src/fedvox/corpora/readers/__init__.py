@@ -67,7 +67,7 @@ def find_listings(source: Path, request: Request | None = None) -> list[Listing]
         raise FedvoxError(
             f"Found no corpus at {source}. fedvox reads {'; '.join(READERS | TREE_READERS)}. Unpack an "
             "archive first, name a table or a manifest in a subfolder directly, and for a transcript name "
-            "its folder. " + HEADER_HELP
+            "its folder. Save a Word or PDF transcript as plain text (.txt). " + HEADER_HELP
         )
     named: dict[str, Listing] = {}
     for listing in listings:

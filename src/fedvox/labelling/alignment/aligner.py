@@ -8,6 +8,7 @@ from functools import cache
 from itertools import groupby, pairwise
 from pathlib import Path
 
+from fedvox.corpora.people import NOBODY
 from fedvox.errors import FedvoxError
 from fedvox.files import make_folder
 from fedvox.labelling.alignment.listening import Phrase, listen
@@ -85,6 +86,8 @@ class Aligner:
         self._totals.update(recordings=1, frames=round(100 * recording.duration), words=len(script))
         for start, end, first, last, problem in parts:
             written = script.text(first, last)
+            if not problem and script.passage(first).speaker == NOBODY:
+                problem = "turn that is left out by --speakers, or has no words"
             if problem:
                 skip(
                     f"{recording.audio}, {offset + start:.1f} to {offset + end:.1f} s",

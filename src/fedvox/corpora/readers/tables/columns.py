@@ -95,6 +95,7 @@ class Columns:
             there = f" The columns are {', '.join(map(repr, self._seen))}." * bool(self._seen)
             raise FedvoxError(
                 f"No table at {source} has a column {title!r}.{there} Check the name after --column {role}=."
+                " A table that has no transcripts is read only if it is given as --speakers."
             )
 
     def _name(self, role: str) -> str:

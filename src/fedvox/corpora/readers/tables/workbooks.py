@@ -1,18 +1,22 @@
 """The sheets of Excel and OpenDocument workbooks."""
 
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
+from zipfile import BadZipFile, ZipFile
 
 from fedvox.corpora.readers.tables.columns import TITLE_ROWS, Columns, as_cell, position
 from fedvox.errors import FedvoxError, first_line
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PADDED = re.compile(r"00+")  # the number format that shows 36 as 0036
+_PADDED_CELL = re.compile(
+    rb'office:value-type="float"([^<>]*?) office:value="\d+"([^<>]*>\s*<text:p>0\d+</text:p>)'
+)
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,13 @@ def _read(path: Path) -> dict[str, list[list[str]]]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_object(_with_zeros_as_text(path) or path) as book:
             sheets = [
                 book.get_sheet_by_name(sheet.name)
                 for sheet in book.sheets_metadata
                 if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
             ]
-    except (CalamineError, OSError) as error:
+    except (CalamineError, OSError, BadZipFile) as error:
         raise FedvoxError(
             f"Cannot read {path} as a workbook: {first_line(error)}. Save it again, without a password."
         ) from None
@@ -72,6 +76,17 @@ def _shown(value: Any) -> str:
     if isinstance(value, timedelta):
         return as_cell(value.total_seconds())
     return as_cell(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else as_cell(value)
+
+
+def _with_zeros_as_text(path: Path) -> io.BytesIO | None:
+    """OpenDocument stores what a cell shows beside its number, but calamine reads only the number."""
+    if path.suffix.lower() != ".ods":
+        return None
+    with ZipFile(path) as original, ZipFile(content := io.BytesIO(), "w") as copy:
+        for name in original.namelist():
+            copy.writestr(name, _PADDED_CELL.sub(rb'office:value-type="string"\1\2', original.read(name)))
+    content.seek(0)
+    return content
 
 
 def _restore_zeros(path: Path, cells: dict[str, list[list[str]]]) -> None:

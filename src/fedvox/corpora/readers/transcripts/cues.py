@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from fedvox.corpora.readers.transcripts.annotations import with_remarks_as_tags
 from fedvox.manifest.segments import LONGEST_SEGMENT
 from fedvox.text import without_tags
 from fedvox.text.repairs import repaired
@@ -35,6 +36,7 @@ class Cue:
 def joined(cues: Iterable[Cue]) -> Iterator[Cue]:
     """One speaker's adjacent cues become one, of at most `LONGEST_SEGMENT`. Overlapping speech is marked."""
     channels: defaultdict[int | None, list[Cue]] = defaultdict(list)
+    cues = (replace(cue, text=with_remarks_as_tags(cue.text)) for cue in cues)
     for cue in sorted(dict.fromkeys(cues), key=lambda cue: (cue.start, cue.end)):
         if cue.problem or any(map(str.isalnum, without_tags(repaired(cue.text, None)))):
             channels[cue.channel].append(cue)

@@ -1,7 +1,6 @@
 """Finding a recording's transcript, and reading it in whichever format it has."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,10 +11,10 @@ from fedvox.audio.reading import Recording, measure, video_delay
 from fedvox.corpora.readers.listing import Entry, visible
 from fedvox.corpora.readers.transcripts.cues import Cue, joined
 from fedvox.corpora.readers.transcripts.plain import read_transcript
+from fedvox.corpora.readers.transcripts.roles import is_role
 from fedvox.corpora.readers.transcripts.stm import read_stm
 from fedvox.corpora.readers.transcripts.subtitles import read_subtitles
 from fedvox.corpora.readers.transcripts.tiers import read_elan, read_textgrid
-from fedvox.corpora.readers.transcripts.turns import is_role
 from fedvox.errors import FedvoxError, Unusable
 from fedvox.manifest.segments import WINDOW_SECONDS
 from fedvox.text.language import LANGUAGE_CODE, language_code
@@ -115,8 +114,6 @@ def cue_entries(transcript: Path, cues: list[Cue], recording: Entry) -> Iterator
     if not segments:
         yield recording._replace(text="")
     for cue in segments:
-        # In STM, a label such as spk12 is an id that holds in the whole corpus.
-        is_id = transcript.suffix.lower() == STM and re.search(r".\d", cue.label or "")
         yield recording._replace(
             origin=f"{transcript}, at {cue.start:.2f} s",
             text=cue.text,
@@ -124,8 +121,7 @@ def cue_entries(transcript: Path, cues: list[Cue], recording: Entry) -> Iterator
             duration=round(cue.end - cue.start, 6),
             channel=recording.channel if cue.channel is None else cue.channel,
             problem=cue.problem,
-            speaker=cue.label if is_id else recording.speaker,
-            label=None if is_id else cue.label,
+            label=cue.label,
             from_transcript=True,
         )
 

@@ -13,6 +13,7 @@ from fedvox.text.lines import read_lines
 _CATEGORIES = re.compile(r"^<[^<>\s]*>")  # such as <o,f0,male>
 _ALTERNATIVES = re.compile(r"\{ *([^{}/]*?) */[^{}]*\}")  # { um / uh / @ }
 _NOBODY = ("inter_segment_gap", "intersegment_gap", "excluded_region")
+_NO_WORDS = ("@", "ignore_time_segment_in_scoring")
 
 
 def read_stm(path: Path) -> dict[str, list[Cue]]:
@@ -32,6 +33,7 @@ def read_stm(path: Path) -> dict[str, list[Cue]]:
                 "start and end in seconds, such as 1.5, and the words."
             ) from None
         text = _ALTERNATIVES.sub(r"\1", _CATEGORIES.sub("", "".join(words))).strip()
+        text = " ".join(word for word in text.split() if word.lower() not in _NO_WORDS)
         if speaker.lower() not in _NOBODY:
             rows.append((recording, channel, speaker, times, text))
     first = int(all(channel != "0" for _, channel, *_ in rows))  # NIST counts channels from 1.

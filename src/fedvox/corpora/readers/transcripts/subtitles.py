@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from fedvox.corpora.readers.transcripts.cues import Cue
-from fedvox.corpora.readers.transcripts.turns import Passage, speaker_labels, turns
+from fedvox.corpora.readers.transcripts.turns import Passage, opening_name, speaker_labels, turns, with_colons
 from fedvox.errors import FedvoxError, first_line
 from fedvox.text import without_tags
 from fedvox.text.lines import read_lines
@@ -18,7 +18,7 @@ _TIMING = re.compile(rf"\s*{_TIME}\s*[-–]+>\s*{_TIME}(?!\S)")
 _ARROW = re.compile(r"\d\s*[-–]+>|-->\s*-?\d")
 _VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^>]+)>")
 _WORD_TIME = re.compile(r"<(?:\d+:)?\d\d:\d\d\.\d{3}>")
-_MARKUP = re.compile(r"</?(?:c|v|lang)(?:[.\s][^>]*)?>|</?[biu]>|\{\\[^{}]*\}")
+_MARKUP = re.compile(r"</?(?:[cvbiu]|lang|font|ruby)(?:[.\s][^>]*)?>|<rt>[^<]*(?:</rt>)?|\{\\[^{}]*\}")
 _NEW_SPEAKER = re.compile(r"^[ \t]*(?:[-–—]|>>|&gt;&gt;)\s*(?=[^\d\s-])|\s(?:>>|&gt;&gt;)", re.MULTILINE)
 _TWO_SPEAKERS = "two speakers in one cue"
 
@@ -91,10 +91,12 @@ def _without_rolled_lines(texts: list[str]) -> list[str]:
 
 def _attributed(texts: list[str]) -> Iterator[tuple[str | None, str, str | None]]:
     """Each cue's label, words and problem. A speaker goes on until another is named, or a dash marks one."""
-    labels = speaker_labels([_MARKUP.sub("", text) for text in texts if without_tags(text)])
+    plain = with_colons([_MARKUP.sub("", text) for text in texts])
+    worded = [text for text in plain if without_tags(text)]
+    labels = speaker_labels(worded) | opening_name(worded)
     has_voices, label = any(map(_VOICE.search, texts)), None
-    for text in texts:
-        passages = _voices(text) if has_voices else turns(_MARKUP.sub("", text), labels)
+    for text, without_markup in zip(texts, plain, strict=True):
+        passages = _voices(text) if has_voices else turns(without_markup, labels)
         parts = [(name, _NEW_SPEAKER.split(words)) for name, words in passages]
         said = [
             (name, words)
