@@ -8,8 +8,6 @@ the aligner cuts them again. The same command again resumes.
 
 import argparse
 import json
-import subprocess
-import sys
 from pathlib import Path
 from statistics import fmean
 
@@ -17,6 +15,7 @@ from alignment import write_recordings
 
 import fedvox
 from fedvox.manifest.index import Manifest
+from fedvox.recipe.loading import parse_overrides
 
 
 def main() -> None:
@@ -30,23 +29,19 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=1, help="of each kind, with their own noise")
     arguments = parser.parse_intermixed_args()
     clips, out = Manifest(arguments.users), arguments.out
+    settings = parse_overrides(arguments.settings)
     write_recordings(clips, clips.speakers, out / "joined")
     prepared = fedvox.prepare(
         out / "joined", out / "manifests", language=clips.language or "en", align=arguments.aligner
     )
-    wers = {}
-    for name, users in (("clips", arguments.users), ("aligned", prepared.splits["joined"].path)):
-        command = [sys.executable, "-m", "fedvox"]
-        subprocess.run([*command, "budget", "set", users, "--public"], check=True, stdout=2)
-        runs = [out / f"{name}-{seed}" for seed in range(arguments.runs)]
-        for seed, run in enumerate(runs):
-            data = f"data.train={users.absolute()}", f"data.dev={arguments.dev.absolute()}", f"seed={seed}"
-            subprocess.run(
-                [*command, "train", arguments.recipe, *data, *arguments.settings, "--out", run],
-                check=True,
-                stdout=2,
-            )
-        wers[name] = [fedvox.evaluate(run, arguments.test).wer for run in runs]
+    wers: dict[str, list[float]] = {}
+    for name, users in (("aligned", prepared.splits["joined"].path), ("clips", arguments.users)):
+        fedvox.budget.set(users, public=True)
+        data = {"data.train": users.absolute(), "data.dev": arguments.dev.absolute()}
+        for seed in range(arguments.runs):
+            run = fedvox.train(arguments.recipe, data | settings | {"seed": seed}, out=out / f"{name}-{seed}")
+            score = fedvox.evaluate(run.path, arguments.test, cache=True, normaliser="english")
+            wers.setdefault(name, []).append(score.wer)
     difference = fmean(wers["aligned"]) - fmean(wers["clips"])
     print(json.dumps({"test_wer": wers, "aligned_minus_clips": difference, "aligner": prepared.aligned}))
 
