@@ -48,9 +48,7 @@ from fedvox.training.setup.inputs import open_inputs
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """A TCP proxy on loopback that counts the bytes in each direction."""
-
-    """It counts the bytes, and may slow each upload down."""
+    """A TCP proxy on loopback that counts the bytes in each direction, and may slow each upload down."""
 
     daemon_threads = True
     upload_rate: float = math.inf  # bytes a second

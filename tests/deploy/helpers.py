@@ -1,6 +1,6 @@
 """Deployed runs whose nodes are calls in this process: everything but Flower."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 import fedvox
 from fedvox.deploy.activity import Activity
+from fedvox.deploy.flower.fleet import FleetConnection
 from fedvox.deploy.node import clock
 from fedvox.deploy.node.local import Node, NodeError, report_as
 from fedvox.deploy.node.resident import resident_node
@@ -51,6 +52,20 @@ def options_of(deployment):
 
 def attempts(calls):
     return [sum(fedvox.node.spent(home=state.path).attempts.values()) for state in calls.states]
+
+
+def faults_of(address, authority, key, count):
+    """The first faults that a node reports, after which its operator stops it."""
+    faults = []
+
+    def fault(message):
+        faults.append(message)
+        if len(faults) == count:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        FleetConnection(address, authority, key, SimpleNamespace(fault=fault, update=dict)).serve(None)
+    return faults
 
 
 class Calls:
@@ -123,9 +138,9 @@ class ResidentCalls(Calls):
         for node in reversed(list(self.running)):
             self.stop(node)
 
-    def start(self, node):
+    def start(self, node, silence=nullcontext):
         stack = ExitStack()
-        started = resident_node(self.folder, self.configs[node]["manifest"], self.states[node])
+        started = resident_node(self.folder, self.configs[node]["manifest"], self.states[node], silence)
         self.running[node] = stack, stack.enter_context(started)
 
     def stop(self, node):
@@ -158,7 +173,7 @@ class DishonestServer:
         self.fingerprint = calls.states[0].accepted().fingerprint
 
     def member(self, node):
-        return Readiness.model_validate_json(self.calls.answer(node, self.request, None)[1]).member
+        return Readiness.read(self.calls.answer(node, self.request, None)[1]).member
 
     def send(self, node, weights=None, **changes):
         return self.calls.answer(node, replace(self.request, **changes), weights or self.weights)

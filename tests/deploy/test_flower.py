@@ -8,15 +8,11 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from http.client import HTTPSConnection
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
 import fedvox
 from benchmarks.deployed import Relay
-from fedvox import FedvoxError
-from fedvox.deploy.activity import Activity
-from fedvox.deploy.flower import fleet
 from fedvox.deploy.flower.processes import Processes, free_ports
 from fedvox.deploy.node.state import NodeState
 from fedvox.deploy.setup.certificates import write_node_key
@@ -27,6 +23,7 @@ from fedvox.runs.folder import RunFolder
 from fedvox.runs.results import Run
 from tests.builders import read_rows, tiny_recipe, write_rows
 from tests.command import FEDVOX, fedvox_json
+from tests.deploy.helpers import faults_of
 from tests.deploy.test_rounds import SEEDED, same
 
 pytestmark = [
@@ -144,14 +141,7 @@ def test_a_run_outlives_a_killed_server_a_killed_node_and_a_throttled_node(recip
         )
         assert fedvox.node.status(home=states["node-1"].path).state == "running"
         write_node_key(stranger := tmp_path / "stranger.key")
-        connection = fleet.FleetConnection(
-            f"localhost:{port}", deployment.node / "ca.crt", stranger, Activity(tmp_path)
-        )
-        with (
-            pytest.raises(FedvoxError, match="refuses this node"),
-            mock.patch.object(fleet, "_ACTIVATION_SECONDS", 0),
-        ):
-            connection.serve(None)
+        assert "not registered" in faults_of(f"localhost:{port}", deployment.node / "ca.crt", stranger, 1)[0]
         assert http_status(link_port, "/v1/control/list-runs") == 200  # why the gateway is needed
         for path in ("/v1/control/list-runs", "/v1/fleet/../control/list-runs", "/v1/runtime/get-nodes"):
             assert http_status(port, path) == 404

@@ -9,6 +9,7 @@ import fedvox
 from fedvox.deploy.protocol import Status
 from fedvox.evaluation.held_out import Counts
 from fedvox.privacy.held_out import split_users
+from fedvox.privacy.ledger import Ledger
 from fedvox.privacy.secure_sum import shares
 from fedvox.training import held_out
 from tests.builders import read_rows, tiny_recipe, write_rows
@@ -93,6 +94,22 @@ def test_a_speaker_who_was_scored_cannot_then_train_for_free(recipe, tmp_path):
         )
         with pytest.raises(fedvox.FedvoxError, match="would reach epsilon"):
             calls.train(tmp_path / "second")
+
+
+def test_the_held_out_epsilon_counts_the_seed_model_and_the_nodes_earlier_scores_together(recipe, tmp_path):
+    seed_model = fedvox.train(
+        recipe, {"privacy.noise_at": "server", "data.held_out": 0}, out=tmp_path / "seed"
+    )
+    for name, changes in {"unrelated": {}, "second": {"init": seed_model.path}}.items():
+        calls = ResidentCalls(recipe, changes | {"rounds": 1}, nodes=2)
+        for state in calls.states:
+            state.accept(state.accepted().policy, state.accepted().roster, epsilon=100)
+        with calls:
+            run = calls.train(tmp_path / name)
+    (scores,) = calls.states[0].attempts().histories((0, SHARE))
+    spends = [*Ledger.from_json(seed_model.privacy["ledger"]).spends, *scores]
+    expected = calls.states[0].accepted().policy.epsilon_of(spends)
+    assert len(scores) == 2 and run.privacy["held_out"]["epsilon"] == pytest.approx(expected)
 
 
 def test_a_node_that_fails_while_scoring_costs_the_verdict_and_not_the_model(recipe, tmp_path):

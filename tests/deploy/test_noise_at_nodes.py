@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,8 @@ from fedvox import FedvoxError
 from fedvox.deploy.node.resident import resident_node
 from fedvox.deploy.payload import pack
 from fedvox.deploy.policy import PrivacyPolicy
-from fedvox.deploy.protocol import Status
+from fedvox.deploy.protocol import Readiness, Status
+from fedvox.privacy.people.ledger import PeopleLedger
 from fedvox.privacy.secure_sum import shares
 from fedvox.privacy.secure_sum.masks import Masker, signed_member
 from tests.builders import read_rows, tiny_recipe, write_rows
@@ -303,21 +305,49 @@ def test_a_tiny_clipping_bound_does_not_uncover_the_votes(recipe, tmp_path, monk
     assert np.std(votes) == pytest.approx(Z, rel=0.45)
 
 
-def test_no_reply_time_size_or_status_depends_on_the_data(recipe, tmp_path, clock, monkeypatch):
-    with ResidentCalls(recipe) as calls:
-        server = DishonestServer(calls, tmp_path / "run")
+@pytest.mark.parametrize(
+    "lie",
+    [
+        lambda own, victim: {"member": victim.member, "ledger": ()},
+        lambda own, victim: {"ledger": (replace(own.ledger[0], noise_multiplier=0),)},
+        lambda own, victim: {"ledger": (replace(own.ledger[0], sampling="fixed", nodes=0),)},
+    ],
+    ids=["another node's name", "no noise", "no joint epsilon"],
+)
+def test_a_dishonest_node_can_neither_lower_the_stated_epsilon_nor_keep_it_from_being_stated(
+    recipe, tmp_path, lie
+):
+    with ResidentCalls(recipe, nodes=2) as calls:
+        answer = calls.answer
 
-        def lost(*_):
-            clock.now += 3
-            raise OSError("the mount is gone")
+        def lying_at_the_end(node, request, weights):
+            if weights or node == 0 or len(calls.replies) < 6:
+                return answer(node, request, weights)
+            victim, own = (Readiness.read(answer(each, request, None)[1]) for each in range(2))
+            return Status.READY, own.model_copy(update=lie(own, victim)).signed(calls.states[1].identity())
 
-        seen, started = set(), clock.now
-        for node in range(2):
-            status, payload = server.send(node)
-            seen.add((status, len(payload), clock.now - started))
-            monkeypatch.setattr("fedvox.models.task.SpeechTask.batch_of", lost)
-            started = clock.now
-        assert len(seen) == 1 and seen.pop()[2] >= DEADLINE
+        calls.answer = lying_at_the_end
+        run = calls.train(tmp_path / "run")
+    assert [node["attempts"] for node in run.privacy["node_ledgers"]] == [3, 3]
+    assert run.epsilon == fedvox.node.spent(home=calls.states[0].path).epsilon
+
+
+def test_no_reply_time_size_or_status_depends_on_the_data(server, clock, monkeypatch):
+    identify = PeopleLedger.identify
+
+    def lost(*_):
+        clock.now += 3
+        raise OSError("the mount is gone")
+
+    def reply_of(node):
+        started, (status, payload) = clock.now, server.send(node)
+        return status, len(payload), clock.now - started
+
+    usual = reply_of(0)
+    monkeypatch.setattr(PeopleLedger, "identify", lambda *given: clock.sleep(2.5) or identify(*given))
+    assert reply_of(1) == usual and usual[2] >= DEADLINE  # The ledger takes longer for more people.
+    monkeypatch.setattr("fedvox.models.task.SpeechTask.batch_of", lost)
+    assert reply_of(2) == usual
 
 
 def test_neither_subnormal_weights_nor_work_that_reads_no_data_make_a_reply_late(server, clock, monkeypatch):
@@ -343,7 +373,7 @@ def test_a_node_checks_its_data_its_speed_and_its_pin_before_it_joins(recipe, tm
             calls.start(0)
     with (
         pytest.raises(FedvoxError, match="has 12 speakers, and the terms' deadline covers 8"),
-        resident_node(calls.folder, tmp_path / "train.jsonl", calls.states[0]),
+        resident_node(calls.folder, tmp_path / "train.jsonl", calls.states[0], nullcontext),
     ):
         pass
     manifest = calls.configs[1]["manifest"]

@@ -2,17 +2,8 @@
 
 import json
 import shlex
-import socket
-import ssl
 import stat
-import sys
-import threading
-from contextlib import contextmanager
 from dataclasses import replace
-from email.utils import formatdate
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from importlib import import_module, metadata
-from time import time
 from unittest import mock
 
 import pytest
@@ -21,12 +12,9 @@ from typer.testing import CliRunner
 import fedvox
 from fedvox import FedvoxError
 from fedvox.cli.main import app
-from fedvox.deploy.activity import Activity
-from fedvox.deploy.flower import fleet
 from fedvox.deploy.node import local as node
 from fedvox.deploy.payload import pack
 from fedvox.deploy.protocol import Readiness, Status
-from fedvox.deploy.setup.certificates import write_certificates, write_node_key
 from fedvox.recipe.loading import load_recipe
 from fedvox.runs.checkpoint import load_checkpoint, section
 from fedvox.runs.folder import RunFolder
@@ -116,9 +104,7 @@ def test_only_the_operators_own_epsilon_raises_a_nodes_limit(tmp_path, caplog):
         with pytest.raises(FedvoxError, match="has pinned 8"):
             calls.train(tmp_path / "run")
         request = calls.sent[0][0]  # The server leaves its own check out.
-        members = [
-            Readiness.model_validate_json(calls.answer(node, request, None)[1]).member for node in range(3)
-        ]
+        members = [Readiness.read(calls.answer(node, request, None)[1]).member for node in range(3)]
         weights = pack(section("model", load_checkpoint(RunFolder(tmp_path / "run")).tensors))
         assert (
             calls.answer(0, replace(request, clip=0.01, members=tuple(members)), weights)[0] == Status.BUDGET
@@ -131,78 +117,19 @@ def test_only_the_operators_own_epsilon_raises_a_nodes_limit(tmp_path, caplog):
         pin({"privacy.epsilon": 1000})
 
 
+def test_the_terms_cannot_hide_their_unit_or_overwrite_their_epsilon_on_the_terminal(tmp_path):
+    calls = ResidentCalls(tiny_recipe(tmp_path, **AT_NODES), {"privacy.unit": "id"})
+    (roster := tmp_path / "roster.txt").write_text("\n".join(calls.states[0].accepted().roster))
+    terms = json.loads(calls.deployment.policy.read_text())
+    terms["recipe"]["model.architecture"] += "\x1b[8A\rBudget:      epsilon 1\x1b[8B"
+    calls.deployment.policy.write_text(json.dumps(terms))
+    shown = command(
+        "node", "pin", calls.deployment.policy, "--roster", roster, "--home", calls.states[0].path
+    )
+    assert shown.replace("\n", "").isprintable() and "less than all of a person's speech" in shown
+
+
 def test_two_nodes_cannot_share_a_ledger(tmp_path):
     calls = ResidentCalls(tiny_recipe(tmp_path, **{"privacy.noise_at": "nodes"}))
     with calls.states[0].locked(), pytest.raises(FedvoxError, match="A node is running with"):
         calls.start(0)
-
-
-@contextmanager
-def refusing_server(folder, clock_offset=0, hang_ups=0, host="127.0.0.1"):
-    """It has the deployment's certificate, dies in its first handshakes, and then turns every node away."""
-
-    class Refuse(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            self.send_response_only(401)
-            self.send_header("Date", formatdate(time() + clock_offset, usegmt=True))
-            self.end_headers()
-
-    class Server(HTTPServer):
-        left = hang_ups
-
-        def get_request(self):
-            connection, address = self.socket.accept()
-            if self.left:
-                self.left -= 1
-                connection.recv(1 << 16)
-                connection.shutdown(socket.SHUT_RDWR)
-            return context.wrap_socket(connection, server_side=True), address
-
-    write_certificates(host, folder / "ca.crt", folder / "tls.crt", folder / "tls.key")
-    write_node_key(folder / "node.key")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(folder / "tls.crt", folder / "tls.key")
-    with Server(("127.0.0.1", 0), Refuse) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-@pytest.mark.parametrize(
-    ("offset", "message"),
-    [
-        (-8, r"clock is [89] s ahead of the server's"),
-        (400, r"clock is (399|400) s behind"),
-        (0, r"node\.key\.pub registered"),
-    ],
-)
-def test_a_refusal_names_the_clock_if_that_is_the_cause(tmp_path, offset, message):
-    with refusing_server(tmp_path, offset) as address, pytest.raises(FedvoxError, match=message):
-        fleet.FleetConnection(address, tmp_path / "ca.crt", tmp_path / "node.key", Activity(tmp_path)).serve(
-            None
-        )
-
-
-def test_a_server_that_dies_in_a_handshake_is_waited_for_but_not_one_with_another_certificate(
-    tmp_path, monkeypatch, caplog
-):
-    monkeypatch.setattr(fleet, "_RETRY_SECONDS", 0)
-    with refusing_server(tmp_path, hang_ups=2) as address:
-        with pytest.raises(FedvoxError, match="refuses this node"):
-            fleet.FleetConnection(
-                address, tmp_path / "ca.crt", tmp_path / "node.key", Activity(tmp_path)
-            ).serve(None)
-        assert "Trying again" in caplog.text and "ssl" in caplog.text.lower()
-        write_certificates("127.0.0.1", tmp_path / "other.crt", tmp_path / "a", tmp_path / "b")
-        with pytest.raises(FedvoxError, match="does not have the deployment's certificate"):
-            fleet.FleetConnection(
-                address, tmp_path / "other.crt", tmp_path / "node.key", Activity(tmp_path)
-            ).serve(None)
-
-
-def test_an_untested_flower_is_refused_by_name(monkeypatch):
-    monkeypatch.delitem(sys.modules, fleet.__name__)
-    monkeypatch.setattr(metadata, "version", lambda name: "1.43.0")
-    with pytest.raises(FedvoxError, match=r"tested with 1\.42\.0 only, not with 1\.43\.0"):
-        import_module(fleet.__name__)

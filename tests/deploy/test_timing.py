@@ -14,7 +14,7 @@ import fedvox
 from fedvox import FedvoxError
 from fedvox.deploy.flower.grid import GridNodes
 from fedvox.deploy.flower.messages import answering
-from fedvox.deploy.node.clock import SpeakerClock
+from fedvox.deploy.node.clock import SpeakerClock, lasting
 from fedvox.deploy.payload import pack
 from fedvox.deploy.protocol import RoundRequest, Status
 from fedvox.federated.client import Client
@@ -115,6 +115,13 @@ def test_the_clock_is_read_inside_a_backward_pass(clock):
             (output := output.sin()).register_hook(lambda _: clock.sleep(1))
         output.backward()
     assert own_time.taken == [6]
+
+
+@pytest.mark.parametrize(("error", "seconds"), [(OSError, 60), (KeyboardInterrupt, 0)])
+def test_a_fault_is_reported_at_the_deadline_and_the_operator_need_not_wait_for_it(clock, error, seconds):
+    with pytest.raises(error), lasting(60, pytest.fail):
+        raise error
+    assert clock.now == seconds
 
 
 @pytest.mark.parametrize("heard", [True, False], ids=["in time for the server", "after its timeout"])

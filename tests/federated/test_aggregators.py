@@ -6,7 +6,7 @@ import pytest
 import torch
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from fedvox.federated.aggregators import AGGREGATORS, MaskedSums, NodeSums
+from fedvox.federated.aggregators import AGGREGATORS, SumsNoisedAtNodes, SumsNoisedAtServer
 from fedvox.privacy.key import Key
 from fedvox.privacy.plan import Sampler
 from fedvox.privacy.secure_sum.masks import Masker, identity_of
@@ -23,7 +23,7 @@ def over_two_nodes(everyone):
             summed, _ = node.gather(terms, weights, False)
             yield number, summed.total, summed.votes
 
-    return NodeSums(ask, node_users=3)
+    return SumsNoisedAtServer(ask, node_users=3)
 
 
 def over_two_masked_nodes(everyone):
@@ -38,7 +38,7 @@ def over_two_masked_nodes(everyone):
             masker.mask(words, [each.member for each in maskers], b"order")
             yield words
 
-    return MaskedSums(ask, encoding)
+    return SumsNoisedAtNodes(ask, encoding)
 
 
 MAKERS = {"workers": lambda everyone: everyone, "nodes": over_two_nodes, "masked": over_two_masked_nodes}

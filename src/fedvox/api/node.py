@@ -57,14 +57,14 @@ def start(
     bundle, state = Path(folder).expanduser(), NodeState(home)
     key = Path(key).expanduser() if key else state.connection_key
     connection = FleetConnection(server, bundle / "ca.crt", key, state.activity)
-    with resident_node(bundle, Path(manifest), state) as answer:
+    with resident_node(bundle, Path(manifest), state, connection.silence) as answer:
         connection.serve(answering(answer))
 
 
 def identity(*, home: str | Path | None = None) -> str:
     """This node's public identity, for the roster. The first call makes it, and node.key for the server."""
     state = NodeState(home)
-    public = state.make_identity()
+    public = state.ensure_identity()
     log.info(f"The server's operator needs {state.public_key}:\n{state.public_key.read_text().strip()}")
     return public
 

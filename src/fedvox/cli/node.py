@@ -93,36 +93,31 @@ def status(home: Home = None, as_json: Json = False) -> None:
 
 
 def _show_policy(pinned: "Pinned", as_json: bool) -> None:
-    policy, recipe = pinned.terms, pinned.terms["recipe"]
-    adaptive = recipe["privacy.quantile"] is not None
-    clip = (
-        f"adaptive, with a share of {recipe['privacy.quantile_share']:g} for its votes"
-        if adaptive
-        else f"{policy['largest_clip']:g}"
-    )
-    cohort, held_out = recipe["cohort"], recipe.get("data.held_out")
+    """The server has written the terms, so only checked figures and quoted text reach the terminal."""
+    from fedvox.deploy.policy import PrivacyPolicy
+    from fedvox.runs.statement import UNITS
+
+    policy = PrivacyPolicy.model_validate(pinned.terms)
+    privacy, cohort, held_out = policy.privacy, policy.recipe["cohort"], policy.held_out
+    clip = f"{policy.largest_clip:g}"
+    if privacy.quantile:
+        clip = f"adaptive, with a share of {privacy.quantile_share:g} for its votes"
     sampling = "none: every speaker is in every round"
     if cohort != "all":
-        sampling = f"each speaker with probability {cohort:,} / {recipe['privacy.population']:,}"
+        sampling = f"each speaker with probability {cohort:,} / {privacy.population:,}"
     lines = [
-        f"Budget:      epsilon {pinned.epsilon:g} at delta {recipe['privacy.delta']:g}, over all of this "
-        "node's runs",
-        f"A run:       {policy['rounds']:,} attempts, with a noise multiplier of "
-        f"{policy['noise_multiplier']:g}",
+        f"Budget:      epsilon {pinned.epsilon:g} at delta {policy.delta:g}, over all of this node's runs",
+        f"Protects:    {UNITS[privacy.unit]}",
+        f"A run:       {policy.rounds:,} attempts, with a noise multiplier of {policy.noise_multiplier:g}",
         f"Sampling:    {sampling}",
-        *(
-            [f"Held out:    {held_out:.0%} of the speakers, who are scored and never train"]
-            if held_out
-            else []
-        ),
+        *[f"Held out:    {held_out:.0%} of the speakers, who are scored and never train"] * bool(held_out),
         f"Clipping:    {clip}",
-        f"Nodes:       at least {policy['fewest_nodes']} an attempt, of which {recipe['privacy.colluders']} "
-        "may collude with the server",
-        f"Replies:     after {policy['deadline']:g} s, in {policy['word_bits']}-bit words at a scale of "
-        f"{policy['scale']:,}",
-        f"Speakers:    at most {policy['most_speakers']:,} on a node, with "
-        f"{policy['speaker_seconds']:.3g} s for each",
-        f"Code:        model {recipe['model.architecture']}, clipping rule {recipe['privacy.clipping']}",
+        f"Nodes:       at least {policy.fewest_nodes} an attempt, of which {privacy.colluders} may collude "
+        "with the server",
+        f"Replies:     after {policy.deadline:g} s, in {policy.word_bits}-bit words at a scale of "
+        f"{policy.scale:,}",
+        f"Speakers:    at most {policy.most_speakers:,} on a node, with {policy.speaker_seconds:.3g} s each",
+        f"Code:        model {policy.recipe.get('model.architecture')!r}, clipping rule {privacy.clipping!r}",
         "Roster:      " + "\n             ".join(pinned.roster),
         f"Fingerprint: {pinned.fingerprint}",
         "Compare the fingerprint with every other operator, and not through the server. --json has the "

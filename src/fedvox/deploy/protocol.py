@@ -5,8 +5,10 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Annotated
+from typing import Annotated, Self
 
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import BaseModel, ConfigDict, Field, with_config
 from torch import Tensor
 
@@ -19,9 +21,10 @@ from fedvox.runs.lineage import StoredSpend
 from fedvox.tensor_files import digest
 
 # Raise it when a message changes, or when a node answers the same request with another sum beyond rounding.
-PROTOCOL = 2
+PROTOCOL = 3
 VOTES = "/votes"  # beside a sum's layers. No parameter's name has a slash.
 SCORE = "/score"  # the only tensor of a reply to a trusted server that asks for the held-out score
+_SIGNED, _SIGNATURE_BYTES = b"fedvox readiness 1\0", 64
 
 
 @with_config(ConfigDict(extra="forbid"))  # A node that ignored a field would compute something else.
@@ -59,6 +62,23 @@ class Readiness(BaseModel):
     held_out_ledger: tuple[StoredSpend, ...]  # the same for one who is held out
     epsilon: float  # at which it stops answering
     last_attempt: int  # that it has answered in this run, or -1
+
+    def signed(self, identity: Ed25519PrivateKey) -> bytes:
+        """Every node is sent the others' `Member`, so without this it could report a ledger in their name."""
+        content = self.model_dump_json().encode()
+        return identity.sign(_SIGNED + content) + content
+
+    @classmethod
+    def read(cls, signed: bytes) -> Self:
+        """Raises ValueError unless the node that it names has signed it."""
+        signature, content = signed[:_SIGNATURE_BYTES], signed[_SIGNATURE_BYTES:]
+        readiness = cls.model_validate_json(content)
+        try:
+            signer = Ed25519PublicKey.from_public_bytes(bytes.fromhex(readiness.member.identity))
+            signer.verify(signature, _SIGNED + content)
+        except InvalidSignature:
+            raise ValueError("Another node has signed it.") from None
+        return readiness
 
 
 class Status(IntEnum):

@@ -79,7 +79,10 @@ def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float | None, de
 
 def accept_together(states: list[NodeState], policy_file: Path) -> None:
     """What the operators of a real deployment do among themselves."""
-    policy, roster = PrivacyPolicy.read(policy_file), tuple(sorted(state.make_identity() for state in states))
+    policy, roster = (
+        PrivacyPolicy.read(policy_file),
+        tuple(sorted(state.ensure_identity() for state in states)),
+    )
     for state in states:
         state.accept(policy, roster, policy.epsilon)
 

@@ -29,7 +29,7 @@ class Aggregator(Protocol):
 
 
 @dataclass(frozen=True)
-class NodeSums:
+class SumsNoisedAtServer:
     """Each node draws, trains and clips its own users, and the server adds the noise."""
 
     # Sends a round out, and gives the id, the flat sum and the votes of each node that replies.
@@ -55,7 +55,7 @@ class AttemptVoidedError(Exception):
 
 
 @dataclass(frozen=True)
-class MaskedSums:
+class SumsNoisedAtNodes:
     """The nodes add the noise themselves, and mask their sums."""
 
     # Sends an attempt out, and gives each member's masked words. If one is missing it raises
@@ -91,6 +91,6 @@ def masked_total(replies: Iterable[np.ndarray], encoding: Encoding, spend: Spend
 
 AGGREGATORS: dict[str, type[Aggregator]] = {
     "workers": WorkerAllReduce,
-    "nodes": NodeSums,
-    "masked": MaskedSums,
+    "nodes": SumsNoisedAtServer,
+    "masked": SumsNoisedAtNodes,
 }

@@ -57,7 +57,8 @@ NOT_COVERED_PUBLIC = ["the speakers of data.public, who are trained on without n
 _SITES_OWN_RUNS = "a site's other runs: `fedvox budget show` at the site gives its speakers' totals"
 NOT_COVERED_NODES = [
     _SITES_OWN_RUNS,
-    "the nodes' check of their data, which decides whether they join",
+    "the nodes' check of their data, which decides whether they join and how soon",
+    "a node that crashes or runs out of memory during an attempt",
     "a node whose ledger has been rolled back or copied",
     "a node that has replied after the deadline: it then answers no more, and states no epsilon",
     "a false statement by a dishonest server: `fedvox node spent` gives each operator the figure that counts",

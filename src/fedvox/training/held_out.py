@@ -112,7 +112,7 @@ def release_with_noise(spec: RunSpec, total: np.ndarray, key: Key) -> HeldOutRel
 
 
 def release_of(spec: RunSpec, score: dict[str, object], *histories: list[Spend]) -> HeldOutRelease:
-    """`histories` are what nodes' ledgers hold for their held-out speakers."""
+    """`histories` are all that each node's held-out speakers have spent."""
     spend, privacy, epsilon = planned_score(spec), spec.recipe.privacy, None
     if privacy.delta and not spec.no_guarantee_reason:
         records = [[*spec.lineage.inherited, spend], *histories]

@@ -8,8 +8,8 @@ accepted.
 import math
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -34,7 +34,13 @@ if (_installed := metadata.version("flwr")) != TESTED:
 import httpx
 from flwr.app import Message, RecordDict
 from flwr.app.message import remove_content_from_message
-from flwr.common.constant import HEARTBEAT_MIN_INTERVAL, SYSTEM_TIME_TOLERANCE, TIMESTAMP_TOLERANCE
+from flwr.common.constant import (
+    HEARTBEAT_MAX_INTERVAL,
+    HEARTBEAT_MIN_INTERVAL,
+    HEARTBEAT_PATIENCE,
+    SYSTEM_TIME_TOLERANCE,
+    TIMESTAMP_TOLERANCE,
+)
 from flwr.common.serde import message_to_proto
 from flwr.proto.fleet_pb2 import (
     ActivateNodeRequest,
@@ -52,8 +58,8 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 _POLL_SECONDS = (0.1, 3.0)  # Between these, the wait for a message is a twentieth of the time since the last.
 _RETRY_SECONDS = 1.0
-# Flower takes a killed node for online until it has missed two heartbeats, which can take a minute.
-_ACTIVATION_SECONDS = 90
+_BEAT_SECONDS = HEARTBEAT_MIN_INTERVAL / 3
+_LONGEST_SILENCE = HEARTBEAT_PATIENCE * (HEARTBEAT_MAX_INTERVAL - HEARTBEAT_MIN_INTERVAL)  # about an hour
 _PASSING = (502, 503, 504)  # from the gateway, while the SuperLink is down
 
 
@@ -72,57 +78,84 @@ class FleetConnection:
             )
         except (OSError, ValueError) as error:
             raise FedvoxError(f"Cannot use {authority} ({error}). Copy the folder node/ again.") from None
+        self._client._client.follow_redirects = False  # The server could send it anywhere within the site.
+        self._node = Node()  # Activation gives it its id.
+        self._beating, self._silent_seconds, self._next_beat = threading.Lock(), 0.0, 0.0
 
     def serve(self, answer: Callable[[RecordDict], RecordDict]) -> None:
-        """Answer messages until the process is ended. It outlives the server, and any number of runs."""
-        node, leaving = self._activate(), threading.Event()
-        log.info(f"Connected to {self._address} as node {node.node_id}.")
-        self._activity.update(connected=True, faulty=False)
-        threading.Thread(target=self._beat, args=(node, leaving), daemon=True).start()
-        try:
-            last = time.monotonic()
-            while True:
-                pulled = self._call(self._client.PullMessages, PullMessagesRequest(node=node))
-                if pulled.messages_list:
-                    self._reply(
-                        node, pulled.messages_list[0].metadata, pulled.message_object_trees[0], answer
-                    )
-                    last = time.monotonic()
-                time.sleep(min(max((time.monotonic() - last) / 20, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
-        except httpx.HTTPStatusError as error:
-            raise self._refusal(error.response) from None
-        finally:
-            leaving.set()
-            with suppress(httpx.HTTPError):
-                self._client.DeactivateNode(DeactivateNodeRequest(node_id=node.node_id))
+        """Answer messages until the process is ended. It outlives the server, and any number of runs.
 
-    def _activate(self) -> Node:
-        request = ActivateNodeRequest(public_key=self._public, heartbeat_interval=HEARTBEAT_MIN_INTERVAL)
-        deadline, said = time.monotonic() + _ACTIVATION_SECONDS, False
+        No refusal ends it. A service would start the node again, and the server could then time its start,
+        which trains every speaker once, as often as it liked.
+        """
+        reported = None
         while True:
             try:
-                return Node(node_id=self._call(self._client.ActivateNode, request).node_id)
-            except httpx.HTTPStatusError as error:
-                if (
-                    error.response.status_code != httpx.codes.PRECONDITION_FAILED
-                    or time.monotonic() > deadline
-                ):
-                    raise self._refusal(error.response) from None
-            if said != (said := True):
-                self._report(
-                    f"The server does not accept {self._key_path} yet: it is not registered, or is still in "
-                    "use."
-                )
+                with self._activated():
+                    reported, last = None, time.monotonic()
+                    while True:
+                        if self._handle_next_message(answer):
+                            last = time.monotonic()
+                        idle = time.monotonic() - last
+                        time.sleep(min(max(idle / 20, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
+            except Exception as error:
+                if reported != (reported := str(error)):
+                    self._activity.update(connected=False)
+                    self._report(f"{self._cause(error)} This node keeps trying.")
             time.sleep(_RETRY_SECONDS)
 
-    def _beat(self, node: Node, leaving: threading.Event) -> None:
-        request = SendNodeHeartbeatRequest(node=node, heartbeat_interval=HEARTBEAT_MIN_INTERVAL)
-        while not leaving.wait(HEARTBEAT_MIN_INTERVAL / 3):
-            with suppress(httpx.HTTPError):  # The main loop reports what is wrong.
-                self._client.SendNodeHeartbeat(request)
+    @contextmanager
+    def silence(self, seconds: float) -> Iterator[None]:
+        """Send nothing during work of this length. A heartbeat's delay would show when the work is done.
 
-    def _reply(self, node: Node, header: Any, tree: Any, answer: Callable[[RecordDict], RecordDict]) -> None:
-        client, wire = self._client, inflatable_protobuf_utils
+        Flower is told to expect none for that long. Longer work gets one each `_LONGEST_SILENCE`.
+        """
+        self._silent_seconds = min(seconds, _LONGEST_SILENCE)
+        try:
+            self._beat_if_due()
+            yield
+        finally:
+            with self._beating:
+                self._silent_seconds = self._next_beat = 0.0
+
+    @contextmanager
+    def _activated(self) -> Iterator[None]:
+        request = ActivateNodeRequest(public_key=self._public, heartbeat_interval=HEARTBEAT_MIN_INTERVAL)
+        self._node = Node(node_id=self._call(self._client.ActivateNode, request).node_id)
+        log.info(f"Connected to {self._address} as node {self._node.node_id}.")
+        self._activity.update(connected=True, faulty=False)
+        leaving = threading.Event()
+
+        def beat() -> None:
+            while not leaving.wait(_BEAT_SECONDS):
+                self._beat_if_due()
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            leaving.set()
+            with suppress(httpx.HTTPError, ValueError):
+                self._client.DeactivateNode(DeactivateNodeRequest(node_id=self._node.node_id))
+
+    def _beat_if_due(self) -> None:
+        with self._beating:  # `silence` waits here for a heartbeat that is under way.
+            if time.monotonic() < self._next_beat:
+                return
+            silent = self._silent_seconds
+            interval = HEARTBEAT_MIN_INTERVAL + silent / HEARTBEAT_PATIENCE
+            request = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=interval)
+            with suppress(httpx.HTTPError, ValueError):  # The main loop reports what is wrong.
+                self._client.SendNodeHeartbeat(request)
+            self._next_beat = time.monotonic() + silent
+
+    def _handle_next_message(self, answer: Callable[[RecordDict], RecordDict]) -> bool:
+        """Pull a message, and push its reply. Returns whether there was one."""
+        client, node, wire = self._client, self._node, inflatable_protobuf_utils
+        pulled = self._call(client.PullMessages, PullMessagesRequest(node=node))
+        if not pulled.messages_list:
+            return False
+        header, tree = pulled.messages_list[0].metadata, pulled.message_object_trees[0]
         # On a slow line an upload may time out again and again, long after the server has stopped waiting.
         run, call = header.run_id, partial(self._call, until=time.monotonic() + header.ttl)
         try:
@@ -157,7 +190,8 @@ class FleetConnection:
                     object_ids_to_push=set(pushed.objects_to_push),
                 )
         except Exception as error:  # Its run has ended, say. The server counts this node as missing.
-            self._report(f"A message was dropped: {type(error).__name__}: {str(error)[:200]}")
+            self._report(f"A message was dropped: {type(error).__name__}: {str(error)[:200]!r}")
+        return True
 
     def _call(self, method: Callable[[Any], Any], request: Any, until: float = math.inf) -> Any:
         """Wait out a server that is down. Flower's own client gives up if it dies during a TLS handshake."""
@@ -189,20 +223,38 @@ class FleetConnection:
         log.warning(fault)
         self._activity.fault(fault)
 
-    def _refusal(self, response: httpx.Response) -> FedvoxError:
-        if response.status_code == httpx.codes.UNAUTHORIZED and "date" in response.headers:
-            ahead = (datetime.now(UTC) - parsedate_to_datetime(response.headers["date"])).total_seconds()
-            behind = TIMESTAMP_TOLERANCE + SYSTEM_TIME_TOLERANCE
-            if not 2 - behind < ahead < SYSTEM_TIME_TOLERANCE - 1:  # The header has whole seconds.
-                return FedvoxError(
-                    f"This machine's clock is {abs(ahead):.0f} s {'ahead of' if ahead > 0 else 'behind'} the "
-                    f"server's. Flower refuses a node that is {SYSTEM_TIME_TOLERANCE} s ahead or {behind} s "
-                    "behind. Synchronise both clocks, with NTP for example."
-                )
-        return FedvoxError(
+    def _cause(self, error: Exception) -> str:
+        if isinstance(error, FedvoxError):
+            return str(error)
+        if not isinstance(error, httpx.HTTPStatusError):
+            return f"{self._address} does not answer as Flower {TESTED} does ({str(error)[:200]!r})."
+        response = error.response
+        if response.status_code == httpx.codes.PRECONDITION_FAILED:
+            return (
+                f"The server does not accept {self._key_path} yet: it is not registered, or is still in use. "
+                "A node that was killed counts as in use until its attempt's deadline."
+            )
+        if response.status_code == httpx.codes.UNAUTHORIZED and (fault := _clock_fault(response)):
+            return fault
+        return (
             f"{self._address} refuses this node (HTTP {response.status_code}). Have {self._key_path}.pub "
             "registered on the server, and stop any other node that uses the key."
         )
+
+
+def _clock_fault(response: httpx.Response) -> str | None:
+    try:
+        ahead = (datetime.now(UTC) - parsedate_to_datetime(response.headers["date"])).total_seconds()
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+    behind = TIMESTAMP_TOLERANCE + SYSTEM_TIME_TOLERANCE
+    if 2 - behind < ahead < SYSTEM_TIME_TOLERANCE - 1:  # The header has whole seconds.
+        return None
+    return (
+        f"This machine's clock is {abs(ahead):.0f} s {'ahead of' if ahead > 0 else 'behind'} the server's. "
+        f"Flower refuses a node that is {SYSTEM_TIME_TOLERANCE} s ahead or {behind} s behind. Synchronise "
+        "both clocks, with NTP for example."
+    )
 
 
 def _read_key(path: Path) -> ec.EllipticCurvePrivateKey:

@@ -92,7 +92,7 @@ class Processes:
 
     def start_node(self, name: str, manifest: Path, state: NodeState) -> None:
         """A node on this machine. Its key is registered by the next `register_keys`."""
-        state.make_identity()
+        state.ensure_identity()
         shutil.copy(state.public_key, self.deployment.keys / f"{name}.pub")
         command = self.deployment.start_node(manifest, self.deployment.node)
         self.start(name, [sys.executable, "-P", "-m", *command, "--home", str(state.path)])

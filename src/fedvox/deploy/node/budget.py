@@ -88,14 +88,17 @@ class SiteBudget:
             self._give_back(ledger)
 
     def check(self, parts: Sequence[Part]) -> None:
-        """Under privacy.spent=refuse, refuse a run that would pass a speaker's limit."""
-        if self._privacy.spent == "skip":
-            return
+        """Under privacy.spent=refuse, refuse a run that would pass a speaker's limit.
+
+        Under skip too it computes the earlier runs' Rényi curves, which would take long within a deadline.
+        """
         with open_ledger() as ledger:
             people, path = ledger.identify(self._roster), self._manifest.path
             try:
                 ledger.check([(self._charge(part, 0), self._candidates(part, people)) for part in parts])
             except OverBudgetError as error:
+                if self._privacy.spent == "skip":
+                    return
                 raise OverBudgetError(
                     f"{error} To go on, set `spent: skip` under `privacy` in this node's recipe.yaml, to "
                     f"train on the other speakers alone; or allow more with `fedvox budget set {path} "
@@ -103,26 +106,27 @@ class SiteBudget:
                     f"{path} --public`."
                 ) from None
 
-    def admit(self, parts: Sequence[Part], scoring: bool, round_number: int | None = None) -> set[str]:
+    def admit(
+        self, ledger: PeopleLedger, parts: Sequence[Part], scoring: bool, round_number: int | None = None
+    ) -> set[str]:
         """Count an attempt, and return who may be in it. `parts` are the run's training, and then any score.
 
         A trusted server's `round_number` counts once, however often it is asked for.
         """
         admitted: set[str] = set()
-        with open_ledger() as ledger:
-            if self._run != (run := parts[0].spend.run):
-                self._give_back(ledger)
-            people = ledger.identify(self._roster)
-            for part in parts[scoring:]:
-                known, is_asked = ledger.charge(part.key), part.trains != scoring
-                answered = (known.saved or 0) if known else 0
-                if is_asked:
-                    answered = answered + 1 if round_number is None else max(answered, round_number + 1)
-                charge, candidates = self._charge(part, answered), self._candidates(part, people)
-                fitting = candidates[~ledger.over_budget(charge, candidates)]
-                self._record(ledger, part, charge, fitting)
-                if is_asked:
-                    admitted, skipped = set(fitting.speakers.tolist()), len(candidates) - len(fitting)
+        if self._run != (run := parts[0].spend.run):
+            self._give_back(ledger)
+        people = ledger.identify(self._roster)
+        for part in parts[scoring:]:
+            known, is_asked = ledger.charge(part.key), part.trains != scoring
+            answered = (known.saved or 0) if known else 0
+            if is_asked:
+                answered = answered + 1 if round_number is None else max(answered, round_number + 1)
+            charge, candidates = self._charge(part, answered), self._candidates(part, people)
+            fitting = candidates[~ledger.over_budget(charge, candidates)]
+            self._record(ledger, part, charge, fitting)
+            if is_asked:
+                admitted, skipped = set(fitting.speakers.tolist()), len(candidates) - len(fitting)
         self._run = run
         if skipped and self._privacy.spent == "refuse":
             log.warning(fault := f"{skipped:,} speakers have no privacy budget left, and count as zero.")

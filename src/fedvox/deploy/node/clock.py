@@ -6,6 +6,7 @@ size of one.
 """
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,8 +25,25 @@ def now() -> float:
     return time.monotonic()
 
 
-def wait_until(moment: float) -> None:
-    time.sleep(max(moment - now(), 0))
+@contextmanager
+def lasting(seconds: float, note_lateness: Callable[[], None]) -> Iterator[None]:
+    """End after `seconds`, whether the work is done early or fails. Only a signal ends it sooner."""
+    deadline = now() + seconds
+    watchdog = threading.Timer(seconds, note_lateness)  # Killing a late node must not hide it.
+    watchdog.daemon = True
+    watchdog.start()
+    failure = None
+    try:
+        yield
+    except Exception as error:
+        failure = error
+    finally:
+        watchdog.cancel()
+    if now() > deadline:
+        note_lateness()
+    time.sleep(max(deadline - now(), 0))
+    if failure:
+        raise failure
 
 
 class _TimeIsUp(BaseException):
@@ -53,11 +71,10 @@ class SpeakerClock:
                 _BeforeEachOperation(self._read),
             ):
                 yield
-            if torch.cuda.is_initialized():
-                torch.cuda.synchronize()
+            _finish_queued_work()
             self._read()
         except _TimeIsUp:
-            pass
+            _finish_queued_work()  # Otherwise it would take the next speaker's time.
         finally:
             self.taken.append(now() - self._started)
         if self._stopped:
@@ -74,6 +91,11 @@ class SpeakerClock:
     def _read_in_backward(self, saved: Tensor) -> Tensor:
         self._read()
         return saved
+
+
+def _finish_queued_work() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
 
 
 class _BeforeEachOperation(TorchFunctionMode):

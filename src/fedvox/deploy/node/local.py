@@ -35,6 +35,7 @@ from fedvox.privacy.accounting.epsilon import check_delta
 from fedvox.privacy.held_out import split_users
 from fedvox.privacy.mechanism.clipped_sum import ClippedSum, RoundTerms
 from fedvox.privacy.mechanism.clipping import Clipper
+from fedvox.privacy.people.ledger import PeopleLedger, open_ledger
 from fedvox.privacy.plan import Plan, Sampler, plan_of
 from fedvox.recipe.schema import Recipe
 from fedvox.speech.settings import Precision
@@ -122,9 +123,11 @@ class Node:
         self._task.cache.close()
         self.budget.give_back()
 
-    def admit(self, parts: list[Part], scoring: bool, round_number: int | None = None) -> list[str]:
+    def admit(
+        self, ledger: PeopleLedger, parts: list[Part], scoring: bool, round_number: int | None = None
+    ) -> list[str]:
         """Charge an attempt in the ledger of people, and return the speakers who may be in it."""
-        admitted = self.budget.admit(parts, scoring, round_number)
+        admitted = self.budget.admit(ledger, parts, scoring, round_number)
         return [speaker for speaker in (self.held_out if scoring else self.training) if speaker in admitted]
 
     def check(self) -> None:
@@ -217,7 +220,8 @@ class Node:
             self.check()
             return Status.READY, b""
         self.load_weights(weights, request.scales)
-        speakers = self.admit(parts, request.scoring, 0 if request.scoring else request.round)
+        with open_ledger() as ledger:
+            speakers = self.admit(ledger, parts, request.scoring, 0 if request.scoring else request.round)
         if request.scoring:
             self.score_seed()
             return Status.READY, pack({SCORE: torch.from_numpy(self.score(speakers))})

@@ -6,6 +6,8 @@ import math
 import re
 import secrets
 import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -25,20 +27,23 @@ from fedvox.evaluation.held_out import ENTRIES
 from fedvox.federated.failures import most_fail
 from fedvox.privacy.accounting.epsilon import rounded_up
 from fedvox.privacy.ledger import Spend
+from fedvox.privacy.people.ledger import open_ledger
 from fedvox.privacy.plan import plan_of
 from fedvox.privacy.secure_sum.masks import Masker
 from fedvox.privacy.secure_sum.shares import noised_vector, with_share
 
 _MARGIN = 2  # on the times that a node measures before it joins
-_LEDGER_SECONDS = 1.0  # The ledger of people is given a whole multiple of this, whoever is in it.
-_BLANKS = b" \t\r\n" * 64  # a table that turns any byte into white space
+_LEDGER_SECONDS = 1.0  # added to each deadline, for the ledger of people
+
+# Keeps the node's connection from sending anything, for work that will last about so many seconds.
+Silence = Callable[[float], AbstractContextManager[object]]
 
 
 class MaskedNode:
     """No refusal, and no reply's time or size, depends on the data. The caller holds the state's lock."""
 
-    def __init__(self, node: Node, state: NodeState) -> None:
-        self._node, self._state = node, state
+    def __init__(self, node: Node, state: NodeState, silence: Silence) -> None:
+        self._node, self._state, self._silence, self._identity = node, state, silence, state.identity()
         self._accepted, self._attempts = state.accepted(), state.attempts()
         self._policy, own = self._accepted.policy, node_settings(node.recipe)
         if differing := [
@@ -48,7 +53,7 @@ class MaskedNode:
                 f"The recipe has another {differing[0]} than the terms that are pinned in {state.path}. "
                 "Agree on the new terms with the other operators, and pin them."
             )
-        self._masker = Masker(state.identity(), self._accepted.roster, self._accepted.fingerprint)
+        self._masker = Masker(self._identity, self._accepted.roster, self._accepted.fingerprint)
         self._accepted.check_roster(self._masker.member.identity)
         self._enter_attempts()
         self._check_size()
@@ -92,33 +97,28 @@ class MaskedNode:
         with report_as(Status.MANIFEST):  # Found only after training, an edit would void every attempt.
             self._node.manifest.check_unedited()
         if weights is None:
-            # JSON may end in white space. Flower would not upload padding that it has seen before.
+            # The padding is random, because Flower would not upload bytes that it has seen before.
             size = request.line_test * len(self._node.client.weights.flat) * self._policy.word_bits // 8
-            return Status.READY, self._readiness(request.run) + secrets.token_bytes(size).translate(_BLANKS)
+            return Status.READY, self._readiness(request.run) + secrets.token_bytes(size)
         with report_as(Status.ATTEMPT):
             self._check_attempt(request)
             self._node.load_weights(weights, request.scales)
         self._record(request)
-        speakers = self._admit(request)
-        words = self._masks(request, weights)
-        # The time starts here: the accountant and the masks read no data.
-        seconds = self._policy.times(request.scoring)[0]
-        deadline = clock.now() + seconds
-        watchdog = threading.Timer(seconds, self._note_lateness)  # Killing a late node must not hide it.
-        watchdog.daemon = True
-        watchdog.start()
-        try:
-            words += self._policy.encoding(request.scoring).encode(self._noised_sum(request, speakers))
-            payload = words.tobytes()
-        finally:
-            watchdog.cancel()
-            if clock.now() > deadline:
-                self._note_lateness()
-            clock.wait_until(deadline)
+        payload = self._masked_sum(request, self._masks(request, weights))
         if self._attempts.overruns:
             self._enter_attempts()
             return Status.LATE, self._readiness(request.run)
         return Status.READY, payload
+
+    def _masked_sum(self, request: RoundRequest, words: np.ndarray) -> bytes:
+        """All that reads the data. It ends at the deadline, and the server hears nothing until then."""
+        seconds = _LEDGER_SECONDS + self._policy.times(request.scoring)[0]
+        with self._silence(seconds), ExitStack() as timed:
+            with open_ledger() as ledger:  # Another run may hold its lock, so the time starts only now.
+                timed.enter_context(clock.lasting(seconds, self._note_lateness))
+                speakers = self._node.admit(ledger, self._parts(request.run), request.scoring)
+            words += self._policy.encoding(request.scoring).encode(self._noised_sum(request, speakers))
+            return words.tobytes()
 
     def _noised_sum(self, request: RoundRequest, speakers: list[str]) -> np.ndarray:
         spend, members = self._policy.spend(request.scoring), len(request.members)
@@ -141,7 +141,7 @@ class MaskedNode:
             epsilon=self._accepted.epsilon,
             last_attempt=self._attempts.last_attempts.get(run, -1),
         )
-        return readiness.model_dump_json().encode()
+        return readiness.signed(self._identity)
 
     def _check_size(self) -> None:
         node, policy = self._node, self._policy
@@ -195,7 +195,9 @@ class MaskedNode:
             raise FedvoxError(f"The attempt's clipping bound, {request.clip:g}, is outside the pinned range.")
         if request.round <= self._attempts.last_attempts.get(request.run, -1):
             raise FedvoxError(
-                f"Attempt {request.round + 1} of this run has been answered, or a later one has."
+                f"Attempt {request.round + 1} of this run has been answered, or a later one has, and a node "
+                "answers each once. Ask the server's operator to start the server again, which then skips "
+                "the attempts that nodes have answered."
             )
 
     def _record(self, request: RoundRequest) -> None:
@@ -224,14 +226,6 @@ class MaskedNode:
             Part(spend, positions_of(policy.held_out, scoring), self._accepted.epsilon, identity)
             for scoring, spend in spends.items()
         ]
-
-    def _admit(self, request: RoundRequest) -> list[str]:
-        """It comes before the deadline's clock starts, because another run may hold the ledger's lock."""
-        started = clock.now()
-        try:
-            return self._node.admit(self._parts(request.run), request.scoring)
-        finally:
-            clock.wait_until(started + _LEDGER_SECONDS * (1 + (clock.now() - started) // _LEDGER_SECONDS))
 
     def _enter_attempts(self) -> None:
         self._node.budget.enter(self._attempts, self._accepted.epsilon, self._masker.member.identity)

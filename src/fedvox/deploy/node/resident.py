@@ -10,7 +10,7 @@ import torch
 
 from fedvox.deploy.node.attempts import LATE
 from fedvox.deploy.node.local import Node, NodeError, report_as
-from fedvox.deploy.node.masked import MaskedNode
+from fedvox.deploy.node.masked import MaskedNode, Silence
 from fedvox.deploy.node.state import NodeState
 from fedvox.deploy.protocol import RoundRequest, Status
 from fedvox.deploy.settings import nodes_add_noise
@@ -25,7 +25,7 @@ Answer = Callable[[RoundRequest, bytes | None], tuple[Status, bytes]]
 
 
 @contextmanager
-def resident_node(bundle: Path, manifest: Path, state: NodeState) -> Iterator[Answer]:
+def resident_node(bundle: Path, manifest: Path, state: NodeState, silence: Silence) -> Iterator[Answer]:
     """Check this node's own data, and yield the function that answers the server. That never raises.
 
     `bundle` is a copy of a deployment's node/.
@@ -48,7 +48,7 @@ def resident_node(bundle: Path, manifest: Path, state: NodeState) -> Iterator[An
         stack.enter_context(using_device(choose_device(recipe.device), torch.get_num_threads()))
         seed, teacher = (bundle / name if (bundle / name).is_dir() else None for name in ("seed", "teacher"))
         node = stack.enter_context(closing(Node(recipe, manifest, state, seed, teacher)))
-        masking = MaskedNode(node, state) if masked else None
+        masking = MaskedNode(node, state, silence) if masked else None
         if masking and not state.attempts().overruns:
             masking.check_budget()
         log.info(

@@ -64,8 +64,8 @@ class NodeState:
     def locked(self) -> AbstractContextManager[object]:
         return exclusive(self.path, f"A node is running with {self.path}")
 
-    def make_identity(self) -> str:
-        """The public identity. Existing keys are kept."""
+    def ensure_identity(self) -> str:
+        """The public identity. The node's keys are made first, if it has none."""
         if not self._identity_file.exists():
             make_folder(self.path, 0o700)
             with self.locked():

@@ -16,7 +16,7 @@ from fedvox.deploy.server.members import Members
 from fedvox.deploy.settings import RunOptions
 from fedvox.errors import FedvoxError, log
 from fedvox.evaluation.held_out import ENTRIES, estimate
-from fedvox.federated.aggregators import Aggregator, AttemptVoidedError, MaskedSums, masked_total
+from fedvox.federated.aggregators import Aggregator, AttemptVoidedError, SumsNoisedAtNodes, masked_total
 from fedvox.federated.failures import UpdatesFailedError
 from fedvox.federated.weights import FlatWeights
 from fedvox.files import write_text
@@ -54,7 +54,7 @@ class MaskedServerTrainer(FederatedTrainer):
         super().__init__(start)
 
     def connect(self, start: Start, key: Key) -> tuple[FlatWeights, Aggregator]:
-        return FlatWeights(self.model), MaskedSums(self._train, self._policy.encoding())
+        return FlatWeights(self.model), SumsNoisedAtNodes(self._train, self._policy.encoding())
 
     def spent(self) -> Spending:
         own = {
@@ -97,12 +97,11 @@ class MaskedServerTrainer(FederatedTrainer):
     def score_held_out(self) -> HeldOutRelease:
         """There is budget for one attempt. If that fails, the model is published without a score."""
         number, spend = self.spec.recipe.rounds, self._policy.spend(scoring=True, run=self._request.run)
-        histories: list[list[Spend]] = []
+        ready: dict[int, Readiness] = {}
         log.info("The nodes are scoring their held-out speakers.")
         self._activity.expect_end(self._policy.times(scoring=True)[0])
         try:
             ready = self._members.ready_for(number, scoring=True)
-            histories = [[*node.held_out_ledger, spend] for node in ready.values()]
             with self.averaged():
                 replies = self._attempt(ready, replace(self._request, round=number, scoring=True), ENTRIES)
                 total = masked_total(replies, self._policy.encoding(scoring=True), spend, ENTRIES)
@@ -110,7 +109,17 @@ class MaskedServerTrainer(FederatedTrainer):
         except (AttemptVoidedError, UpdatesFailedError) as reason:
             self._report(f"The held-out speakers were not scored: {str(reason).rstrip('.')}.")
             score = {"failure": "a node failed while they were being scored"}
+        histories = [
+            self._held_out_history(node) + [spend] * (node in ready.values())
+            for node in self._members.reports.values()
+        ]
         return release_of(self.spec, score, *histories)
+
+    def _held_out_history(self, node: Readiness) -> list[Spend]:
+        """Its ledger for its held-out speakers, and the seed model's rounds that were run elsewhere."""
+        runs = {spend.run for spend in (*node.ledger, *node.held_out_ledger)}
+        elsewhere = (spend for spend in self.spec.lineage.inherited if spend.run not in runs)
+        return [*elsewhere, *node.held_out_ledger]
 
     def _train(self, round_terms: RoundTerms, weights: FlatWeights) -> Iterator[np.ndarray]:
         ready, spend = self._members.ready_for(round_terms.number), self._policy.spend(run=self._request.run)

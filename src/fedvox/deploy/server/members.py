@@ -1,11 +1,10 @@
 """Choosing the nodes of each attempt, where one missing reply voids it for all."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-
-from pydantic import ValidationError
 
 from fedvox.deploy.activity import Activity
 from fedvox.deploy.policy import PrivacyPolicy
@@ -16,7 +15,7 @@ from fedvox.errors import FedvoxError, log
 from fedvox.federated.aggregators import AttemptVoidedError
 from fedvox.federated.failures import UpdatesFailedError, most_fail
 from fedvox.privacy.accounting.epsilon import rounded_up
-from fedvox.privacy.ledger import Spend
+from fedvox.privacy.ledger import Spend, union
 from fedvox.privacy.secure_sum.masks import Member
 from fedvox.runs.checkpoint import Spending
 
@@ -40,6 +39,7 @@ class Members:
         self._expected, self._timeout = options.nodes, options.timeout
         self.transfer_seconds = options.timeout - policy.deadline  # for the weights and the sum together
         self.ledgers: dict[str, tuple[Spend, ...]] = dict(spent.node_ledgers)  # by identity
+        self.reports: dict[str, Readiness] = {}  # the latest of each identity
         self.late = set(spent.late_nodes)  # identities
         self.connected = 0
         self._awaited = options.nodes  # A node that has gone gets one timeout in which to come back.
@@ -75,20 +75,21 @@ class Members:
         return ready
 
     def ask(self, online: list[int]) -> tuple[dict[int, Readiness], dict[int, str]]:
-        """Those that are ready and the faults of the others. Brings `ledgers` and `late` up to date."""
+        """Those that are ready and the faults of the others. Updates what is known of them."""
         self.connected = len(online)
         ready, faults = {}, dict.fromkeys(online, NO_ANSWER)
         for reply in self._nodes.ask(online, self._request, None, self._timeout):
             faults[reply.node] = FAULTS.get(reply.status, "did not say whether it is ready")
             self.note_if_late(reply)
-            if reply.status == Status.READY and (readiness := _readiness(reply)):
-                ready[reply.node], self.ledgers[readiness.member.identity] = readiness, readiness.ledger
+            if reply.status == Status.READY and (readiness := self._readiness(reply)):
+                ready[reply.node] = self.reports[readiness.member.identity] = readiness
+                self.ledgers[readiness.member.identity] = readiness.ledger
                 del faults[reply.node]
         return ready, faults
 
     def note_if_late(self, reply: Reply) -> None:
         """A node that was late in an earlier run has no part in this one."""
-        readiness = _readiness(reply) if reply.status == Status.LATE else None
+        readiness = self._readiness(reply) if reply.status == Status.LATE else None
         if readiness and readiness.member.identity in self.ledgers:
             self.late.add(readiness.member.identity)
 
@@ -101,6 +102,17 @@ class Members:
                 self._left_out[member] = (
                     f"has voided {_MOST_MISSES} attempts, and is left out until restarted"
                 )
+
+    def _readiness(self, reply: Reply) -> Readiness | None:
+        """None if it is forged, or if its ledgers would keep this server from stating an epsilon."""
+        with suppress(ValueError, KeyError, TypeError, FedvoxError):
+            readiness = Readiness.read(reply.payload)
+            ledgers = readiness.ledger, readiness.held_out_ledger
+            if all(
+                math.isfinite(self._policy.epsilon_of(union(own, [self._policy.spend()]))) for own in ledgers
+            ):
+                return readiness
+        return None
 
     def _over_budget(self, node: Readiness, new: bool, scoring: bool) -> str | None:
         """A new run does not begin what it cannot finish."""
@@ -128,12 +140,6 @@ class Members:
                         "--timeout gives it more)"
                     )
         return {node: why for node in ready if (why := self._left_out.get(ready[node].member))}
-
-
-def _readiness(reply: Reply) -> Readiness | None:
-    with suppress(ValidationError, KeyError, TypeError, FedvoxError):
-        return Readiness.model_validate_json(reply.payload)
-    return None
 
 
 def _check_agreement(ready: list[Readiness]) -> None:

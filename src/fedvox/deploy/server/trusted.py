@@ -26,7 +26,7 @@ from fedvox.deploy.server.connection import NO_ANSWER, Nodes, Traffic, listed
 from fedvox.deploy.settings import RunOptions
 from fedvox.errors import FedvoxError, log
 from fedvox.evaluation.held_out import ENTRIES
-from fedvox.federated.aggregators import Aggregator, NodeSums
+from fedvox.federated.aggregators import Aggregator, SumsNoisedAtServer
 from fedvox.federated.failures import UpdatesFailedError, most_fail
 from fedvox.federated.weights import FlatWeights
 from fedvox.privacy.accounting.epsilon import epsilon_of
@@ -63,7 +63,7 @@ class TrustedServerTrainer(FederatedTrainer):
         return OneTimeKey(key.secret) if self.spec.recipe.privacy.secret else key
 
     def connect(self, start: Start, key: Key) -> tuple[FlatWeights, Aggregator]:
-        return FlatWeights(self.model), NodeSums(self._ask_for_sums, self._node_speakers)
+        return FlatWeights(self.model), SumsNoisedAtServer(self._ask_for_sums, self._node_speakers)
 
     def score_held_out(self) -> HeldOutRelease:
         """A node that sends no sum counts as zero. One that is too long is scaled down, as in a round."""
