@@ -58,6 +58,12 @@ def run_deployed(deployment: Deployment, manifests: dict[str, Path], out: Path, 
                 restarted = True
             time.sleep(0.5)
         processes.check(may_end=["serve"])
+    assert restarted, "The run ended before the node was killed."
+
+
+def scores(run: Run, test: Path) -> dict[str, object]:
+    stated = {key: run.privacy.get(key) for key in ("epsilon", "noise_at", "voided_attempts", "held_out")}
+    return {"test_wer": fedvox.evaluate(run.path, test).wer, "verdict": run.verdict, **stated}
 
 
 def main() -> None:
@@ -67,7 +73,9 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--recipe", default="whisper-private")
     parser.add_argument("--nodes", type=int, default=3)
-    parser.add_argument("--deadline", type=float, help="By default `deploy` chooses it.")
+    parser.add_argument(
+        "--deadline", type=float, help="Seconds that each round lasts. The default is cautious."
+    )
     parser.add_argument("--out", type=Path, required=True, help="A new folder.")
     arguments = parser.parse_intermixed_args()
     (out := arguments.out.absolute()).mkdir(parents=True)
@@ -75,6 +83,12 @@ def main() -> None:
     changes = {"privacy.population": len(train.speakers), "data.held_out": 0.2, "data.dev": None}
     changes |= {"model.language": train.language} if arguments.recipe.startswith("whisper") else {}
     changes |= parse_overrides(arguments.overrides)
+
+    with at_site(out / "simulation"):  # It comes first, because it finds a mistake much sooner.
+        simulated = fedvox.train(
+            arguments.recipe, changes | {"data.train": train.path}, out=out / "simulated"
+        )
+        result: dict[str, object] = {"simulated": scores(simulated, arguments.test)}
 
     port, link_port = free_ports(2)
     options = {"deadline": arguments.deadline, "node_speakers": math.ceil(len(train.speakers) / nodes)}
@@ -91,21 +105,7 @@ def main() -> None:
         deployment = Deployment.open(out / "deployment")
         middle = fedvox.status(deployment.path).rounds // 2
         run_deployed(deployment, partition_speakers(train, nodes, out), out, middle)
-    with at_site(out / "simulation"):
-        simulated = fedvox.train(
-            arguments.recipe, changes | {"data.train": train.path}, out=out / "simulated"
-        )
-        result = {
-            name: {
-                "test_wer": fedvox.evaluate(run.path, arguments.test).wer,
-                "verdict": run.verdict,
-                **{
-                    key: run.privacy.get(key)
-                    for key in ("epsilon", "noise_at", "voided_attempts", "held_out")
-                },
-            }
-            for name, run in {"deployed": Run.open(deployment.run().path), "simulated": simulated}.items()
-        }
+        result["deployed"] = scores(Run.open(deployment.run().path), arguments.test)
     result["sites"] = [asdict(fedvox.node.status(home=folder)) for folder in sorted(out.glob("node-*/node"))]
     (out / "result.json").write_text(json.dumps(result, indent=2))
     print(json.dumps(result, indent=2))

@@ -7,3 +7,10 @@ from tests.deploy.helpers import stop_the_clock
 def clock(monkeypatch):
     """That of the nodes in this process."""
     return stop_the_clock(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def _no_reports(monkeypatch):
+    """They would take a third of each run's time."""
+    for module in ("fedvox.deploy.server.kind", "fedvox.experiments.reported_run"):
+        monkeypatch.setattr(f"{module}.write_run_reports", lambda _: None)

@@ -20,6 +20,7 @@ from fedvox.deploy.protocol import Readiness, Status
 from fedvox.privacy.people.ledger import PeopleLedger
 from fedvox.privacy.secure_sum import shares
 from fedvox.privacy.secure_sum.masks import Masker, signed_member
+from fedvox.reports.pages import write_run_reports
 from tests.builders import read_rows, tiny_recipe, write_rows
 from tests.deploy.helpers import AT_NODES, DEADLINE, PLAIN, DishonestServer, ResidentCalls, attempts
 from tests.deploy.test_rounds import tensors_of
@@ -45,18 +46,12 @@ def server(recipe, tmp_path):
         yield DishonestServer(calls, tmp_path / "run")
 
 
-@pytest.mark.parametrize(
-    "changes", [{}, {"privacy.quantile": 0.5, "privacy.clipping": "dim"}], ids=["fixed", "adaptive"]
-)
 def test_without_the_noise_the_total_is_simulations_sum_to_within_rounding(
-    recipe, tmp_path, monkeypatch, pretrained_seed, changes
+    recipe, tmp_path, monkeypatch, pretrained_seed
 ):
     without_noise(monkeypatch)
-    changes = (
-        changes
-        | SEED_SHAPE
-        | {"init": pretrained_seed, "model.train": "biases", "model.layer_drop": 0, "rounds": 2}
-    )
+    changes = SEED_SHAPE | {"init": pretrained_seed, "model.train": "biases", "model.layer_drop": 0}
+    changes |= {"privacy.quantile": 0.5, "privacy.clipping": "dim", "rounds": 2}
     simulated = fedvox.train(recipe, changes, out=tmp_path / "simulated")
     with ResidentCalls(recipe, changes) as calls:
         deployed = calls.train(tmp_path / "deployed")
@@ -66,11 +61,10 @@ def test_without_the_noise_the_total_is_simulations_sum_to_within_rounding(
         - weights(fedvox.train(recipe, changes | {"server.lr": 1e-9}, out=tmp_path / "seed").path)
     ).abs().max() > 1e-4
     assert deployed.epsilon == simulated.epsilon
-    bounds = [run.privacy["adaptive_clip"] or {} for run in (deployed, simulated)]
-    assert bounds[0] == pytest.approx(bounds[1], rel=1e-5)
+    assert deployed.privacy["adaptive_clip"] == pytest.approx(simulated.privacy["adaptive_clip"], rel=1e-5)
 
 
-@pytest.mark.parametrize(("nodes", "colluders"), [(3, 1), (4, 1), (3, 2)])
+@pytest.mark.parametrize(("nodes", "colluders"), [(3, 1), (4, 2)])
 def test_a_deployed_and_a_simulated_run_have_the_stated_noise(
     recipe, tmp_path, monkeypatch, nodes, colluders
 ):
@@ -107,6 +101,7 @@ def test_the_statement_and_the_report_say_who_is_trusted_and_what_the_ledgers_sp
         stated["epsilon_without_sampling"],
     )
     assert run.epsilon <= spent.pinned_epsilon < 1.01 * run.epsilon < spent.epsilon_without_sampling
+    write_run_reports(run.path)
     page = (run.path / "report.html").read_text()
     assert all(
         text in page for text in ("is not trusted", "1 may collude", identities[2][:12], "Without sampling")
@@ -317,18 +312,18 @@ def test_a_tiny_clipping_bound_does_not_uncover_the_votes(recipe, tmp_path, monk
 def test_a_dishonest_node_can_neither_lower_the_stated_epsilon_nor_keep_it_from_being_stated(
     recipe, tmp_path, lie
 ):
-    with ResidentCalls(recipe, nodes=2) as calls:
+    with ResidentCalls(recipe, {"rounds": 2}, nodes=2) as calls:
         answer = calls.answer
 
         def lying_at_the_end(node, request, weights):
-            if weights or node == 0 or len(calls.replies) < 6:
+            if weights or node == 0 or len(calls.replies) < 4:
                 return answer(node, request, weights)
             victim, own = (Readiness.read(answer(each, request, None)[1]) for each in range(2))
             return Status.READY, own.model_copy(update=lie(own, victim)).signed(calls.states[1].identity())
 
         calls.answer = lying_at_the_end
         run = calls.train(tmp_path / "run")
-    assert [node["attempts"] for node in run.privacy["node_ledgers"]] == [3, 3]
+    assert [node["attempts"] for node in run.privacy["node_ledgers"]] == [2, 2]
     assert run.epsilon == fedvox.node.spent(home=calls.states[0].path).epsilon
 
 

@@ -17,6 +17,7 @@ from fedvox.deploy import payload
 from fedvox.deploy.flower.messages import answering, read_reply, request_content
 from fedvox.deploy.protocol import PROTOCOL, VOTES, RoundRequest, Status
 from fedvox.federated.client import Client
+from fedvox.manifest.index import Manifest
 from fedvox.runs.checkpoint import load_checkpoint
 from fedvox.runs.folder import RunFolder
 from fedvox.training.setup.seed_model import round_zero_model
@@ -139,14 +140,15 @@ BAD_REPLIES = {
 }
 
 
-@pytest.mark.parametrize("fault", BAD_REPLIES)
-def test_a_bad_reply_counts_as_zero_and_the_round_is_noised_and_counted(recipe, tmp_path, fault):
+def test_a_bad_reply_counts_as_zero_and_the_round_is_noised_and_counted(tmp_path):
+    faults = list(BAD_REPLIES.values())  # one in each round
+    recipe = tiny_recipe(tmp_path, **SEEDED | {"data.dev": None, "rounds": len(faults), "client.steps": 1})
     calls = Calls(
-        recipe, tamper=lambda reply, request: BAD_REPLIES[fault](reply) if reply.node == 1 else reply
+        recipe, tamper=lambda reply, request: faults[request.round](reply) if reply.node == 1 else reply
     )
     run, expected = calls.train(tmp_path / "run"), without(recipe, speakers_of(calls, 1), tmp_path)
     assert same(run, expected) and run.epsilon == expected.epsilon
-    assert [row["counted"] for row in read_rows(RunFolder(run.path).traffic)] == [2, 2]
+    assert [row["counted"] for row in read_rows(RunFolder(run.path).traffic)] == [2] * len(faults)
 
 
 def test_a_node_that_missed_a_round_counts_again_in_the_next(recipe, tmp_path):
@@ -209,28 +211,21 @@ def test_nodes_whose_audio_is_lost_part_way_stop_the_run(recipe, tmp_path, nodes
         calls.train(tmp_path / "run")
 
 
+TOO_LONG = [{"duration": 601}, {"text": "ab " * 17_000}]
+
+
 @pytest.mark.parametrize(
-    ("nodes", "change"),
-    [
-        *((nodes, change) for nodes in (3, 12) for change in ({"duration": 601}, {"text": "ab " * 17_000})),
-        *((3, change) for change in ({"duration": -1}, {"text": None}, {"speaker": None})),
-    ],
-    ids=lambda each: str(each)[:20],
+    ("nodes", "faults"),
+    [(3, [*TOO_LONG, {"duration": -1}, {"text": None}, {"speaker": None}]), (12, TOO_LONG)],
+    ids=["large nodes", "a speaker a node"],
 )
-def test_a_speakers_bad_rows_cost_that_speakers_update_and_no_more(recipe, tmp_path, nodes, change):
-    calls = Calls(recipe, {"rounds": 1, "cohort": 12}, nodes)
-    rows = read_rows(path := calls.configs[0]["manifest"])
-    victim = rows[0]["speaker"]
-    write_rows(path, [row | change if row["speaker"] == victim else row for row in rows])
-    run = calls.train(tmp_path / "run")
-    assert same(
-        run,
-        without(
-            tiny_recipe(tmp_path, **SEEDED | {"rounds": 1, "cohort": 12, "privacy.population": 12}),
-            {victim},
-            tmp_path,
-        ),
-    )
+def test_a_speakers_bad_rows_cost_that_speakers_update_and_no_more(tmp_path, nodes, faults):
+    recipe = tiny_recipe(tmp_path, **SEEDED | {"data.dev": None, "rounds": 1, "cohort": 12})
+    calls = Calls(recipe, nodes=nodes)
+    victims = dict(zip(Manifest(tmp_path / "train.jsonl").speakers, faults, strict=False))
+    for path in (config["manifest"] for config in calls.configs):
+        write_rows(path, [row | victims.get(row["speaker"], {}) for row in read_rows(path)])
+    assert same(calls.train(tmp_path / "run"), without(recipe, victims, tmp_path))
 
 
 def test_a_node_that_joins_late_is_checked_before_it_takes_part(recipe, tmp_path):

@@ -22,6 +22,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedvox.deploy.activity import Activity
+from fedvox.deploy.flower.polling import pause_since
 from fedvox.errors import FedvoxError, log
 
 TESTED = "1.42.0"
@@ -56,7 +57,6 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-_POLL_SECONDS = (0.1, 3.0)  # Between these, the wait for a message is a twentieth of the time since the last.
 _RETRY_SECONDS = 1.0
 _BEAT_SECONDS = HEARTBEAT_MIN_INTERVAL / 3
 _LONGEST_SILENCE = HEARTBEAT_PATIENCE * (HEARTBEAT_MAX_INTERVAL - HEARTBEAT_MIN_INTERVAL)  # about an hour
@@ -96,8 +96,7 @@ class FleetConnection:
                     while True:
                         if self._handle_next_message(answer):
                             last = time.monotonic()
-                        idle = time.monotonic() - last
-                        time.sleep(min(max(idle / 20, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
+                        time.sleep(pause_since(last))
             except Exception as error:
                 if reported != (reported := str(error)):
                     self._activity.update(connected=False)

@@ -9,11 +9,11 @@ from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
 from fedvox.deploy.flower.messages import read_reply, request_content
+from fedvox.deploy.flower.polling import pause_since
 from fedvox.deploy.protocol import RoundRequest
 from fedvox.deploy.server.connection import Reply
 from fedvox.errors import log
 
-POLL_SECONDS = 0.1
 _MOST_POLLS_A_SECOND = 20  # for all nodes together
 
 _IF_REFUSED = (
@@ -26,13 +26,13 @@ class GridNodes:
         self._grid, self._expected, self._timeout = grid, expected, timeout
 
     def online(self, fewest: int, patient: bool = False) -> list[int]:
-        deadline, said = time.monotonic() + self._timeout, None
+        started, said = time.monotonic(), None
         while len(nodes := sorted(self._grid.get_node_ids())) < fewest:
-            if time.monotonic() > deadline and not patient:
+            if time.monotonic() > started + self._timeout and not patient:
                 break
             if said != (said := len(nodes)):
                 log.info(f"Waiting for nodes: {said} of {self._expected} are connected. {_IF_REFUSED}")
-            time.sleep(POLL_SECONDS)
+            time.sleep(pause_since(started))
         return nodes
 
     def ask(
@@ -44,12 +44,12 @@ class GridNodes:
         messages = [Message(content, node, kind, ttl=seconds, group_id=group) for node in nodes]
         sent = dict(zip(nodes, self._grid.push_messages(messages), strict=False))
         waiting = {node for node, message_id in sent.items() if message_id}
-        deadline, ended = time.monotonic() + seconds, threading.Event()
+        started, ended = time.monotonic(), threading.Event()
         arrived: SimpleQueue[tuple[int, Message | Exception]] = SimpleQueue()
 
         def pull(node: int) -> None:
             try:
-                while not ended.wait(max(POLL_SECONDS, len(waiting) / _MOST_POLLS_A_SECOND)):
+                while not ended.wait(max(pause_since(started), len(waiting) / _MOST_POLLS_A_SECOND)):
                     for message in self._grid.pull_messages([sent[node]]):
                         if message.metadata.reply_to_message_id == sent[node]:
                             return arrived.put((node, message))
@@ -60,7 +60,7 @@ class GridNodes:
             threading.Thread(target=pull, args=(node,), daemon=True).start()
         try:
             while waiting:
-                left = deadline - time.monotonic()
+                left = started + seconds - time.monotonic()
                 try:
                     node, message = arrived.get(timeout=min(max(left, 0), self._timeout))
                 except Empty:
