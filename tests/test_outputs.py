@@ -1,9 +1,11 @@
 """The rule for replacing files, over every command that writes."""
 
 import inspect
+import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +46,20 @@ WRITERS = {
     "report": ("out/a.html", lambda **more: fedvox.report("run", out="out/a.html", **more)),
     "plan": ("out/a.png", lambda **more: fedvox.plan(**PLAN, out="out/a.png", **more)),
 }
+AT_SERVER = {"privacy.noise_at": "server"}
+# These keep many files in a folder that they take up again: one of those files, and a call.
+FOLDER_WRITERS = {
+    "train": ("out/recipe.yaml", lambda: fedvox.train("tiny.yaml", out="out")),
+    "audit": ("out/audit.json", lambda: fedvox.audit("tiny.yaml", out="out")),
+    "sweep": ("out/report.html", lambda: fedvox.sweep("tiny.yaml", {"seed": [1, 2]}, out="out")),
+    "demo": ("out/seed/recipe.yaml", lambda: fedvox.demo("out", quick=True)),
+    "deploy": ("out/server/nginx.conf", lambda: fedvox.deploy("tiny.yaml", out="out", nodes=2)),
+    "tryout": ("out/report.html", lambda: fedvox.tryout("tiny.yaml", AT_SERVER, out="out")),
+    "download": (
+        "out/speech-commands/README.md",
+        lambda: fedvox.download("speech-commands", "out", url="file:no-archive"),
+    ),
+}
 
 
 @pytest.fixture(scope="module")
@@ -71,26 +87,54 @@ def test_every_command_with_an_output_takes_overwrite():
         each.name: {option.name for option in each.params} for each in commands(typer.main.get_command(app))
     }
     writers = {name for name in options if "out" in options[name]}
-    assert writers > WRITERS.keys()
-    for name in writers - {"tryout"}:
+    assert writers == WRITERS.keys() | FOLDER_WRITERS.keys()
+    for name in writers:
         assert "overwrite" in options[name] & inspect.signature(getattr(fedvox, name)).parameters.keys()
 
 
-@pytest.mark.parametrize("command", WRITERS)
-def test_a_persons_file_is_replaced_only_with_overwrite_and_its_own_output_always(here, command):
-    file, write = Path(WRITERS[command][0]), WRITERS[command][1]
-    file.parent.mkdir()
-    for _ in ("written by a person", "corrected by one"):
-        with file.open("a") as edited:
-            edited.write("\nA person's work.\n")
-        before = contents(Path())
-        with pytest.raises(fedvox.FedvoxError, match="--overwrite"):
-            write()
-        assert contents(Path()) == before
-        write(overwrite=True)
-        assert b"person's work" not in file.read_bytes()
+@pytest.mark.parametrize("command", WRITERS | FOLDER_WRITERS)
+def test_no_command_replaces_a_persons_file(here, command, caplog):
+    file, write = (WRITERS | FOLDER_WRITERS)[command]
+    Path(file).parent.mkdir(parents=True)
+    Path(file).write_text("A person's work.\n")
+    before = contents(Path())
+    caplog.set_level("INFO", "fedvox")
+    try:
         write()
+        said = caplog.text
+    except fedvox.FedvoxError as error:
+        said = str(error)
+    assert contents(Path()) == before and re.search("--overwrite|holds other files|is already there", said)
+
+
+@pytest.mark.parametrize("command", WRITERS)
+def test_its_own_output_is_replaced_always_and_a_corrected_one_only_with_overwrite(here, command):
+    file, write = Path(WRITERS[command][0]), WRITERS[command][1]
+    write()
+    with file.open("a") as edited:
+        edited.write("\nA person's work.\n")
+    before = contents(Path())
+    with pytest.raises(fedvox.FedvoxError, match="--overwrite"):
+        write()
+    assert contents(Path()) == before
+    write(overwrite=True)
+    assert b"person's work" not in file.read_bytes()
+    write()
     assert not list(Path().rglob(".*"))
+
+
+@pytest.mark.parametrize("name", ["server/nginx.conf", "app/recipe.yaml", "node/seed/README.md"])
+def test_an_edited_deployment_is_left_whole_without_overwrite(here, name):
+    deploy = partial(fedvox.deploy, "tiny.yaml", {"init": "run"}, out="out")
+    deploy(nodes=2)
+    with Path("out", name).open("a") as edited:
+        edited.write("# A person's work.\n")
+    before = contents(Path())
+    with pytest.raises(fedvox.FedvoxError, match="--overwrite"):
+        deploy(nodes=3)
+    assert contents(Path()) == before
+    deploy(nodes=3, overwrite=True)
+    assert "person's work" not in Path("out", name).read_text()
 
 
 @pytest.mark.parametrize(
@@ -106,6 +150,7 @@ def test_a_persons_file_is_replaced_only_with_overwrite_and_its_own_output_alway
         lambda: fedvox.export("teacher", out="teacher", overwrite=True),
         lambda: fedvox.report("run", out="run/report.html", overwrite=True),
         lambda: fedvox.train("tiny.yaml", {"init": "run"}, out="run", overwrite=True),
+        lambda: fedvox.tryout("tiny.yaml", AT_SERVER | {"init": "run"}, out="run", overwrite=True),
     ],
 )
 def test_an_input_is_never_replaced(here, write):
@@ -131,6 +176,8 @@ def test_overwrite_resumes_a_run_if_it_can_and_keeps_the_old_one_until_the_new_o
     assert Path("begun/private/key").read_bytes() == key
     with pytest.raises(fedvox.FedvoxError, match="--overwrite"):
         fedvox.train("tiny.yaml", {"seed": 1}, out="run")
+    with pytest.raises(fedvox.FedvoxError, match="--overwrite"):
+        fedvox.tryout("tiny.yaml", AT_SERVER | {"seed": 1}, out="run")
     with pytest.raises(fedvox.FedvoxError, match="also in the dev set"):
         fedvox.train("tiny.yaml", {"data.dev": "train.jsonl"}, out="run", overwrite=True)
     assert contents(Path("run")) == before

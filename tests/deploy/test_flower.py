@@ -92,9 +92,9 @@ def test_a_try_out_with_a_trusted_server_gives_simulations_model_and_epsilon_and
     scratch, out = tmp_path / "scratch", tmp_path / "run"
     scratch.mkdir()
     environment = os.environ | {"TMPDIR": str(scratch)}
-    result = fedvox_json(
-        "tryout", recipe, "privacy.noise_at=server", "--nodes", 2, "--out", out, env=environment
-    )
+    fedvox.train(recipe, {"data.train": "synthetic:dev", "data.dev": None, "rounds": 1}, out=out)
+    options = "--nodes", 2, "--out", out, "--overwrite"
+    result = fedvox_json("tryout", recipe, "privacy.noise_at=server", *options, env=environment)
     spent = fedvox.budget.show(tmp_path / "train.jsonl")
     assert spent.epsilon == spent.limit == result["total_epsilon"] and str(out / "model") in spent.models
     fedvox.budget.set(tmp_path / "train.jsonl", public=True)

@@ -89,7 +89,7 @@ def test_whisper_trains_on_what_it_hears_in_real_speech_and_not_on_hiss(speech, 
         WhisperObjective, "target", lambda self, clip: trained.add(clip) or target(self, clip)
     )
     alone = {"data.train": write_rows(tmp_path / "ann.jsonl", rows), "cohort": 1, "rounds": 1}
-    alone |= {"privacy": None, "client.batch_seconds": 30, "data.min_confidence": 0}
+    alone |= {"privacy": None, "client.batch_seconds": 30, "data.min_confidence": 0, "server.lr": 1e-3}
     fedvox.train("whisper-self-taught", alone, out=tmp_path / "run")
     (clip,) = (each for each in trained if each.text)
     assert clip.audio == spoken.audio and jiwer.wer(english(spoken.text), english(clip.written)) < 0.3

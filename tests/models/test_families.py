@@ -37,7 +37,10 @@ def task_of(model, manifest, seconds=10):
 
 
 def test_lowering_the_loss_teaches_the_model_to_write_the_transcripts_and_to_be_sure(model, tmp_path):
-    manifest = Manifest(small_manifest(tmp_path / "clips.jsonl", speakers=1))
+    # Without punctuation the loss leaves it open, and a random Whisper would write it anywhere.
+    plain = read_rows(small_manifest(tmp_path / "clips.jsonl", speakers=1))
+    written = [row | {"written": row["text"].capitalize() + "."} for row in plain]
+    manifest = Manifest(write_rows(tmp_path / "clips.jsonl", written))
     task, rows = task_of(model, manifest), np.arange(len(manifest))
     batch = task.batch_of(list(manifest), 0, RNG)
     clips = [each.samples() for each in manifest]

@@ -115,7 +115,8 @@ def test_a_dry_run_states_the_disk_that_the_cache_takes(recipe, tmp_path, monkey
     fedvox.train(recipe, everyone, out=tmp_path / "run")
     with closing(sqlite3.connect(next((tmp_path / "cache").glob("*.sqlite")))) as database:
         ((clips, stored),) = database.execute("SELECT count(*), sum(length(frames)) FROM features")
-    assert clips == len(Manifest(tmp_path / "train.jsonl")) + len(Manifest(tmp_path / "dev.jsonl"))
+    # A dev clip has a second entry, for where its speech is.
+    assert clips == len(Manifest(tmp_path / "train.jsonl")) + 2 * len(Manifest(tmp_path / "dev.jsonl"))
     assert estimate.cache_bytes == pytest.approx(stored, rel=0.1)  # These clips have few frames to round.
 
 

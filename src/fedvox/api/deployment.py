@@ -1,6 +1,7 @@
 """Training across machines, and trying that out on one."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from fedvox.errors import FedvoxError
 from fedvox.recipe.loading import flatten
 from fedvox.recipe.schema import NODES
 from fedvox.runs.folder import RunFolder
+from fedvox.runs.replacing import resume_or_replace
 from fedvox.runs.results import Run
 
 
@@ -36,8 +38,8 @@ def deploy(
 ) -> dict[str, list[str]]:
     """Write a recipe's deployment in `out`. Returns the commands to run, under where they are run.
 
-    The nodes add a private recipe's noise, unless it sets `privacy.noise_at` to `server`. A service's
-    file that has been edited is replaced only with `overwrite`.
+    The nodes add a private recipe's noise, unless it sets `privacy.noise_at` to `server`. A file
+    that has been edited is replaced only with `overwrite`.
     """
     changes = flatten(overrides or {}, "The overrides")
     if changes.get("data.train") not in (None, NODES):
@@ -63,8 +65,15 @@ def tryout(
     nodes: int = 3,
     timeout: float | None = None,
     deadline: float | None = None,
+    overwrite: bool = False,
 ) -> Run:
-    """Train with a SuperLink and `nodes` nodes on loopback, which share the speakers of data.train."""
+    """Train with a SuperLink and `nodes` nodes on loopback, which share the speakers of data.train.
+
+    The same call again resumes. `overwrite` deletes a run in `out` that this call cannot resume.
+    """
     run, changes = RunFolder(out), flatten(overrides or {}, "The overrides")
-    trying.tryout(recipe_for_nodes(recipe, changes, nodes, run.recipe), run, nodes, timeout, deadline)
+    loaded = partial(recipe_for_nodes, recipe, changes, nodes, run.recipe)  # It reads the run that is there.
+    resume_or_replace(
+        lambda: trying.tryout(loaded(), run, nodes, timeout, deadline), run, loaded(), overwrite
+    )
     return Run.open(out)

@@ -90,10 +90,17 @@ def tryout(
             help="With noise at the nodes: the seconds after which all reply. By default, measured."
         ),
     ] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Train with a whole Flower federation on this machine's loopback. The same command again resumes."""
     run = fedvox.tryout(
-        recipe, overrides_of(overrides), out=out, nodes=nodes, timeout=timeout, deadline=deadline
+        recipe,
+        overrides_of(overrides),
+        out=out,
+        nodes=nodes,
+        timeout=timeout,
+        deadline=deadline,
+        overwrite=overwrite,
     )
     show_run(run, as_json)

@@ -12,7 +12,7 @@ from fedvox.deploy.flower.processes import Processes, free_ports
 from fedvox.deploy.node.budget import TRAINING, SiteBudget, charges_of_node, place_of_node
 from fedvox.deploy.node.state import NodeState
 from fedvox.deploy.policy import DEADLINE_FACTOR, PrivacyPolicy
-from fedvox.deploy.settings import RunOptions, nodes_add_noise
+from fedvox.deploy.settings import RunOptions, deployable, nodes_add_noise
 from fedvox.deploy.setup.folder import write_deployment
 from fedvox.deploy.setup.layout import Deployment
 from fedvox.errors import FedvoxError, log
@@ -24,6 +24,7 @@ from fedvox.privacy.people.ledger import open_ledger
 from fedvox.privacy.people.register import People, Standing
 from fedvox.recipe.loading import load_recipe
 from fedvox.recipe.schema import Recipe
+from fedvox.runs.checkpoint import load_checkpoint
 from fedvox.runs.entries import read_entry, remember_models
 from fedvox.runs.folder import RunFolder
 from fedvox.runs.identities import weights_digest
@@ -31,6 +32,7 @@ from fedvox.runs.lineage import SeenSpeakers
 from fedvox.runs.specification import Purpose
 from fedvox.training.held_out import check_held_out
 from fedvox.training.setup.inputs import Inputs, open_inputs
+from fedvox.training.setup.resume import check_resume, with_stored_revisions
 from fedvox.training.setup.specification import is_synthetic, new_run
 
 MOST_NODES = 32  # Each is a process with PyTorch.
@@ -60,6 +62,7 @@ def tryout(recipe: Recipe, run: RunFolder, nodes: int, timeout: float | None, de
         port, link_port = free_ports(2)
         deployment = Deployment(Path(scratch), port=port, link_port=link_port)
         write_deployment(deployment, recipe, run.path.absolute(), options)
+        _refuse_another_run(deployment, run, options)
         manifests = partition_speakers(train, nodes, deployment.path)
         states = {name: NodeState(run.private.absolute() / name) for name in manifests}
         make_folder(run.path)  # A folder that `locked` has made would go again, for it holds no run yet.
@@ -102,6 +105,14 @@ def _as_the_run_chose(recipe: Recipe, run: RunFolder) -> Recipe:
     names += ["disjoint"] * (privacy.spent == "skip")
     privacy = privacy.model_copy(update={name: getattr(stored, name) for name in names})
     return recipe.model_copy(update={"privacy": privacy})
+
+
+def _refuse_another_run(deployment: Deployment, run: RunFolder, options: RunOptions) -> None:
+    """As the server would, but before the nodes' folders in that run have been changed."""
+    if run.checkpoint.exists() and run.privacy.exists():
+        inputs = open_inputs(with_stored_revisions(deployable(load_recipe(deployment.recipe)), run))
+        spec, state, _ = load_checkpoint(run)
+        check_resume(inputs, run, spec, state, Purpose(synthetic=options.synthetic))
 
 
 def _admit(inputs: Inputs, run: RunFolder) -> tuple[Recipe, SeenSpeakers | None, float]:

@@ -152,7 +152,10 @@ def _stored_parts(
     for name, (start, end) in spans.items():
         parts[name] = speakers[round(len(speakers) * start / 100) : round(len(speakers) * end / 100)]
         path = out / f"{name}.jsonl"
-        if not written_by_fedvox(path) or set(Manifest(path).true_speakers) != set(parts[name]):
+        try:
+            if not written_by_fedvox(path) or set(Manifest(path).true_speakers) != set(parts[name]):
+                return None
+        except FedvoxError:  # It is damaged, and only --overwrite will replace it.
             return None
     return parts
 

@@ -126,9 +126,8 @@ def test_a_head_of_whole_words(tmp_path):
     model = seed.load(seed.settings().model_copy(update={"vocabulary": ("yes", "no", "stop")}))
     torch.manual_seed(0)
     torch.nn.init.normal_(model.lm_head.weight, std=10)
-    folder = type(seed)(tmp_path / "model")
-    folder.save(model, {"format": 1, "summary": "No guarantee.", "epsilon": None}, "A card.")
-    out = fedvox.export(folder.path, out=tmp_path / "out", format="onnx")
+    seed.family.save(model, tmp_path / "model", False)
+    out = fedvox.export(tmp_path / "model", out=tmp_path / "out", format="onnx")
     assert json.loads((out / "symbols.json").read_text()) == ["", "yes ", "no ", "stop "]
     text = recognise(find_model(out).load(), SPEECH)
     assert text == recognise(model, SPEECH) and len(set(text.split())) > 1

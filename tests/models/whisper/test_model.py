@@ -340,6 +340,7 @@ def test_the_tied_output_layer_is_one_parameter_and_counts_once_in_the_clipping_
         "data.train": one_user,
         "data.dev": None,
         "cohort": 1,
+        "privacy.population": 1,
         "privacy.sigma": None,
         "privacy.clip": 0.01,
     }

@@ -50,9 +50,26 @@ def write_deployment(
         privacy = recipe.privacy.model_copy(update={"bands": spec.plan.bands})  # Nodes need the number.
         recipe = recipe.model_copy(update={"privacy": privacy})
         policy = PrivacyPolicy.of(spec, options) if options.deadline else None
-    make_folder(deployment.path)
-    _write_server(deployment, recipe, run, options)
-    _write_bundle(deployment, recipe, inputs, policy)
+    seed, teacher = (deployment.node / role for role in ("seed", "teacher"))
+    settings = _server_settings(deployment, recipe, run, options) | _node_settings(deployment, inputs, recipe)
+    copies = {seed: _local_folder(inputs.seed_model), teacher: _local_folder(inputs.teacher.folder)}
+    # These must agree with each other, so one that was edited stops all from being written.
+    outputs = {
+        # Earlier releases left no note of what they wrote.
+        path: Output(path, "deploy", copies.values(), overwrite, is_ours=lambda _: True).check(path in copies)
+        for path in (*settings, *copies)
+        if not (path in copies and copies[path] == path.resolve())
+    }
+    _make_server(deployment)
+    for path, output in outputs.items():
+        if path in settings:
+            output.write_text(settings[path])
+        else:
+            _copy_model(copies[path], output)
+    if policy:
+        write_json(deployment.policy, policy.model_dump())
+    else:
+        deployment.policy.unlink(missing_ok=True)
     for path, (template, values) in service_files(deployment, recipe).items():
         try:  # Staff adapt these to their machine.
             Output(path, "deploy", overwrite=overwrite).write_text(_rendered(template, values))
@@ -60,7 +77,9 @@ def write_deployment(
             log.warning(f"{path} may have been edited, so it is kept as it is. --overwrite replaces it.")
 
 
-def _write_server(deployment: Deployment, recipe: Recipe, run: Path, options: RunOptions) -> None:
+def _server_settings(
+    deployment: Deployment, recipe: Recipe, run: Path, options: RunOptions
+) -> dict[Path, str]:
     server, app, authority = deployment.server, deployment.app, deployment.node / "ca.crt"
     values = asdict(options) | {
         "run": _toml(run),
@@ -71,56 +90,56 @@ def _write_server(deployment: Deployment, recipe: Recipe, run: Path, options: Ru
         "port": deployment.port,
         "link_port": deployment.link_port,
     }
-    for folder, mode in ((server, 0o700), (deployment.keys, 0o700), (app, 0o777), (deployment.node, 0o777)):
+    paths = (server / "config.toml", server / "nginx.conf", app / "pyproject.toml", app / "app.py")
+    return {path: _rendered(path.name, values) for path in paths} | {deployment.recipe: to_yaml(recipe)}
+
+
+def _make_server(deployment: Deployment) -> None:
+    """Its folders and its certificates."""
+    server, authority = deployment.server, deployment.node / "ca.crt"
+    make_folder(deployment.path)
+    for folder, mode in ((server, 0o700), (deployment.keys, 0o700), (deployment.node, 0o777)):
         make_folder(folder, mode)
-    for path in (server / "config.toml", server / "nginx.conf", app / "pyproject.toml", app / "app.py"):
-        write_text(path, _rendered(path.name, values))
-    write_text(deployment.recipe, to_yaml(recipe))
     named = server / "host"
     if not named.exists() or named.read_text() != deployment.host:
         write_certificates(deployment.host, authority, server / "tls.crt", server / "tls.key")
         write_text(named, deployment.host)
 
 
-def _write_bundle(
-    deployment: Deployment, recipe: Recipe, inputs: Inputs, policy: PrivacyPolicy | None
-) -> None:
-    """It names no path of the server."""
-    teacher = _give_to_nodes(deployment, "teacher", inputs.teacher.folder) or inputs.teacher.name
+def _node_settings(deployment: Deployment, inputs: Inputs, recipe: Recipe) -> dict[Path, str]:
+    """They name no path of the server. A model that is not on the hub is copied beside them."""
+    teacher = "teacher" if _local_folder(inputs.teacher.folder) else inputs.teacher.name
     data = recipe.data.model_copy(update={"train": NODES, "dev": None, "public": None, "teacher": teacher})
-    init = _give_to_nodes(deployment, "seed", inputs.seed_model) or recipe.init
-    write_text(
-        deployment.node / "recipe.yaml", to_yaml(recipe.model_copy(update={"data": data, "init": init}))
-    )
-    if policy:
-        write_json(deployment.policy, policy.model_dump())
-    else:
-        deployment.policy.unlink(missing_ok=True)
+    init = "seed" if _local_folder(inputs.seed_model) else recipe.init
+    return {deployment.node / "recipe.yaml": to_yaml(recipe.model_copy(update={"data": data, "init": init}))}
 
 
 def _rendered(template: str, values: dict[str, Any]) -> str:
     return _TEMPLATES.get_template(f"{template}.jinja").render(values)
 
 
-def _give_to_nodes(deployment: Deployment, role: str, model: ModelFolder | None) -> str | None:
-    """Copy a model that is not on the hub to node/ROLE. Returns ROLE if there is a copy."""
-    copy, source = deployment.node / role, model.path if model and not model.on_hub else None
-    if source and source.resolve() == copy.resolve():
-        return role
-    shutil.rmtree(copy, ignore_errors=True)
-    if source:
-        make_folder(copy)
+def _local_folder(model: ModelFolder | None) -> Path | None:
+    return model.path.resolve() if model and not model.on_hub else None
+
+
+def _copy_model(source: Path | None, output: Output) -> None:
+    """Without a source, an earlier copy is removed."""
+    if not source:
+        shutil.rmtree(output.path, ignore_errors=True)
+        return
+    with output.folder() as copy:
         for file in filter(Path.is_file, source.iterdir()):
             shutil.copy(file, copy)
-    return role if source else None
 
 
 def _check(deployment: Deployment, options: RunOptions) -> None:
     nodes, node_speakers = options.nodes, options.node_speakers
     timeout = TIMEOUT if options.timeout is None else options.timeout
+    # Many a project has a folder called server.
+    is_deployment = deployment.keys.is_dir() or (deployment.server / "host").is_file()
     if (
         deployment.path.exists()
-        and not deployment.server.is_dir()
+        and not is_deployment
         and (deployment.path.is_file() or any(deployment.path.iterdir()))
     ):
         raise FedvoxError(f"{deployment.path} holds other files, and no deployment. Choose a new --out.")

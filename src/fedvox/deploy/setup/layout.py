@@ -92,7 +92,7 @@ class Deployment:
             return tomllib.loads((self.app / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
         except (OSError, KeyError, ValueError):
             raise FedvoxError(
-                f"{self.app / 'pyproject.toml'} is damaged. Run `fedvox deploy` again."
+                f"{self.app / 'pyproject.toml'} is damaged. Run `fedvox deploy --overwrite` again."
             ) from None
 
     def run(self) -> RunFolder:
