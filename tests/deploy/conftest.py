@@ -1,5 +1,7 @@
 import pytest
 
+from fedvox.deploy.server import kind
+from fedvox.experiments import reported_run
 from tests.deploy.helpers import stop_the_clock
 
 
@@ -12,5 +14,5 @@ def clock(monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_reports(monkeypatch):
     """They would take a third of each run's time."""
-    for module in ("fedvox.deploy.server.kind", "fedvox.experiments.reported_run"):
-        monkeypatch.setattr(f"{module}.write_run_reports", lambda _: None)
+    for module in (kind, reported_run):
+        monkeypatch.setattr(module, "write_run_reports", lambda _: None)

@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from fedvox.federated.aggregators import AGGREGATORS, SumsNoisedAtNodes, SumsNoisedAtServer
 from fedvox.privacy.key import Key
 from fedvox.privacy.plan import Sampler
+from fedvox.privacy.secure_sum.encoding import Encoding
 from fedvox.privacy.secure_sum.masks import Masker, identity_of
-from fedvox.privacy.secure_sum.shares import Encoding
 from tests.federated.toy import Simulation, unlike_users
 
 

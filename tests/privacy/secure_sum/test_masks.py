@@ -4,8 +4,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 from fedvox.privacy.ledger import Spend
+from fedvox.privacy.secure_sum.encoding import Encoding
 from fedvox.privacy.secure_sum.masks import Masker, identity_of, signed_member
-from fedvox.privacy.secure_sum.shares import Encoding
 
 PRIME = 2**255 - 19
 
