@@ -51,7 +51,7 @@ class MemoryTask:
         loss.backward()
         return loss.detach()
 
-    def size(self, user: str) -> float:
+    def workload_in_batches(self, user: str) -> float:
         return len(self._batch(user).features) / FRAMES_PER_SECOND / BATCH_SECONDS
 
     def passes(self, user: str, *_: object) -> Iterator[list[Batch]]:

@@ -23,7 +23,7 @@ class LeastSquares:
     def __init__(self, users):
         self.users, self.steps = users, 0
 
-    def size(self, user):
+    def workload_in_batches(self, user):
         return len(self.users[user])
 
     def passes(self, user, round_number, steps, rng):

@@ -35,7 +35,7 @@ def test_cohorts_and_noise_are_those_of_the_accounting_event(kind):
         rate = event.sampling_probability
         variance = len(users) * rate * (1 - rate)
     sensitivity = 0.01 * (2 if replaces else 1) * FACTORS.get(kind, 1)
-    assert plan.noise_deviations(0.01)[0] == pytest.approx(event.event.noise_multiplier * sensitivity)
+    assert plan.delta_and_vote_noise_std(0.01)[0] == pytest.approx(event.event.noise_multiplier * sensitivity)
     assert plan.adjacency.startswith("replace") == replaces
 
     # An accounted round stands for `span` real ones, of which a user can join only one, and always the same.

@@ -7,7 +7,7 @@ from fedvox.models.core.objective import Batch
 from fedvox.models.folder import find_model
 from fedvox.models.task import SpeechTask
 from fedvox.speech.cache import FeatureCache
-from fedvox.speech.packing import Packed, Window
+from fedvox.speech.packing import JoinedClips, Window
 from fedvox.speech.settings import AugmentSettings
 from fedvox.training.setup.seed_model import starting_model
 from tests.builders import small_manifest
@@ -17,7 +17,7 @@ WINDOW = Window(30, 100, lambda clip: len(clip.text), None)
 
 
 def clips_of(example):
-    return example.clips if isinstance(example, Packed) else (example,)
+    return example.clips if isinstance(example, JoinedClips) else (example,)
 
 
 @pytest.fixture(scope="module")
@@ -38,13 +38,13 @@ def test_windows_hold_one_speaker_fit_the_limits_and_do_not_depend_on_others(see
     assert sorted(clip.audio for each in examples for clip in clips_of(each)) == sorted(
         c.audio for c in clips
     )
-    for each in filter(lambda example: isinstance(example, Packed), examples):
+    for each in filter(lambda example: isinstance(example, JoinedClips), examples):
         assert {clip.speaker for clip in each.clips} in ({"ann"}, {"bo"})
         assert each.duration <= 30 and sum(len(clip.text) for clip in each.clips) <= 100
     own = [clip for clip in clips if clip.speaker == "ann"]
     alone = WINDOW.pack(own, 0.9)
     assert [each for each in examples if clips_of(each)[0].speaker == "ann"] == alone
-    assert sum(not isinstance(each, Packed) for each in alone) >= len(own) // 10
+    assert sum(not isinstance(each, JoinedClips) for each in alone) >= len(own) // 10
     assert len(alone) < len(own) / 2
 
 
@@ -89,5 +89,5 @@ def test_a_window_has_the_features_of_its_clips_end_to_end(model, tmp_path):
     cache = FeatureCache(1, model.extractor)
     for order in (clips, clips[::-1], clips):
         (expected,) = model.extractor.extract([np.concatenate([clip.samples() for clip in order])])
-        np.testing.assert_array_equal(cache.features([Packed(order, 3)])[0], expected)
+        np.testing.assert_array_equal(cache.features([JoinedClips(order, 3)])[0], expected)
     cache.close()

@@ -93,7 +93,7 @@ def evaluate(
         write_utterance_scores(destination, utterances, scored, other)
     speakers = speakers_by_row(utterances)
     evidence = Evidence(speakers, scored.word_errors, other.word_errors if other else None)
-    whole = evidence.of_all()
+    whole = evidence.of_all_rows()
     return Evaluation(
         **asdict(scored.score),
         speakers=whole.speakers,

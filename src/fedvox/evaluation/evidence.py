@@ -62,7 +62,7 @@ class Evidence:
     errors: np.ndarray  # [utterances, 2]: word errors and reference words
     other: np.ndarray | None = None  # the same, of the model to compare with
 
-    def of_all(self) -> GroupScore:
+    def of_all_rows(self) -> GroupScore:
         return self.of_rows(np.arange(len(self.speakers)))
 
     def of_rows(self, rows: np.ndarray) -> GroupScore:

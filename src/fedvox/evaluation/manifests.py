@@ -52,7 +52,7 @@ def details(dev: Manifest, scored: Scored, before: np.ndarray | None, examples: 
     """
     speakers = speakers_by_row(dev)
     evidence = Evidence(speakers, scored.word_errors, before)
-    overall = evidence.of_all()
+    overall = evidence.of_all_rows()
     groups = {
         key: {label: asdict(evidence.of_rows(rows)) for label, rows in members.items()}
         for key, members in publishable_groups(dev, speakers).items()
@@ -76,7 +76,7 @@ def details(dev: Manifest, scored: Scored, before: np.ndarray | None, examples: 
 
 def against_baseline(dev: Manifest, scored: Scored, baseline_errors: np.ndarray) -> dict[str, Any]:
     """What evaluation.json says of the model that was trained on `data.public` alone."""
-    against = Evidence(speakers_by_row(dev), scored.word_errors, baseline_errors).of_all().against
+    against = Evidence(speakers_by_row(dev), scored.word_errors, baseline_errors).of_all_rows().against
     assert against  # It was given errors to compare with.
     return {"public_wer": against.wer, "against_public": asdict(against)}
 

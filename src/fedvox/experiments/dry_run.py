@@ -185,7 +185,7 @@ def _member_seconds(model: SpeechModel, task: SpeechTask, recipe: Recipe, extrac
         else:
             user = manifest.speakers[rng.integers(len(manifest.speakers))]
             rows = manifest.rows(user)
-            epochs = (client.epochs or 1) * max(1, task.size(user))
+            epochs = (client.epochs or 1) * max(1, task.workload_in_batches(user))
             steps = client.steps or min(epochs, client.step_limit or math.inf)
         rows = rng.permutation(task.trainable(rows))[:_MOST_ROWS]
         try:

@@ -18,7 +18,7 @@ from fedvox.federated.weights import Buffers, FlatWeights, keyed_rng, seed_torch
 class Task(Protocol):
     """All that federated training knows of the data and the loss."""
 
-    def size(self, user: str) -> float:
+    def workload_in_batches(self, user: str) -> float:
         """The user's data, in full batches. It only serves to balance the workers."""
 
     def passes(
@@ -63,7 +63,7 @@ class Client:
 
     def cost(self, user: str) -> float:
         """The work of the user's update, in full batches."""
-        size, steps = self._task.size(user), self._settings.steps
+        size, steps = self._task.workload_in_batches(user), self._settings.steps
         if steps:
             return min(size, 1) * steps
         return min(size * (self._settings.epochs or 1), self._settings.step_limit or math.inf)

@@ -13,7 +13,7 @@ from fedvox.manifest.index import Manifest, Utterance
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.core.objective import Batch, Objective
 from fedvox.speech.cache import FeatureCache
-from fedvox.speech.packing import Example, Packed
+from fedvox.speech.packing import Example, JoinedClips
 from fedvox.speech.perturb import Clip, Perturbation, Perturbed
 from fedvox.speech.settings import AugmentSettings
 
@@ -93,7 +93,7 @@ class SpeechTask:
     def trainable(self, rows: np.ndarray) -> np.ndarray:
         return rows[self._trainable[rows]]
 
-    def size(self, user: str) -> float:
+    def workload_in_batches(self, user: str) -> float:
         """The user's audio, in batches."""
         seconds = self.manifest.durations[self.trainable(self.manifest.rows(user))]
         if self._window:
@@ -175,7 +175,7 @@ class SpeechTask:
         return torch.stack(losses).sum()
 
     def _target(self, example: Example, rng: np.random.Generator) -> Any:
-        if not isinstance(example, Packed):
+        if not isinstance(example, JoinedClips):
             return self._objective.target(example)
         assert self._window  # It has packed the example.
         # A change of speed would move the clips away from their timestamps.

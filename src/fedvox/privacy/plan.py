@@ -49,7 +49,7 @@ class Plan(ABC):
     def accounting_event(self) -> tuple[Any, Any]:
         """One accounted round as a dp-accounting event, and its neighbouring relation."""
 
-    def noise_deviations(self, clip: float) -> tuple[float, float]:
+    def delta_and_vote_noise_std(self, clip: float) -> tuple[float, float]:
         """Of the Gaussian noise on each coordinate of the sum of deltas, and on the sum of votes."""
         spend = self.spend
         return spend.delta_multiplier * clip, spend.vote_deviation if spend.quantile_share else 0.0
@@ -109,10 +109,10 @@ class CyclicPlan(PoissonPlan):
         spend, bands = super().accounted(), self.spend.bands
         return replace(spend, cohort=bands * spend.cohort, rounds=-(-spend.rounds // bands))
 
-    def noise_deviations(self, clip: float) -> tuple[float, float]:
+    def delta_and_vote_noise_std(self, clip: float) -> tuple[float, float]:
         """Of the independent normals. One user's delta moves them by the norm of the coefficients."""
         assert len(self.spend.coefficients) == self.spend.bands  # A run stores them before it trains.
-        on_deltas, on_votes = super().noise_deviations(clip)
+        on_deltas, on_votes = super().delta_and_vote_noise_std(clip)
         norm = math.hypot(*self.spend.coefficients)
         return norm * on_deltas, norm * on_votes
 
@@ -139,8 +139,8 @@ class NodeNoisePlan(PoissonPlan):
 
     noise_at = "nodes"
 
-    def noise_deviations(self, clip: float) -> tuple[float, float]:
-        on_deltas, on_votes = super().noise_deviations(clip)
+    def delta_and_vote_noise_std(self, clip: float) -> tuple[float, float]:
+        on_deltas, on_votes = super().delta_and_vote_noise_std(clip)
         factor = math.sqrt(self.spend.nodes / (self.spend.nodes - self.spend.colluders))
         return factor * on_deltas, factor * on_votes
 

@@ -20,7 +20,7 @@ from fedvox.files import cache_folder, is_disk_full
 from fedvox.manifest.index import Utterance
 from fedvox.progress import ProgressLines
 from fedvox.speech.extractor import Extractor
-from fedvox.speech.packing import Packed
+from fedvox.speech.packing import JoinedClips
 from fedvox.speech.perturb import Clip, Perturbed
 
 _PAGE, _CHECKSUM = 4096, 4  # bytes
@@ -195,7 +195,7 @@ def listed_samples(utterance: Utterance) -> np.ndarray:
 def _samples(clip: Clip) -> np.ndarray:
     if isinstance(clip, Perturbed):
         return clip.perturbation(_samples(clip.example))
-    if isinstance(clip, Packed):
+    if isinstance(clip, JoinedClips):
         return np.concatenate(list(map(listed_samples, clip.clips)))[: int(clip.window_seconds * SAMPLE_RATE)]
     return listed_samples(clip)
 
@@ -203,7 +203,7 @@ def _samples(clip: Clip) -> np.ndarray:
 def _key(extractor: str, clip: Clip) -> bytes:
     if isinstance(clip, Perturbed):
         return _key(f"{extractor} {clip.perturbation}", clip.example)
-    if isinstance(clip, Packed):
+    if isinstance(clip, JoinedClips):
         return hashlib.blake2b(
             b"".join(_key(extractor, each) for each in clip.clips), digest_size=16
         ).digest()

@@ -16,7 +16,7 @@ _OPEN_WINDOWS = 8  # A clip joins the first of the latest windows that has room.
 
 
 @dataclass(frozen=True)
-class Packed:
+class JoinedClips:
     """Two or more clips of one speaker, end to end."""
 
     clips: tuple[Utterance, ...]
@@ -27,7 +27,7 @@ class Packed:
         return sum(clip.duration for clip in self.clips)
 
 
-Example = Utterance | Packed
+Example = Utterance | JoinedClips
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Window:
         for number, clip in enumerate(clips):
             speakers.setdefault(clip.speaker or number, []).append(clip)
         return [
-            Packed(tuple(own[at] for at in group), self.seconds) if len(group) > 1 else own[group[0]]
+            JoinedClips(tuple(own[at] for at in group), self.seconds) if len(group) > 1 else own[group[0]]
             for own in speakers.values()
             for group in self._groups([(clip.duration, self.count_tokens(clip)) for clip in own], share)
         ]

@@ -104,7 +104,7 @@ def simulate_score(trainer: Trainer, inputs: Inputs, speakers: list[str], key: K
 
 def release_with_noise(spec: RunSpec, total: np.ndarray, key: Key) -> HeldOutRelease:
     """Add a server's noise to a `bounded_sum`."""
-    deviation = plan_of(planned_score(spec)).noise_deviations(1)[0]
+    deviation = plan_of(planned_score(spec)).delta_and_vote_noise_std(1)[0]
     noised = torch.tensor(total, dtype=torch.float64)
     # No round has this number, so no round shares its noise.
     add_noise(noised, deviation, key.for_sum(total.data), spec.recipe.rounds, 0)

@@ -153,7 +153,7 @@ class Trainer:
     def _calibrated_optimizer(self, start: Start) -> ServerOptimizer:
         recipe, plan, probe = self.spec.recipe, self.spec.plan, start.inputs.probe
         assert self.spec.calibration and probe  # Both come with `server.lr: auto`.
-        deviation = plan_of(plan).noise_deviations(1)[0] / plan.cohort if plan else 0.0
+        deviation = plan_of(plan).delta_and_vote_noise_std(1)[0] / plan.cohort if plan else 0.0
         coordinates = sum(
             size for size, scale in zip(self.layers.values(), self.scales, strict=True) if scale
         )

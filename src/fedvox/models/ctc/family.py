@@ -9,7 +9,7 @@ from fedvox.models.ctc.model import CtcModel
 from fedvox.models.ctc.tokens import CtcTokens
 from fedvox.models.huggingface.library import transformers_for
 from fedvox.models.huggingface.loading import pretrained_family
-from fedvox.models.onnx.conversion import convert, onnx_runtime
+from fedvox.models.onnx.conversion import convert, onnx_export_format
 from fedvox.models.onnx.front_ends import front_end_of
 from fedvox.models.onnx.model import OnnxModel
 from fedvox.speech.settings import ModelSettings
@@ -43,4 +43,4 @@ def _from_onnx(settings: ModelSettings, folder: Path) -> SpeechModel:
     return model
 
 
-CTC = pretrained_family("CTC", CtcModel, _recognises, {"onnx": onnx_runtime(_to_onnx, _from_onnx)})
+CTC = pretrained_family("CTC", CtcModel, _recognises, {"onnx": onnx_export_format(_to_onnx, _from_onnx)})

@@ -40,7 +40,7 @@ class _Graph(nn.Module):
         return self.model.traceable_logits(self.front_end(samples[0]))[None]
 
 
-def onnx_runtime(
+def onnx_export_format(
     convert: Callable[[SpeechModel, Path, bool, str], None],
     load: Callable[[ModelSettings, Path], SpeechModel],
 ) -> Runtime:

@@ -10,7 +10,7 @@ from fedvox.files import write_json
 from fedvox.models.core.cpu_products import NARROWEST
 from fedvox.models.core.family import CONFIG, FORMAT, WEIGHTS, Family, stored_settings
 from fedvox.models.core.model import SpeechModel
-from fedvox.models.onnx.conversion import convert, onnx_runtime
+from fedvox.models.onnx.conversion import convert, onnx_export_format
 from fedvox.models.onnx.front_ends import LogMel
 from fedvox.models.onnx.model import OnnxModel
 from fedvox.models.transformer.model import Transformer
@@ -71,5 +71,5 @@ TRANSFORMER = Family(
     build=build_model,
     check=_check,
     bfloat16_on_cpu=lambda settings: settings.architecture == "transformer" and settings.width >= NARROWEST,
-    runtimes={"onnx": onnx_runtime(_to_onnx, OnnxModel)},
+    runtimes={"onnx": onnx_export_format(_to_onnx, OnnxModel)},
 )

@@ -72,7 +72,7 @@ class Mechanism:
         self._terms, self.ledger = None, self.ledger.record(replace(self.plan.spend, rounds=1))
 
     def _add_noise(self, summed: ClippedSum) -> None:
-        on_deltas, on_votes = self.plan.noise_deviations(self.clip or 0)
+        on_deltas, on_votes = self.plan.delta_and_vote_noise_std(self.clip or 0)
         self.deviations = self._noised * on_deltas
         if not (on_deltas or on_votes):
             return

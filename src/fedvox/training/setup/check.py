@@ -23,7 +23,7 @@ from fedvox.privacy.mechanism.clipped_sum import layer_norms
 from fedvox.recipe.schema import Recipe
 from fedvox.speech.augment import LONGEST_STRETCH
 from fedvox.speech.cache import listed_samples
-from fedvox.speech.packing import Packed
+from fedvox.speech.packing import JoinedClips
 
 _MOST_CLIPS = 20  # that are opened for one speaker
 _WORDIEST = 100  # transcripts, by their bytes, among which the one with the most tokens is sought
@@ -90,7 +90,7 @@ def _largest_user(task: SpeechTask) -> float:
     """In batches. It stops at the first user who fills one."""
     largest = 0.0
     for speaker in task.manifest.speakers:
-        if (largest := max(largest, task.size(speaker))) >= 1:
+        if (largest := max(largest, task.workload_in_batches(speaker))) >= 1:
             break
     return largest
 
@@ -133,12 +133,13 @@ def _try_rows(model: SpeechModel, task: SpeechTask, rows: np.ndarray, steps: int
     if not with_text:
         first = manifest[int(rows[0])]
         raise FedvoxError(
-            f"every clip is too long, or too short for its transcript. {first.audio} is listed with "
-            f"{first.duration:g} s. If that is wrong, let `fedvox prepare` measure the clips."
+            f"each clip either lasts over {objective.training_seconds:g} s, or has more text than the model "
+            f"can write in its duration. {first.audio} is listed with {first.duration:g} s. If that is wrong, "
+            "let `fedvox prepare` measure the clips."
         )
     first_clips = [manifest[row] for row in usable[:_MOST_CLIPS].tolist()]
     for example in chain.from_iterable(islice(task.batched(task.examples(first_clips)), steps)):
-        for clip in example.clips if isinstance(example, Packed) else [example]:
+        for clip in example.clips if isinstance(example, JoinedClips) else [example]:
             listed_samples(clip)
     if not (candidates := list(islice(filter(objective.has_words, chain(with_text, clips)), 3))):
         raise FedvoxError(
