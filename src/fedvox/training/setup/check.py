@@ -134,8 +134,8 @@ def _try_rows(model: SpeechModel, task: SpeechTask, rows: np.ndarray, steps: int
         first = manifest[int(rows[0])]
         raise FedvoxError(
             f"each clip either lasts over {objective.training_seconds:g} s, or has more text than the model "
-            f"can write in its duration. {first.audio} is listed with {first.duration:g} s. If that is wrong, "
-            "let `fedvox prepare` measure the clips."
+            f"can write in its duration. {first.audio} is listed with {first.duration:g} s. If that is "
+            "wrong, let `fedvox prepare` measure the clips."
         )
     first_clips = [manifest[row] for row in usable[:_MOST_CLIPS].tolist()]
     for example in chain.from_iterable(islice(task.batched(task.examples(first_clips)), steps)):
