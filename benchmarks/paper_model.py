@@ -49,7 +49,7 @@ def train(folder: Path, overrides: dict[str, Any]) -> dict[str, Any]:
             phases.clear()  # of the checkpoint that a run starts with
 
     started = time.perf_counter()
-    with timed_phases(checkpoint=(trainer, "save_checkpoint")) as phases:
+    with timed_phases(checkpoint=(loop, "save_checkpoint")) as phases:
         fedvox.train(folder / "recipe.yaml", overrides, out=folder / "run", progress=progress)
     seconds = time.perf_counter() - started
     peaks[0] = peak_mib(os.getpid())  # Writing the model came after the last round.

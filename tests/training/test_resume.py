@@ -11,7 +11,7 @@ from fedvox import FedvoxError
 from fedvox.manifest.index import Manifest
 from fedvox.runs.checkpoint import load_checkpoint
 from fedvox.runs.folder import RunFolder
-from fedvox.training import trainer
+from fedvox.training import loop
 from tests.builders import CENTRAL, SCAFFOLD, read_rows, small_manifest, tiny_recipe, write_rows
 from tests.running import Stop, contents, public, train_until, weights
 
@@ -65,14 +65,14 @@ def test_a_central_run_resumes_across_passes_over_its_data(tmp_path):
 def test_nothing_is_published_or_shown_before_its_checkpoint(tmp_path, monkeypatch):
     recipe, out, shown = tiny_recipe(tmp_path), tmp_path / "run", []
     train_until(2, recipe, out=out)
-    before, save = public(out), trainer.save_checkpoint
+    before, save = public(out), loop.save_checkpoint
 
     def fail_in_round_4(folder, state, tensors):
         if state.round == 4:
             raise Stop
         save(folder, state, tensors)
 
-    monkeypatch.setattr(trainer, "save_checkpoint", fail_in_round_4)
+    monkeypatch.setattr(loop, "save_checkpoint", fail_in_round_4)
     with pytest.raises(Stop):
         fedvox.train(recipe, out=out, progress=shown.append)
     assert public(out) == before

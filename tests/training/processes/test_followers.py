@@ -5,7 +5,7 @@ STUCK_LEADER = """
 import time
 from fedvox.training.processes.child import Child
 from fedvox.training.processes.followers import exit_if_follower_dies
-from tests.processes.test_child import Counter
+from tests.training.processes.test_child import Counter
 worker = Child(Counter)
 worker.call("fail", error="The disk is full.")
 with exit_if_follower_dies([worker], grace=0.1):
