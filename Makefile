@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo docs test install gpu
+.PHONY: demo docs lint test test-slow install gpu
 
 demo: .venv/.base
 	$(BIN)/fedvox demo --out runs/demo
@@ -10,13 +11,20 @@ demo: .venv/.base
 docs: .venv/.extras
 	$(BIN)/mkdocs build --strict
 
-test: .venv/.extras docs
+lint: .venv/.extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test: .venv/.extras
+	$(MAKE) --jobs 2 --no-print-directory lint docs
 	$(BIN)/python -m compileall -q src  # once, and not in each of the processes that the tests start
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not slow'
+
+# Most of these start real processes or load real models.
+test-slow: .venv/.extras
+	$(PYTEST) -m slow
 
 install: .venv/.extras
 

@@ -22,7 +22,7 @@ import fedvox
 from fedvox.recipe.loading import parse_overrides
 from fedvox.runs.checkpoint import load_checkpoint
 from fedvox.runs.folder import RunFolder
-from fedvox.training import loop, trainer
+from fedvox.training import loop
 
 RECIPE = {  # The model's defaults are the paper's.
     "data": {"train": "synthetic:users"},

@@ -51,7 +51,7 @@ def write_corpus(folder: Path, rows: int, speakers: int) -> None:
     """A Common Voice folder whose clips are hard links to a few MP3 files of noise, 2 to 8 s long."""
     random = np.random.default_rng(0)
     (folder / "clips").mkdir(parents=True)
-    milliseconds = random.integers(2000, 8000, ORIGINALS).tolist()
+    milliseconds = random.integers(2000, 8000, min(rows, ORIGINALS)).tolist()
     for number, length in enumerate(milliseconds):
         noise = random.uniform(-0.1, 0.1, length * RATE // 1000)
         soundfile.write(folder / f"{number}.mp3", noise, RATE, bitrate_mode="CONSTANT", compression_level=0.9)

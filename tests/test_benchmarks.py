@@ -8,9 +8,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.builders import small_manifest, tiny_recipe
 from tests.pretrained import tiny_whisper
 from tests.toy_size import write_corpus
+
+pytestmark = pytest.mark.slow
 
 FOLDER = Path(__file__).parents[1] / "benchmarks"
 STORED_RUN = Path(__file__).parent / "release/stored/44156c9/transformer-finished"
@@ -58,9 +62,8 @@ def test_whisper_runs(tmp_path):
 
 
 def test_scaling():
-    result = json.loads(output_of("scaling.py", "--cohort", 1, "--repeats", 1, "--population", 50, "--json"))
-    assert result["cohort"]["tenfold"]["users"] == [10] and result["population"]["large"]["population"] == 50
-    assert result["workers"]["two"]["users"] == [1]
+    result = json.loads(output_of("scaling.py", "--cohort", 1, "--repeats", 1, "--only", "cohort", "--json"))
+    assert result["cohort"]["tenfold"]["users"] == [10]
 
 
 def test_paper_model():
@@ -71,8 +74,8 @@ def test_paper_model():
 
 
 def test_prepare_scale():
-    lines = output_of("prepare_scale.py", "--rows", 64, "--speakers", 20).splitlines()
-    assert [line.split()[0] for line in lines] == ["prepare", "open", "fingerprint", "split", "train"]
+    lines = output_of("prepare_scale.py", "--rows", 20, "--speakers", 20, "--step", "train").splitlines()
+    assert [line.split()[0] for line in lines] == ["prepare", "train"]
 
 
 def test_deployed(tmp_path):

@@ -13,6 +13,7 @@ from tests.builders import small_manifest
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
+@pytest.mark.slow
 def test_own_model_clipping_rule_and_optimizer_on_two_workers(tmp_path, monkeypatch):
     run = tmp_path / "run"
     command = [sys.executable, EXAMPLES / "train_my_parts.py", run]

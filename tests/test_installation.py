@@ -40,6 +40,7 @@ def install(package, target):
     return {path.relative_to(target): path.read_bytes() for path in files}
 
 
+@pytest.mark.slow
 def test_a_wheel_and_a_git_url_install_the_same_copy_which_runs_the_demo(repository, tmp_path):
     run(*PIP, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, repository)
     (wheel,) = tmp_path.glob("*.whl")

@@ -37,6 +37,7 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_sentences(study):
     corpora = (
         write_corpus(Path("first"), train=9, test=2),
@@ -47,6 +48,7 @@ def test_sentences(study):
     assert len(rows) == 9 and all(7.9 < float(rows[name]["epsilon"]) <= 8 for name in rows if "-8-" in name)
 
 
+@pytest.mark.slow
 def test_untranscribed(study):
     names = ["small-8-0", "small-8-1", "self-8-0", "small-teacher"]
     study("untranscribed.py", write_corpus(Path("corpus"), train=9, test=1), *names, "--out", "out")
@@ -61,6 +63,7 @@ def test_exports(study):
     assert float(quantised["megabytes"]) < float(exact["megabytes"])
 
 
+@pytest.mark.slow
 def test_levers(study):
     special = [
         "small-start",
@@ -111,6 +114,7 @@ def test_intervals(study):
         assert f"| {' | '.join(coverage)} |" in manual
 
 
+@pytest.mark.slow
 def test_mechanisms(study):
     corpora = (
         write_corpus(Path("words"), train=6, dev=1, test=1),

@@ -37,6 +37,7 @@ def learnt(tmp_path_factory):
     return folder / "run", folder / "seed-dev.jsonl"
 
 
+@pytest.mark.slow
 def test_eval_scores_a_model_that_has_learnt(learnt):
     score = fedvox_json("eval", *learnt)
     assert score["utterances"] == 60

@@ -81,6 +81,7 @@ def test_a_tag_is_a_transcript_and_one_recording_in_two_formats_counts_once(tmp_
     assert said(manifests["source"]) == [("bob", "")] and skipped == {"blank transcript": 1, "duplicate": 1}
 
 
+@pytest.mark.slow
 def test_a_long_call_is_cut_between_words_and_each_side_stays_its_speakers(tmp_path):
     """It is longer than any clip may be. Bob speaks only in its last minute."""
     words, rate = Manifest(manifest_path("synthetic:users")), 16000

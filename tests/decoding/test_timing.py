@@ -74,6 +74,7 @@ def test_token_starts_are_the_best_of_all_monotonic_paths():
     assert token_starts(attention, 14, 20) == [0, *best]
 
 
+@pytest.mark.slow
 def test_two_real_models_agree_on_when_words_are_spoken(speech):
     clip = min((speech / "LibriSpeech").rglob("*.flac"), key=lambda path: abs(path.stat().st_size - 100_000))
     middles = []

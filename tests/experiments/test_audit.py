@@ -111,6 +111,7 @@ def test_an_audit_resumes_to_the_same_verdict(recipe, tmp_path):
     assert torch.equal(*(load_checkpoint(RunFolder(out)).tensors["released"] for out in (whole, broken)))
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_same_verdict_on_two_workers(recipe, tmp_path):
     alone = fedvox.audit(recipe, out=tmp_path / "one", canaries=100)
     assert fedvox_json("audit", recipe, "workers=2", "--canaries=100", "--out", tmp_path / "two") == vars(

@@ -9,6 +9,7 @@ from tests.builders import tiny_recipe
 from tests.command import fedvox_json
 
 
+@pytest.mark.slow
 def test_a_dry_run_writes_nothing_and_foretells_the_runs_privacy(tmp_path):
     recipe, out = tiny_recipe(tmp_path), tmp_path / "run"
     estimate = fedvox_json("train", recipe, "privacy.epsilon=3", "--dry-run", "--out", out)
@@ -18,6 +19,7 @@ def test_a_dry_run_writes_nothing_and_foretells_the_runs_privacy(tmp_path):
         assert estimate[key] == privacy[key]
 
 
+@pytest.mark.slow
 def test_a_dry_runs_memory_grows_by_the_copies_of_the_model_that_training_holds(tmp_path):
     small, large = (
         fedvox_json("train", tiny_recipe(tmp_path, **{"data.dev": None}), "cohort=1", *shape, "--dry-run")
@@ -40,6 +42,7 @@ def test_a_dry_run_refuses_what_training_would(tmp_path):
         fedvox.dry_run(recipe, {"data.dev": tmp_path / "lost.jsonl"})
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_the_extraction_that_a_small_cache_repeats(tmp_path, monkeypatch):
     """On a clock that moves by a second for each clip that is extracted, and for nothing else."""
     clips, extract = [], Extractor.extract

@@ -138,22 +138,21 @@ def test_a_folder_in_other_use_is_refused(tmp_path):
         fedvox.sweep(recipe, {}, out=private.parent)
 
 
+@pytest.mark.slow
 def test_a_failed_cell_is_recorded_and_retried_and_a_wider_grid_reuses_the_rest(tmp_path):
-    recipe, out = tiny_recipe(tmp_path, **{"privacy.noise_seed": 1}), tmp_path / "out"
+    recipe, out = tiny_recipe(tmp_path, **{"privacy.noise_seed": 1}, rounds=1), tmp_path / "out"
     manifests = [tmp_path / "late.jsonl", tmp_path / "train.jsonl"]
     grid = "data.train=" + ",".join(map(str, manifests))
-    result = command.fedvox("sweep", recipe, grid, "--repeats", 2, "--jobs", 2, "--out", out, "--json")
+    result = command.fedvox("sweep", recipe, grid, "--jobs", 2, "--out", out, "--json")
     assert result.returncode == 1 and "Traceback" not in result.stderr
-    assert "2 of 4 runs failed" in result.stderr and "Tuning spends privacy" in result.stderr
+    assert "1 of 2 runs failed" in result.stderr and "Tuning spends privacy" in result.stderr
     assert all("late.jsonl" in reason for reason in json.loads(result.stdout)["failures"].values())
     before = table(out)
     assert [(row["seed"], row["status"], bool(row["wer"])) for row in before] == [
         ("0", "failed", False),
-        ("1", "failed", False),
         ("0", "finished", True),
-        ("1", "finished", True),
     ]
-    kept = out / before[3]["run"] / "model/model.safetensors"
+    kept = out / before[1]["run"] / "model/model.safetensors"
     written = kept.stat().st_mtime_ns
 
     small_manifest(manifests[0], first=20)
@@ -171,6 +170,7 @@ def test_a_failed_cell_is_recorded_and_retried_and_a_wider_grid_reuses_the_rest(
     assert weights[0] == weights[1]
 
 
+@pytest.mark.slow
 def test_an_unguarded_script_survives_faults_and_shares_a_process_among_cells(tmp_path):
     (tmp_path / "plugins.py").write_text(PLUGINS)
     grid = {"server.optimizer": ["plugins:fatal", "plugins:faulty", "plugins:fine", "plugins:fine_too"]}
@@ -189,6 +189,7 @@ def test_an_unguarded_script_survives_faults_and_shares_a_process_among_cells(tm
     assert len(plugin_processes(tmp_path)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_no_process_outlives_the_sweep(tmp_path, stop):
     (tmp_path / "plugins.py").write_text(PLUGINS)

@@ -36,6 +36,7 @@ def task_of(model, manifest, seconds=10):
     return SpeechTask(manifest, model, FeatureCache(0, model.extractor), plain, seconds)
 
 
+@pytest.mark.slow
 def test_lowering_the_loss_teaches_the_model_to_write_the_transcripts_and_to_be_sure(model, tmp_path):
     # Without punctuation the loss leaves it open, and a random Whisper would write it anywhere.
     plain = read_rows(small_manifest(tmp_path / "clips.jsonl", speakers=1))

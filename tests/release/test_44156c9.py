@@ -122,6 +122,7 @@ def test_an_unfinished_audit_is_still_an_audit_and_ends_with_the_releases_verdic
     assert {key: now[key] for key in expected["audit"]} == pytest.approx(expected["audit"])
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_its_finished_runs_when_its_grid_grows(stored):
     before = {run.name: contents(run) for run in (stored / "sweep").glob("lr-*")}
     fedvox.budget.set("train.jsonl", public=True)

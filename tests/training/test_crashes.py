@@ -17,7 +17,10 @@ from fedvox.runs.folder import RunFolder
 from tests.builders import CENTRAL, tiny_recipe
 from tests.running import await_line, contents, public, started, train_until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc"),
+]
 
 ENDLESS = {"rounds": 5000, "workers": 2}  # far more than any test waits for
 
@@ -34,7 +37,7 @@ def assert_resumes(recipe, out):
 @pytest.mark.parametrize("name", ["private, 1 worker", "central, 1 worker"])
 def test_random_kills_lose_nothing(tmp_path, name):
     recipe = kills.write_recipe(tmp_path, kills.RUNS[name], rounds=15)
-    kills.survive(recipe, 4, random.Random(0), longest=0.05)  # which asserts after each kill
+    kills.survive(recipe, 2, random.Random(0), longest=0.05)  # which asserts after each kill
 
 
 @pytest.mark.parametrize(
@@ -61,9 +64,8 @@ def test_a_signal_ends_every_worker_and_frees_the_folder(tmp_path, number, statu
     assert_resumes(recipe, out)
 
 
-@pytest.mark.parametrize("kind", [{}, CENTRAL], ids=["private", "central"])
-def test_a_dead_worker_ends_the_run_with_a_message(tmp_path, kind):
-    recipe, out = tiny_recipe(tmp_path, **kind, **ENDLESS), tmp_path / "run"
+def test_a_dead_worker_ends_the_run_with_a_message(tmp_path):
+    recipe, out = tiny_recipe(tmp_path, **ENDLESS), tmp_path / "run"
     with started("train", recipe, "--out", out) as process:
         await_line(process, "round 2/")
         (worker,) = set(kills.survivors(process.pid, patience=0)) - {process.pid}

@@ -48,15 +48,18 @@ def test_what_was_chosen_is_trained_and_nothing_else_is_stored(recipe, pretraine
     assert sum(each.numel() for each in stored) == run.privacy["parameters"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("pretrained_seed", ["whisper"], indirect=True)  # Its output layer is tied.
 def test_central_training_on_two_workers_equals_one(recipe, tmp_path):
     changes = CENTRAL | {"model.train": "top:1", "data.dev": None, "server.optimizer": "sgd"}
     one, two = (fedvox.train(recipe, changes | {"workers": n}, out=tmp_path / str(n)) for n in (1, 2))
     torch.testing.assert_close(weights(two.path), weights(one.path), rtol=0, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_resume_and_a_second_worker_give_the_same_model(recipe, tmp_path):
     changes = {"server.average": 0.5, "privacy.quantile": 0.5, "model.layer_drop": 0.3}
-    changes["model.train"] = "lora:2,head"
+    changes |= {"model.train": "lora:2,head", "data.dev": None}
     whole = fedvox.train(recipe, changes, out=tmp_path / "whole")
     train_until(1, recipe, changes, out=tmp_path / "parts")
     parts = fedvox.train(recipe, changes | {"workers": 2}, out=tmp_path / "parts")
@@ -96,12 +99,15 @@ def test_round_0_scores_the_seed_as_eval_does(recipe, pretrained_seed, tmp_path)
     assert " the seed model: " in run.verdict
 
 
-def test_a_sweep_names_the_normaliser_and_an_audit_passes(recipe, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize("pretrained_seed", ["whisper"], indirect=True)  # Its normaliser is not the default.
+def test_a_sweep_names_the_normaliser(recipe, tmp_path):
     (row,) = fedvox.sweep(recipe, {"rounds": 1}, out=tmp_path / "sweep").rows
-    assert (
-        row["status"] == "finished"
-        and f"{row['normaliser']} normaliser" in (tmp_path / "sweep/report.html").read_text()
-    )
+    assert (row["status"], row["normaliser"]) == ("finished", "english")
+    assert "english normaliser" in (tmp_path / "sweep/report.html").read_text()
+
+
+def test_an_audit_passes(recipe, tmp_path):
     claim = {"privacy.sigma": None, "privacy.epsilon": 1, "privacy.delta": 1e-6, "data.dev": None}
     audit = fedvox.audit(recipe, claim, out=tmp_path / "audit", canaries=200)
     assert audit.epsilon_lower_bound <= audit.epsilon < audit.highest_bound
@@ -120,6 +126,7 @@ def test_a_dry_run_states_the_disk_that_the_cache_takes(recipe, tmp_path, monkey
     assert estimate.cache_bytes == pytest.approx(stored, rel=0.1)  # These clips have few frames to round.
 
 
+@pytest.mark.parametrize("pretrained_seed", ["whisper"], indirect=True)
 def test_a_run_stores_the_precision_that_auto_picked_and_keeps_it_on_other_hardware(
     recipe, tmp_path, monkeypatch
 ):

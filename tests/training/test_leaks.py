@@ -20,6 +20,7 @@ def sums_withheld(monkeypatch):
     monkeypatch.setattr(gaussian, "add_noise", lambda values, *rest: add_noise(values.zero_(), *rest))
 
 
+@pytest.mark.slow
 def test_without_the_noised_sum_no_public_byte_depends_on_the_users(tmp_path, sums_withheld):
     recipe = tiny_recipe(tmp_path, **{"privacy.population": 12, "privacy.noise_seed": 1})
     rows = read_rows(tmp_path / "train.jsonl")

@@ -38,6 +38,7 @@ def changed(seed, run):
     return {name for name in after if not after[name].equal(before[name])}
 
 
+@pytest.mark.slow
 def test_only_lora_is_trained_and_stored_and_the_export_loads_in_a_pipeline(recipe, seed, tmp_path):
     run = fedvox.train(recipe, out=tmp_path / "run")
     assert run.privacy["parameters"] == 2 * 8 * (4 * 32 + 2 * 40)
@@ -75,6 +76,7 @@ def test_a_shortened_model_with_a_head_of_words_writes_the_same_in_a_pipeline(re
     torch.testing.assert_close(weights(again.path), weights(run.path))  # The trained head is kept.
 
 
+@pytest.mark.slow
 def test_a_frozen_part_runs_once_for_each_clip_across_rounds_and_runs(recipe, tmp_path, monkeypatch):
     monkeypatch.setenv("FEDVOX_CACHE", str(tmp_path / "cache"))
     clips, extract = [], FrozenEncoder.extract
@@ -143,6 +145,7 @@ def test_a_mistyped_path_is_not_taken_for_a_name_on_the_hub(tmp_path, monkeypatc
         fedvox.transcribe("runs/sead", [])
 
 
+@pytest.mark.slow
 def test_our_transcripts_of_librispeech_are_those_of_transformers(speech):
     files = sorted((speech / "LibriSpeech").rglob("*.flac"), key=lambda path: path.stat().st_size)[:4]
     pipeline = transformers.pipeline("automatic-speech-recognition", BASE)

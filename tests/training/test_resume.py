@@ -36,6 +36,7 @@ def copy_audio(manifest, folder):
     return Path(rows[0]["audio_filepath"])
 
 
+@pytest.mark.slow
 @KINDS
 def test_a_resumed_run_is_bit_identical_to_an_uninterrupted_one_with_the_same_key(tmp_path, kind):
     recipe = tiny_recipe(tmp_path, **kind, rounds=6)

@@ -26,6 +26,7 @@ SGD = {"server.optimizer": "sgd", "server.momentum": 0, "server.lr": 1}
 REPEATABLE = {"privacy.noise_seed": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind",
     [
@@ -91,6 +92,7 @@ def test_each_attempt_meets_in_a_part_of_the_store_of_its_own():
         assert all(part.check(["address"]) for part in parts)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
 def test_two_torchrun_nodes_survive_the_death_of_one(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from fedvox.audio.log_mel import FRAMES_PER_SECOND, HOP
 from fedvox.audio.reading import SAMPLE_RATE
@@ -53,7 +53,7 @@ class Piece:
         """The frame in this range that lies deepest in a pause, or else in the quietest speech."""
         frames = np.pad(self.samples, (0, -len(self.samples) % HOP)).reshape(-1, HOP)
         cost = decibels(frames).clip(-80) + _SPEECH_DECIBELS * self.speech
-        cost = ndimage.convolve1d(cost, _PAUSE_SHAPE, mode="constant", cval=cost.max())
+        cost = scipy.ndimage.convolve1d(cost, _PAUSE_SHAPE, mode="constant", cval=cost.max())
         return first + int(cost[first:end].argmin())
 
 

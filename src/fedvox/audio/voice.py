@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from fedvox.audio.log_mel import HOP
 
@@ -41,12 +41,12 @@ def grade_speech(samples: np.ndarray) -> np.ndarray:
         return np.zeros(0, np.uint8)
     steps = np.pad(samples - samples.mean(), (0, -len(samples) % _STEP)).reshape(-1, _STEP)
     loudness, grades = decibels(steps), np.zeros(len(steps), np.uint8)
-    peaks = ndimage.maximum_filter1d(np.abs(steps).max(1), 2 * _NEARBY + 1)
+    peaks = scipy.ndimage.maximum_filter1d(np.abs(steps).max(1), 2 * _NEARBY + 1)
     levelled = steps * (_PEAK / peaks.clip(_LEAST_PEAK))[:, None]
     probabilities = np.concatenate([_probabilities(part) for part in np.split(levelled, _restarts(loudness))])
     voiced = probabilities > _EDGE
     others = np.pad(np.where(voiced, loudness.min(), loudness), _NEARBY, "minimum")
-    for (run,) in ndimage.find_objects(ndimage.label(voiced)[0]):
+    for (run,) in scipy.ndimage.find_objects(scipy.ndimage.label(voiced)[0]):
         background = np.percentile(others[run.start : run.stop + 2 * _NEARBY], 85)
         stands_out = loudness[run].max() > background + _WORD_DECIBELS
         needed = _WORD_RUN if stands_out else np.clip(_SURE_SHARE * len(steps), 2 * _WORD_RUN, _SURE_RUN)
@@ -71,9 +71,9 @@ def _restarts(loudness: np.ndarray) -> list[int]:
 
     Otherwise it gets used to a word that is said again and again, and takes it for background.
     """
-    quiet = loudness < ndimage.maximum_filter1d(loudness, 2 * _NEARBY + 1) - _LULL_DECIBELS
+    quiet = loudness < scipy.ndimage.maximum_filter1d(loudness, 2 * _NEARBY + 1) - _LULL_DECIBELS
     restarts = [0]
-    for (lull,) in ndimage.find_objects(ndimage.label(quiet)[0]):
+    for (lull,) in scipy.ndimage.find_objects(scipy.ndimage.label(quiet)[0]):
         middle = (lull.start + lull.stop) // 2
         if lull.stop - lull.start >= _LULL_STEPS and middle - restarts[-1] > _NEARBY:
             restarts.append(middle)

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from fedvox.allocator import collect_garbage_less_often
 from fedvox.cli import (
     audit,
     budget,
@@ -66,6 +67,7 @@ class _Messages(logging.Handler):
 
 
 def main() -> None:
+    collect_garbage_less_often()
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
     # Unwind as for Ctrl-C, so that workers are stopped and scratch files removed.

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, special
+import scipy
 
 from fedvox.audio.log_mel import FRAMES_PER_SECOND
 from fedvox.text.words import written_words
@@ -62,9 +62,9 @@ def token_starts(attention: np.ndarray, seconds: float, window_seconds: float) -
     frames = min(attention.shape[2], int(seconds / step))
     if frames < tokens:
         return np.linspace(0, seconds, tokens).tolist()
-    weights = special.softmax(attention[:, :, :frames], 2)
+    weights = scipy.special.softmax(attention[:, :, :frames], 2)
     weights = (weights - weights.mean(1, keepdims=True)) / (weights.std(1, keepdims=True) + 1e-12)
-    scores = ndimage.median_filter(weights, (1, 1, _SMOOTHING_FRAMES)).mean(0).T
+    scores = scipy.ndimage.median_filter(weights, (1, 1, _SMOOTHING_FRAMES)).mean(0).T
     best, entered = np.full(tokens, -np.inf), np.zeros(scores.shape, bool)
     best[0] = 0
     for frame in range(1, frames):

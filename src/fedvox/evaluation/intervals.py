@@ -10,7 +10,7 @@ limits of a Poisson count). studies/intervals.py measures the coverage.
 """
 
 import numpy as np
-from scipy import special
+import scipy
 
 _TAIL = 0.025
 _WER_TAIL = 0.02  # With 0.025, speakers of very uneven size leave the coverage near 92%.
@@ -30,8 +30,8 @@ def wer_interval(speakers: np.ndarray) -> Interval | None:
     errors, words = speakers.sum(0).tolist()
     variance = max(_variance(_residuals(speakers), count) * _widening(count, _WER_TAIL) ** 2, errors)
     burst = variance / errors if errors else 1.0  # The errors vary as if they came so many at a time.
-    low = special.gammaincinv(errors / burst, _WER_TAIL) if errors else 0.0
-    high = special.gammaincinv(errors / burst + 1, 1 - _WER_TAIL)
+    low = scipy.special.gammaincinv(errors / burst, _WER_TAIL) if errors else 0.0
+    high = scipy.special.gammaincinv(errors / burst + 1, 1 - _WER_TAIL)
     return float(100 * burst * low / words), float(100 * burst * high / words)
 
 
@@ -46,7 +46,9 @@ def difference_interval(speakers: np.ndarray, other: np.ndarray) -> Interval | N
     paired = _variance(_residuals(speakers) / words - _residuals(other) / other_words, count)
     # As if the errors that only one model makes were independent, with one more that nobody has seen.
     independent = (np.abs(speakers[:, 0] - other[:, 0]).sum() + 1) / (words * other_words)
-    reach = 100 * special.ndtri(1 - _TAIL) * max(paired * _widening(count, _TAIL) ** 2, independent) ** 0.5
+    reach = (
+        100 * scipy.special.ndtri(1 - _TAIL) * max(paired * _widening(count, _TAIL) ** 2, independent) ** 0.5
+    )
     difference = error_rate(*speakers.T) - error_rate(*other.T)
     return float(difference - reach), float(difference + reach)
 
@@ -65,4 +67,4 @@ def _variance(residuals: np.ndarray, count: int) -> float:
 
 def _widening(count: int, tail: float) -> float:
     """For a variance that is itself estimated: Student's quantile over the normal's."""
-    return float(special.stdtrit(count - 1, 1 - tail) / special.ndtri(1 - tail))
+    return float(scipy.special.stdtrit(count - 1, 1 - tail) / scipy.special.ndtri(1 - tail))

@@ -4,12 +4,10 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
-from matplotlib.backends.backend_svg import FigureCanvasSVG
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a51a3", "#8c510a")
 GREY = "#c3c9d1"
@@ -50,6 +48,9 @@ class Chart:
     steps: Sequence[str] = ()  # labels for x = 0, 1, ...; without them x is a round
 
     def svg(self) -> str:
+        import matplotlib  # Not at the top, because it would delay every run's first round by half a second.
+        from matplotlib.backends.backend_svg import FigureCanvasSVG
+
         text = io.StringIO()
         with matplotlib.rc_context(_STYLE):
             metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
@@ -59,7 +60,10 @@ class Chart:
         assert found
         return f'<svg {found[1]} role="img">' + _NOT_INLINE.sub("", found[2])
 
-    def _figure(self) -> Figure:
+    def _figure(self) -> "Figure":
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
         figure = Figure(figsize=(5.2, 2.9))
         axes = figure.add_axes((0.115, 0.16, 0.85, 0.81))
         for line in reversed(self.lines):  # The first is drawn on top.

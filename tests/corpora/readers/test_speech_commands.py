@@ -1,3 +1,5 @@
+import pytest
+
 from fedvox.corpora.readers import find_listings
 from tests.corpus_builders import prepared, said, write, write_clip
 
@@ -21,6 +23,7 @@ def test_lists_decide_the_split_whatever_the_audio_format(tmp_path):
     assert said(prepared(tmp_path, tmp_path / "again")[0]["test"]) == [("0c40e715", "up")]
 
 
+@pytest.mark.slow
 def test_the_real_corpus_splits_alike_with_and_without_its_lists(speech, tmp_path):
     splits, skipped = prepared(speech / "speech-commands", tmp_path / "out")
     counts = {name: (len(split), len(split.speakers)) for name, split in splits.items()}

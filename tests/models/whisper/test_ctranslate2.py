@@ -25,6 +25,7 @@ def test_it_writes_the_same_and_keeps_its_language_unless_told_another(folders, 
     assert [find_model(out).language(stated, ()) for stated in (None, "German")] == ["fr", "de"]
 
 
+@pytest.mark.slow
 def test_a_real_export_times_its_words_as_the_model_does(speech, tmp_path):
     clip = min((speech / "LibriSpeech").rglob("*.flac"), key=lambda path: abs(path.stat().st_size - 100_000))
     out = fedvox.export("openai/whisper-tiny", out=tmp_path / "out", format="ctranslate2", language="en")

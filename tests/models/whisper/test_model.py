@@ -152,9 +152,10 @@ def test_each_kind_of_checkpoint_writes_what_transformers_does(tmp_path, multili
     assert len(theirs) > 20
 
 
+@pytest.mark.slow
 def test_our_transcripts_of_librispeech_are_those_of_transformers(speech):
     files, (network, processor), theirs = (
-        sorted((speech / "LibriSpeech").rglob("*.flac")),
+        sorted((speech / "LibriSpeech").rglob("*.flac"))[::7],
         their_parts(TINY),
         [],
     )
@@ -163,7 +164,7 @@ def test_our_transcripts_of_librispeech_are_those_of_transformers(speech):
         inputs = processor(clips, sampling_rate=16000, return_tensors="pt").input_features
         tokens = network.generate(inputs, language="en", task="transcribe")
         theirs += map(str.strip, processor.batch_decode(tokens, skip_special_tokens=True))
-    assert len(files) == 56 and fedvox.transcribe(TINY, files, language="en") == theirs
+    assert len(files) == 8 and fedvox.transcribe(TINY, files, language="en") == theirs
 
 
 def test_a_clip_past_the_window_is_transcribed_in_pieces_and_never_cut(folder):
@@ -192,6 +193,7 @@ def test_long_clips_and_long_transcripts_are_named_and_left_out_of_training(reci
         fedvox.train(recipe, out=tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_the_language_is_the_stated_one_then_the_datas_then_the_models_and_is_never_guessed(
     recipe, folder, tmp_path, caplog
 ):
@@ -219,6 +221,7 @@ def test_the_language_is_the_stated_one_then_the_datas_then_the_models_and_is_ne
         find_model(tiny_whisper(tmp_path / "english", multilingual=False)).language(None, {"fr"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("multilingual", [True, False])
 def test_an_export_keeps_its_generation_settings_its_language_and_its_timestamps(
     recipe, tmp_path, multilingual

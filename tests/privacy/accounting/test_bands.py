@@ -123,6 +123,7 @@ def test_a_run_resumes_exactly_from_private_state_and_a_users_rounds_are_a_band_
     assert plan.bands == 3 and plan.rows[0].pld_population == 12 and "Epsilon without sampling" in str(plan)
 
 
+@pytest.mark.slow
 def test_resident_nodes_take_turns_as_simulation_does_and_learn_what_auto_chose(tmp_path):
     users = small_manifest(tmp_path / "users.jsonl")
     changes = {"data.train": users, "privacy.noise_seed": 1, "privacy.sigma": None, "privacy.epsilon": 30}

@@ -1,8 +1,7 @@
 """The statistics of an audit in one training run (Steinke, Nasr and Jagielski, arXiv 2305.08846)."""
 
 import numpy as np
-from scipy.special import expit
-from scipy.stats import binom
+import scipy
 
 from fedvox.errors import FedvoxError
 
@@ -33,10 +32,10 @@ def epsilon_lower_bound(canaries: int, guesses: int, correct: int, delta: float,
         It is P[W >= v] + 2·m·delta·max_i P[v - i <= W < v] / i, for m canaries and v hits, where W counts
         the hits of randomised response: Binomial(guesses, e^epsilon / (1 + e^epsilon)).
         """
-        accuracy = expit(epsilon)
-        near_misses = np.cumsum(binom.pmf(correct - shortfalls, guesses, accuracy))
+        accuracy = scipy.special.expit(epsilon)
+        near_misses = np.cumsum(scipy.stats.binom.pmf(correct - shortfalls, guesses, accuracy))
         delta_term = 2 * canaries * delta * np.max(near_misses / shortfalls)
-        return binom.sf(correct - 1, guesses, accuracy) + delta_term
+        return scipy.stats.binom.sf(correct - 1, guesses, accuracy) + delta_term
 
     # At 64 randomised response never errs in float64, so no count refutes it.
     refuted, possible = 0.0, 64.0

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 import torch
-from scipy.stats import chi2, norm
 
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Ledger, Spend
@@ -50,7 +50,10 @@ def check_mechanism(
     elif quiet:
         faults.append(f"the layer {quiet[0]} gets too little noise")
     products = (noise[1:] * noise[:-1]).ravel()
-    if abs(products.sum()) > norm.isf(_LEVEL / 2) * math.sqrt(len(products)) * _deviation(noise) ** 2:
+    if (
+        abs(products.sum())
+        > scipy.stats.norm.isf(_LEVEL / 2) * math.sqrt(len(products)) * _deviation(noise) ** 2
+    ):
         faults.append("the noise of one round is correlated with that of the next")
     if spend.quantile_share:
         plain, plan = (
@@ -90,4 +93,4 @@ def _deviation(draws: np.ndarray) -> float:
 
 def _too_small(draws: np.ndarray, level: float) -> bool:
     """Whether standard normals would be this small with a chance below `level`."""
-    return bool(chi2.cdf(np.square(draws).sum(), draws.size) < level)
+    return bool(scipy.stats.chi2.cdf(np.square(draws).sum(), draws.size) < level)

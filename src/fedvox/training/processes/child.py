@@ -21,6 +21,7 @@ from dataclasses import asdict, dataclass, field
 from logging.handlers import BufferingHandler
 from typing import Any
 
+from fedvox.allocator import collect_garbage_less_often
 from fedvox.errors import FedvoxError, log
 
 
@@ -84,6 +85,7 @@ class Child:
 
 
 def _serve(name: str) -> None:
+    collect_garbage_less_often()
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Whatever a plug-in prints must not be taken for a reply.
     calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
