@@ -104,7 +104,7 @@ def simulate_score(trainer: Trainer, inputs: Inputs, speakers: list[str], key: K
 
 def release_with_noise(spec: RunSpec, total: np.ndarray, key: Key) -> HeldOutRelease:
     """Add a server's noise to a `bounded_sum`."""
-    deviation = plan_of(planned_score(spec)).noise_deviations(1)[0]
+    deviation = plan_of(planned_score(spec)).delta_and_vote_noise_std(1)[0]
     noised = torch.tensor(total, dtype=torch.float64)
     # No round has this number, so no round shares its noise.
     add_noise(noised, deviation, key.for_sum(total.data), spec.recipe.rounds, 0)
@@ -112,7 +112,7 @@ def release_with_noise(spec: RunSpec, total: np.ndarray, key: Key) -> HeldOutRel
 
 
 def release_of(spec: RunSpec, score: dict[str, object], *histories: list[Spend]) -> HeldOutRelease:
-    """`histories` are what nodes' ledgers hold for their held-out speakers."""
+    """`histories` are all that each node's held-out speakers have spent."""
     spend, privacy, epsilon = planned_score(spec), spec.recipe.privacy, None
     if privacy.delta and not spec.no_guarantee_reason:
         records = [[*spec.lineage.inherited, spend], *histories]
