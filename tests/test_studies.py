@@ -3,7 +3,6 @@
 import csv
 import json
 import runpy
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +11,9 @@ import pytest
 from matplotlib.image import imread
 
 import fedvox
+from fedvox.manifest.index import Manifest
 from studies import words
+from tests.builders import read_rows, write_rows
 from tests.toy_size import shrink_recipes, stand_in_models, write_corpus
 
 FOLDER = Path(__file__).parents[1] / "studies"
@@ -147,12 +148,22 @@ def test_held_out(study):
 
 
 @pytest.mark.slow
-def test_alignment(speech, tmp_path):
-    manifest = fedvox.prepare(speech / "speechocean762/train", tmp_path, language="en").splits["train"].path
-    arguments = [manifest, "openai/whisper-tiny", "--speakers", "1", "--out", tmp_path / "out"]
-    printed = subprocess.run(
-        [sys.executable, FOLDER / "alignment.py", *arguments], capture_output=True, check=True
-    )
-    exact, flawed = map(json.loads, printed.stdout.splitlines())
-    assert exact["right_percent"] >= 95 and flawed["right_percent"] >= 90
-    assert flawed["audio_kept_percent"] < exact["audio_kept_percent"] - 5
+def test_alignment(speech, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    from alignment import count_words, write_recordings
+
+    path = fedvox.prepare(speech / "speechocean762/train", tmp_path, language="en").splits["train"].path
+    manifest = Manifest(write_rows(path, read_rows(path)[10:30]))  # ten clips each of two speakers
+    recordings = write_recordings(manifest, manifest.speakers[:1], tmp_path / "flawed", flawed=True)
+    result = fedvox.prepare(tmp_path / "flawed", tmp_path, language="en", align="openai/whisper-tiny")
+    counts = count_words(recordings, Manifest(result.splits["flawed"].path))
+    assert result.aligned["recordings"] == 1 and not counts["untyped_clips_kept"]
+    assert counts["right"] >= 0.9 * counts["spoken"] and counts["right"] > 0.98 * counts["kept"]
+
+
+def test_aligned_training(study, capsys):
+    parts = fedvox.prepare(write_corpus(Path("corpus"), train=3, dev=1, test=1), "data", language="en").splits
+    manifests = [parts[name].path for name in ("train", "dev", "test")]
+    study("aligned_training.py", *manifests, "server.lr=0.01", "--out", "out")
+    wers = json.loads(capsys.readouterr().out)["test_wer"]
+    assert wers.keys() == {"aligned", "clips"} and Path("out/aligned-0/privacy.json").is_file()
