@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 from fedvox.audio.decoder import Decoder
-from fedvox.audio.reading import measure, read_audio, stream_file
+from fedvox.audio.reading import measure, read_audio, stream_file, video_delay
 from fedvox.errors import FedvoxError, Unusable
 from tests.corpus_builders import encode, sweep, tone, write, write_clip
 
@@ -187,10 +187,28 @@ def test_an_mp3_sounds_as_it_does_to_libsndfile(tmp_path):
     np.testing.assert_allclose(read_audio(path, channel=1), soundfile.read(path)[0][:, 1], atol=1e-4)
 
 
-@pytest.mark.parametrize(("container", "options"), [("webm", {}), ("mp4", FORMATS[7][2])])
-def test_a_container_that_was_cut_short_is_noticed(tmp_path, container, options):
-    path = encode(tmp_path / "a", container, "libopus", sweep(3), **options)
-    os.truncate(path, path.stat().st_size // 2)
+@pytest.mark.parametrize(
+    ("container", "codec", "options"),
+    [
+        ("webm", "libopus", {}),
+        ("mp4", "libopus", FORMATS[7][2]),
+        ("asf", "libmp3lame", {}),
+        ("flv", "aac", {}),
+        ("wv", "wavpack", {}),
+        ("tta", "tta", {}),
+    ],
+)
+def test_a_container_that_was_cut_short_is_noticed(tmp_path, container, codec, options):
+    path = encode(tmp_path / "a", container, codec, sweep(6), **options)
+    assert seconds(path) == pytest.approx(6, abs=0.2)
+    os.truncate(path, path.stat().st_size * 7 // 8)
+    with pytest.raises(Unusable, match="truncated audio"):
+        seconds(path)
+
+
+def test_an_mp4_that_ends_in_the_header_of_a_late_fragment_is_truncated(tmp_path):
+    path = encode(tmp_path / "a", "mp4", "aac", sweep(6), movflags="empty_moov+frag_every_frame")
+    os.truncate(path, path.read_bytes().rindex(b"moof") + 20)
     with pytest.raises(Unusable, match="truncated audio"):
         seconds(path)
 
@@ -213,6 +231,20 @@ def test_telephone_audio_without_a_header_goes_by_its_name(tmp_path):
         assert seconds(tmp_path / name) == 1
         segment = read_audio(tmp_path / name, 0.25, 0.5)
         np.testing.assert_allclose(segment[:-50], sweep(1)[4000:11950], atol=0.15)
+
+
+@pytest.mark.parametrize("container", ["matroska", "mp4", "mpegts"])
+def test_sound_that_begins_late_in_a_video_is_found_and_placed(tmp_path, container):
+    with av.open(path := tmp_path / "talk", "w", container) as output:
+        video = output.add_stream("mpeg2video", rate=25, width=16, height=16)
+        sound = output.add_stream("aac", rate=16000, layout="mono")
+        for number in range(25 * 21):
+            (picture := av.VideoFrame(16, 16, "yuv420p")).pts = number
+            output.mux(video.encode(picture))
+        frame = av.AudioFrame.from_ndarray(sweep(1)[None].astype(np.float32), "flt", "mono")
+        frame.rate, frame.pts = 16000, 20 * 16000
+        output.mux([*sound.encode(frame), *sound.encode(None), *video.encode(None)])
+    assert (video_delay(path), seconds(path)) == pytest.approx((20, 1), abs=0.15)
 
 
 def test_the_sound_of_a_video_keeps_its_pauses(tmp_path):

@@ -167,6 +167,8 @@ def test_two_spellings_have_one_reference(tmp_path, language, one, other):
         ("fr", "le premier mai, vingt et un ans", "le 1er mai, 21 ans"),
         ("fr", "deux mille cinq cents", "2 500"),
         ("fr", "peut-être", "peut être"),
+        ("ru", "в тысяча девятьсот пятом году", "в 1905 году"),
+        ("sv", "hundra eller tusen", "100 eller 1000"),
         ("ru", "с двумя детьми пятого мая", "с 2 детьми 5-го мая"),
         ("zh", "二零二零年有两个百分之五十", "2020年有2个50%"),
         ("ja", "十二時です", "12時です"),

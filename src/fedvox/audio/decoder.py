@@ -45,6 +45,8 @@ _HEADERLESS = {
 _LOCAL_ONLY = {"format_whitelist": ",".join(_FORMATS), "protocol_whitelist": "file"}
 # Where the header describes the stream, opening the file need not decode any of it.
 _HEADER_ONLY = {"probesize": "32", "codec_whitelist": "none"}
+# A transport stream describes its sound only where that begins, and FFmpeg looks through the first seconds.
+_LATE_SOUND = {"probesize": str(2**28), "analyzeduration": str(600 * 10**6)}  # bytes and microseconds
 _PYAV_18 = av.__version__.startswith("18.")  # The last release for Python 3.11.
 # PyAV 18 refuses a tag that is not UTF-8 unless told. PyAV 19 lacks the argument.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if _PYAV_18 else {}
@@ -86,8 +88,12 @@ class Decoder:
 
     def __init__(self, path: str, header: Header, wav_packet: int) -> None:
         self._path, self._demuxer, self._length = path, header.demuxer, header.length
-        self._wav_packet = wav_packet
+        self._wav_packet, self._probing = wav_packet, _HEADER_ONLY if header.demuxer else {}
         self._open()
+        if not (self._codec.sample_rate or header.demuxer):
+            self.container.close()
+            self._probing = _LATE_SOUND
+            self._open()
         stream, codec = self._stream, self._codec
         self.rate, self.channels = codec.sample_rate, codec.layout.nb_channels
         if not (self.rate and self.channels):
@@ -146,7 +152,7 @@ class Decoder:
             yield np.zeros((stop - start, self.channels), np.float32)
 
     def _open(self) -> None:
-        options = _LOCAL_ONLY | (_HEADER_ONLY if self._demuxer else {})
+        options = _LOCAL_ONLY | self._probing
         if self._demuxer == "wav":
             options["max_size"] = str(self._wav_packet)
         if self._length is Length.TOO_SHORT:

@@ -7,15 +7,19 @@ guess, and the file is whole all the same. A file that was cut short has a true 
 import math
 import os
 import re
+import struct
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
 _UNKNOWN_WAV_SIZE = 0x3FFF0000  # Bytes. Programs that write to a pipe state about 1, 2 or 4 GiB.
-_CHUNKS = 100  # Real WAV and MP4 files have a handful before their samples.
+_CHUNKS = 100  # Real WAV files have a handful before their samples.
+_BOXES = 100_000  # An MP4 file in fragments has two for each second or so.
 _PADDING = 1024  # Bytes after the samples that are too few to be lost speech.
 _HEADER_SLACK = 64  # Bytes. Programs disagree on whether a size counts the header.
 _CAF_HEADER = 8192  # Bytes. Apple's programs pad it to 4,096.
+_METADATA = 4096  # Bytes at the start of an ASF or FLV file, among which it states its size.
+_ASF, _ASF_PROPERTIES = bytes.fromhex("3026b2758e66cf11"), bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _OGG_PAGE = 2**16  # No page is longer.
 _OGG_CODECS = (b"OpusHead", b"\1vorbis")  # How their first packets begin.
 
@@ -57,6 +61,8 @@ def read_header(path: str) -> Header:
             return Header(_matroska(read, size))
         if head[4:8] == b"ftyp":
             return Header(_mp4(read, size))
+        if head[:4] in (b"wvpk", b"TTA1", b"MAC "):  # These lossless formats state a number of samples.
+            return Header(Length.PROMISED)
         if re.match(rb"ID3|\xff[\xe0-\xff]", head):
             return Header(_mp3(read, size))
         return Header(Length.EXACT)
@@ -80,6 +86,12 @@ def _stated_size(head: bytes, read: Read) -> int:
     elif head[:7] == b"NIST_1A" and b"embedded" not in (fields := read(1024, 0)):
         counts = re.findall(rb"(?:sample_count|sample_n_bytes|channel_count) -\w+ (\d+)", fields)
         stated = 1024 + math.prod(map(int, counts))
+    elif head[:8] == _ASF:  # WMA and WMV. A broadcast, which has the lowest flag, states no true size.
+        fields = read(_METADATA, 0).partition(_ASF_PROPERTIES)[2]
+        stated = 0 if int.from_bytes(fields[72:73]) & 1 else int.from_bytes(fields[24:32], "little")
+    elif head[:4] == b"FLV\1" and (field := re.search(rb"filesize\0(.{8})", read(_METADATA, 0), re.DOTALL)):
+        (size,) = struct.unpack(">d", field[1])
+        stated = int(size) if math.isfinite(size) else 0
     return stated if stated < _UNKNOWN_WAV_SIZE else 0
 
 
@@ -134,13 +146,16 @@ def _ogg(read: Read, size: int) -> Length:
 
 def _mp4(read: Read, size: int) -> Length:
     """A box starts with its size: 0 is the rest of the file, and 1 says that a wider one follows."""
-    end = 0
-    for _ in range(_CHUNKS):
+    end, kinds = 0, set()
+    for _ in range(_BOXES):
         box = read(16, end)
         stated = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4])
         end += stated
+        kinds.add(box[4:8])
         if not stated or end >= size:
             break
+    if end > size and box[4:8] in (b"moof", b"mdat") and b"moof" in kinds:
+        return Length.TRUNCATED  # A file in fragments states no whole length that the decoder could miss.
     return Length.PROMISED if end > size else Length.UNKNOWN
 
 

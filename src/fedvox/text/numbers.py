@@ -47,7 +47,13 @@ _TIME_LINKS = {
     "pt": "e",
     "zh": "点",
 }
-_LEADING_ONE = {"de": ("^ein(?=hundert|tausend)", ""), "en": ("^one (?=hundred|thousand|[mb]illion)", "a ")}
+_LEADING_ONE = {
+    **dict.fromkeys(("be", "ru", "uk"), (r"^[ао]д[ин]\w+ (?=т[ыи]сяч|м[иі]л)", "")),
+    "de": ("^ein(?=hundert|tausend)", ""),
+    "en": ("^one (?=hundred|thousand|[mb]illion)", "a "),
+    "sv": ("^et(?:t(?=hundra)|(?=tusen))", ""),
+    "th": ("^หนึ่ง\u200b", ""),
+}
 
 _SPACED_THOUSANDS = regex.compile(r"(?<![\d.,])\d{1,3}(?: \d{3})+(?!\d)")
 _SPACED_SIGN = regex.compile(r"(?<=\d) (?=[%‰°\p{Sc}])|(?<=[\p{Sc}§#]) (?=\d)")
