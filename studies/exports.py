@@ -19,7 +19,6 @@ import fedvox
 from fedvox.evaluation.normalisers import choose_normaliser
 from fedvox.evaluation.scoring import Score, count_errors
 from fedvox.manifest.index import Manifest
-from fedvox.models.core.ctc import CtcTranscriber
 from fedvox.models.folder import find_model
 from fedvox.models.recognition import recognise_rows
 from fedvox.speech.cache import FeatureCache
@@ -41,7 +40,7 @@ def measure(name: str | Path, manifest: Manifest, result: Path) -> dict[str, Any
             for row, text in enumerate(texts)
         ]
         measured = {
-            "format": "onnx" if isinstance(model.transcriber, CtcTranscriber) else "ctranslate2",
+            "format": next(iter(folder.family.runtimes)),
             "parameters": sum(each.numel() for each in model.parameters()),
             "wer": Score.of(np.array(counts)).wer,
             "cpu_seconds": seconds,

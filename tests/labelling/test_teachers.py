@@ -290,6 +290,8 @@ def test_a_truncated_recording_fails_the_command_once_the_others_are_labelled(
         )
     assert [row["audio_filepath"] for row in read_rows(tmp_path / "b.jsonl")] == ["./whole.wav"]
     assert "cut.wav: truncated audio" in (tmp_path / "b.skipped.txt").read_text()
+    with pytest.raises(FedvoxError, match="Every label is dropped: 1 truncated audio.*Restore"):
+        fedvox.label(teacher, write_rows(tmp_path / "c.jsonl", rows[1:]), out=tmp_path / "d.jsonl")
 
 
 def test_labelling_fails_if_no_label_is_kept_even_where_other_rows_have_text(teacher, tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 from fedvox.audio.reading import TRUNCATED
 from fedvox.errors import FedvoxError, counts_by_reason, log
 from fedvox.files import make_folder
-from fedvox.labelling.manifests import Labels, reasons_to_drop, write_labelled
+from fedvox.labelling.manifests import UNREADABLE, Labels, reasons_to_drop, write_labelled
 from fedvox.labelling.teachers import ModelTeacher
 from fedvox.manifest.index import Manifest
 from fedvox.manifest.synthetic import manifest_path
@@ -54,10 +54,10 @@ def label(
     reasons, transcribed = reasons_to_drop(labels, min_confidence), len(source) - len(labels)
     if labels and not reasons[""]:
         _list_dropped(skipped, labels, min_confidence)
-        raise FedvoxError(
-            f"Every label is dropped: {counts_by_reason(reasons)}; see {skipped.path}. Choose a model that "
-            "knows this speech and its language, or lower --min-confidence."
-        )
+        cure = "Choose a model that knows this speech and its language, or lower --min-confidence"
+        if reasons.keys() <= {TRUNCATED, UNREADABLE}:
+            cure = "Restore those recordings"
+        raise FedvoxError(f"Every label is dropped: {counts_by_reason(reasons)}; see {skipped.path}. {cure}.")
     kept = {
         row: [(clip, each.text) for clip, each in clips if not each.reason_to_drop(min_confidence)]
         for row, clips in labels.items()
