@@ -290,7 +290,7 @@ def test_a_truncated_recording_fails_the_command_once_the_others_are_labelled(
         )
     assert [row["audio_filepath"] for row in read_rows(tmp_path / "b.jsonl")] == ["./whole.wav"]
     assert "cut.wav: truncated audio" in (tmp_path / "b.skipped.txt").read_text()
-    with pytest.raises(FedvoxError, match="Every label is dropped: 1 truncated audio.*Restore"):
+    with pytest.raises(FedvoxError, match=r"Every label is dropped: 1 truncated audio.*Restore"):
         fedvox.label(teacher, write_rows(tmp_path / "c.jsonl", rows[1:]), out=tmp_path / "d.jsonl")
 
 
