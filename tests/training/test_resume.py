@@ -68,10 +68,10 @@ def test_nothing_is_published_or_shown_before_its_checkpoint(tmp_path, monkeypat
     train_until(2, recipe, out=out)
     before, save = public(out), loop.save_checkpoint
 
-    def fail_in_round_4(folder, state, tensors):
-        if state.round == 4:
+    def fail_in_round_4(folder, checkpoint):
+        if checkpoint.state.round == 4:
             raise Stop
-        save(folder, state, tensors)
+        save(folder, checkpoint)
 
     monkeypatch.setattr(loop, "save_checkpoint", fail_in_round_4)
     with pytest.raises(Stop):
