@@ -27,7 +27,7 @@ from fedvox.federated.client import Client, Update
 from fedvox.federated.round import run_round
 from fedvox.federated.settings import ClientSettings
 from fedvox.federated.workers import Workers
-from fedvox.models.core.hardware import computing_in, device_of
+from fedvox.models.core.hardware import computing_in, device_of, leaves_cores_idle
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.core.objective import Batch
 from fedvox.optim.optimizers import Optimizer
@@ -113,8 +113,10 @@ class FedvoxSide:
         users = [str(user) for user in range(self._population or cohort)]
         settings = PrivacySettings(sigma=SIGMA, delta=1e-9, clip=CLIP, clipping="global")
         plan = Spend("poisson", cohort, len(users), SIGMA * cohort, MAX_ROUNDS)
+        weights = self._client.weights
+        ahead = leaves_cores_idle(weights.flat.device)
         self._mechanism = Mechanism(
-            settings, plan_of(plan), self._client.weights.sizes, Key.from_seed(SEED), ledger
+            settings, plan_of(plan), weights.sizes, Key.from_seed(SEED), ledger, ahead=ahead
         )
         self._aggregator = WorkerAllReduce(self._client, Sampler(users, Key.from_seed(SEED)), self._workers)
 

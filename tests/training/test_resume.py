@@ -252,3 +252,18 @@ def test_a_run_that_fingerprinted_its_text_without_accents_resumes(tmp_path, mon
     write_rows(manifest, [row | {"text": "Schein"} for row in rows])
     with pytest.raises(FedvoxError, match=r"transcripts of data\.train changed"):
         fedvox.train(recipe, {"data.dev": None}, out=tmp_path / "run")
+
+
+def test_where_noise_is_drawn_ahead_a_round_that_is_run_again_gets_independent_noise(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedvox.training.federated.leaves_cores_idle", lambda device: True)
+    sgd = {"server.optimizer": "sgd", "server.momentum": 0, "server.lr": 1, "data.dev": None}
+    recipe = tiny_recipe(tmp_path, **sgd, rounds=3)
+    train_until(2, recipe, out=tmp_path / "run")
+    shutil.copytree(tmp_path / "run", tmp_path / "copy")
+    fedvox.budget.set(tmp_path / "train.jsonl", public=True)
+    one, other = (fedvox.train(recipe, out=tmp_path / name) for name in ("run", "copy"))
+    stated = one.privacy
+    one_round = stated["noise_multiplier"] * stated["clip"] / stated["cohort"]
+    assert (weights(one.path) - weights(other.path)).std().item() == pytest.approx(
+        2**0.5 * one_round, rel=0.03
+    )

@@ -27,6 +27,10 @@ class Key:
         the difference of the two releases would have none. This key does, so it is for repeatable runs."""
         return self
 
+    def for_start(self, nonce: str) -> "Key":
+        """The key of one start of a run. A round that is run again after a resume gets independent noise."""
+        return Key(self.derive(f"start/{nonce}", 0))
+
     def derive(self, purpose: str, round_number: int) -> bytes:
         """An independent AES-256 key for each purpose and round (HMAC-SHA256)."""
         return hmac.digest(self.secret, f"{purpose}/{round_number}".encode(), "sha256")

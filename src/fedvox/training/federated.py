@@ -1,5 +1,6 @@
 """Federated training as a run: the parts of a round, set up from a checkpoint."""
 
+import secrets
 from typing import Any
 
 from torch import Tensor
@@ -10,6 +11,7 @@ from fedvox.federated.client import Client
 from fedvox.federated.round import RoundResult, run_round
 from fedvox.federated.scaffold import Scaffold
 from fedvox.federated.weights import FlatWeights
+from fedvox.models.core.hardware import leaves_cores_idle
 from fedvox.models.task import SpeechTask
 from fedvox.privacy.held_out import split_users
 from fedvox.privacy.key import Key, SumBoundKey
@@ -28,24 +30,30 @@ class FederatedTrainer(Trainer):
         super().__init__(start)
         spec, spent, key = start.spec, start.state.spent, read_key(start.folder, start.spec)
         assert spec.plan  # Only a central run has none.
+        self._draws_ahead = bool(self.task) and leaves_cores_idle(self.workers.device)
+        self.key = self.noise_key(key)
         self.mechanism = Mechanism(
             spec.recipe.privacy,
             plan_of(spec.plan),
             self.layers,
-            self.noise_key(key),
+            self.key,
             spent.ledger,
             spent.clip,
+            self._draws_ahead,
         )
         self.mechanism.past_noise = start.tensors.get("past_noise", self.mechanism.past_noise)
         self._inputs, self._held_out_release = start.inputs, spent.held_out
         self._held_out: list[str] = []
-        self.key = self.noise_key(key)
         self._controls: ControlFiles | None = None
         self._scaffold: Scaffold | None = None
         self._weights, self._aggregator = self.connect(start, key)
 
     def noise_key(self, key: Key) -> Key:
-        return SumBoundKey(key.secret) if self.spec.recipe.privacy.secret else key
+        if not self.spec.recipe.privacy.secret:
+            return key
+        if self._draws_ahead:  # A GPU does not repeat a sum exactly, so a resume loses nothing by this.
+            return key.for_start(self.workers.broadcast_text(secrets.token_hex(16)))
+        return SumBoundKey(key.secret)
 
     def connect(self, start: Start, key: Key) -> tuple[FlatWeights, Aggregator]:
         """The server's weights, and the way to the users."""

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from scipy import stats
 
 from fedvox import FedvoxError
@@ -12,6 +13,7 @@ from fedvox.privacy.mechanism.clipping import RULES
 from fedvox.privacy.mechanism.release import Mechanism
 from fedvox.privacy.plan import plan_of
 from fedvox.privacy.settings import PrivacySettings
+from tests.operations import count_operations
 
 LAYERS = {"a.weight": 900, "a.bias": 99, "gain": 1}
 KEY = Key.from_seed(0)
@@ -130,12 +132,30 @@ def test_no_two_rounds_layers_chunks_or_keys_share_noise():
     assert (torch.corrcoef(torch.cat(draws)) - torch.eye(18)).abs().max() < 0.02
 
 
-def test_noise_does_not_depend_on_the_chunk_size_of_the_device(monkeypatch):
-    whole, chunked = torch.zeros(1001), torch.zeros(1001)
-    gaussian.add_noise(whole, 1, KEY, 0, 0)
-    monkeypatch.setitem(gaussian._CHUNK, "cpu", 64)
-    gaussian.add_noise(chunked, 1, KEY, 0, 0)
-    torch.testing.assert_close(whole, chunked)
+def test_the_noise_is_box_muller_on_one_aes_stream_whatever_the_chunks_and_threads(monkeypatch):
+    stream = Cipher(algorithms.AES(KEY.derive("noise/3", 7)), modes.CTR(bytes(16))).encryptor()
+    length, angle = ((np.frombuffer(stream.update(bytes(16 * 501)), "<u8") >> 11) + 1).reshape(
+        -1, 2
+    ).T / 2**53
+    expected = (np.sqrt(-2 * np.log(length)) * np.exp(2j * np.pi * angle)).view(float)[:1001]
+    monkeypatch.setattr(gaussian, "_CHUNK", 64)
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        gaussian.add_noise(values := torch.ones(1001, dtype=torch.float64), 2, KEY, 7, 3)
+        np.testing.assert_allclose(values, 1 + 2 * expected, atol=1e-12)
+
+
+def test_noise_that_is_drawn_ahead_is_the_same_and_leaves_few_operations_for_the_release():
+    settings, plan = PrivacySettings(clip=1), plan_of(Spend("poisson", 1, 1, 1.0, rounds=3))
+    releases, operations = [], []
+    for ahead in (False, True):
+        noisy = Mechanism(settings, plan, {"a": 1 << 19, "b": 3}, KEY, Ledger(), ahead=ahead)
+        first, summed = release(noisy), sum_of(noisy, [])
+        with count_operations() as counter:
+            releases.append(torch.cat([first, noisy.release(summed)]))
+        operations.append(counter.count)
+    assert releases[0].equal(releases[1])
+    assert operations[1] <= 10 < 100 < operations[0]
 
 
 def test_noise_can_be_kept_to_chosen_layers():

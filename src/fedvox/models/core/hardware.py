@@ -64,6 +64,11 @@ def as_computed(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else tensor
 
 
+def leaves_cores_idle(device: torch.device) -> bool:
+    """Whether training on the device leaves the host's cores free for other work."""
+    return device.type != "cpu"
+
+
 def device_of(model: nn.Module) -> torch.device:
     return next(model.parameters()).device
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fedvox.errors import FedvoxError
+from fedvox.privacy.gaussian import DrawnAhead
 from fedvox.privacy.key import Key
 from fedvox.privacy.ledger import Ledger
 from fedvox.privacy.mechanism.clipped_sum import ClippedSum, RoundTerms
@@ -26,6 +27,9 @@ class Mechanism:
 
     The round's number is the ledger's count, so one object cannot use a round's noise twice. All workers
     draw the same noise, after the sum. `clip` is where an adaptive bound has got to, in a run that resumes.
+
+    With `ahead`, a round's noise is drawn while its cohort trains. It then cannot depend on the sum, so a
+    secret `key` must be one that no other object has.
     """
 
     def __init__(
@@ -36,6 +40,7 @@ class Mechanism:
         key: Key,
         ledger: Ledger,
         clip: float | None = None,
+        ahead: bool = False,
     ) -> None:
         self.plan, self.ledger, self.clip = plan, ledger, clip or settings.clip
         self.deviations = np.zeros(len(layers))  # of the noise on the last sum, by layer
@@ -43,6 +48,8 @@ class Mechanism:
         self.past_noise = torch.zeros(plan.spend.bands - 1, sum(layers.values()) + 1)
         self._settings, self._key, self._clipper = settings, key, Clipper(settings, layers)
         self._terms: RoundTerms | None = None
+        self._ahead = ahead and bool(plan.spend.noise_multiplier)
+        self._drawn: DrawnAhead | None = None
         self._noised = np.zeros(len(layers))
         for pattern in settings.noise_layers or ["*"]:
             self._noised[matching(pattern, list(layers), "privacy.noise_layers")] = 1
@@ -51,6 +58,9 @@ class Mechanism:
         if self.ledger.rounds >= self.plan.spend.rounds:
             raise FedvoxError(f"All {self.plan.spend.rounds} planned rounds are spent.")
         self._terms = RoundTerms(self.plan, self.ledger.rounds, self._clipper.with_bound(self.clip))
+        if self._ahead:
+            sizes = dict(enumerate([*map(int, self._clipper.sizes), 1]))  # The votes come last.
+            self._drawn = DrawnAhead.start(self._key, self._terms.number, sizes)
         return self._terms
 
     def release(self, summed: ClippedSum) -> Tensor:
@@ -69,14 +79,17 @@ class Mechanism:
 
     def count_round(self) -> None:
         """End the round. Without a release, this is for one that nodes have spent in vain."""
-        self._terms, self.ledger = None, self.ledger.record(replace(self.plan.spend, rounds=1))
+        self._terms = self._drawn = None
+        self.ledger = self.ledger.record(replace(self.plan.spend, rounds=1))
 
     def _add_noise(self, summed: ClippedSum) -> None:
         on_deltas, on_votes = self.plan.delta_and_vote_noise_std(self.clip or 0)
         self.deviations = self._noised * on_deltas
         if not (on_deltas or on_votes):
             return
-        key = self._key.for_sum(summed.total.cpu().numpy().data, summed.votes.cpu().numpy().data)
+        key = self._drawn or self._key.for_sum(
+            summed.total.cpu().numpy().data, summed.votes.cpu().numpy().data
+        )
         parts, self.past_noise = [*summed.layers, summed.votes], self.past_noise.to(summed.total.device)
         pasts = self.past_noise.split([len(each) for each in parts], dim=1)
         for layer, deviation in enumerate([*self.deviations.tolist(), on_votes]):
