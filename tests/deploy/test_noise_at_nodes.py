@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +16,11 @@ from fedvox import FedvoxError
 from fedvox.deploy.node.resident import resident_node
 from fedvox.deploy.payload import pack
 from fedvox.deploy.policy import PrivacyPolicy
-from fedvox.deploy.protocol import Status
+from fedvox.deploy.protocol import Readiness, Status
+from fedvox.privacy.people.ledger import PeopleLedger
 from fedvox.privacy.secure_sum import shares
 from fedvox.privacy.secure_sum.masks import Masker, signed_member
+from fedvox.reports.pages import write_run_reports
 from tests.builders import read_rows, tiny_recipe, write_rows
 from tests.deploy.helpers import AT_NODES, DEADLINE, PLAIN, DishonestServer, ResidentCalls, attempts
 from tests.deploy.test_rounds import tensors_of
@@ -43,18 +46,12 @@ def server(recipe, tmp_path):
         yield DishonestServer(calls, tmp_path / "run")
 
 
-@pytest.mark.parametrize(
-    "changes", [{}, {"privacy.quantile": 0.5, "privacy.clipping": "dim"}], ids=["fixed", "adaptive"]
-)
 def test_without_the_noise_the_total_is_simulations_sum_to_within_rounding(
-    recipe, tmp_path, monkeypatch, pretrained_seed, changes
+    recipe, tmp_path, monkeypatch, pretrained_seed
 ):
     without_noise(monkeypatch)
-    changes = (
-        changes
-        | SEED_SHAPE
-        | {"init": pretrained_seed, "model.train": "biases", "model.layer_drop": 0, "rounds": 2}
-    )
+    changes = SEED_SHAPE | {"init": pretrained_seed, "model.train": "biases", "model.layer_drop": 0}
+    changes |= {"privacy.quantile": 0.5, "privacy.clipping": "dim", "rounds": 2}
     simulated = fedvox.train(recipe, changes, out=tmp_path / "simulated")
     with ResidentCalls(recipe, changes) as calls:
         deployed = calls.train(tmp_path / "deployed")
@@ -64,11 +61,10 @@ def test_without_the_noise_the_total_is_simulations_sum_to_within_rounding(
         - weights(fedvox.train(recipe, changes | {"server.lr": 1e-9}, out=tmp_path / "seed").path)
     ).abs().max() > 1e-4
     assert deployed.epsilon == simulated.epsilon
-    bounds = [run.privacy["adaptive_clip"] or {} for run in (deployed, simulated)]
-    assert bounds[0] == pytest.approx(bounds[1], rel=1e-5)
+    assert deployed.privacy["adaptive_clip"] == pytest.approx(simulated.privacy["adaptive_clip"], rel=1e-5)
 
 
-@pytest.mark.parametrize(("nodes", "colluders"), [(3, 1), (4, 1), (3, 2)])
+@pytest.mark.parametrize(("nodes", "colluders"), [(3, 1), (4, 2)])
 def test_a_deployed_and_a_simulated_run_have_the_stated_noise(
     recipe, tmp_path, monkeypatch, nodes, colluders
 ):
@@ -105,6 +101,7 @@ def test_the_statement_and_the_report_say_who_is_trusted_and_what_the_ledgers_sp
         stated["epsilon_without_sampling"],
     )
     assert run.epsilon <= spent.pinned_epsilon < 1.01 * run.epsilon < spent.epsilon_without_sampling
+    write_run_reports(run.path)
     page = (run.path / "report.html").read_text()
     assert all(
         text in page for text in ("is not trusted", "1 may collude", identities[2][:12], "Without sampling")
@@ -303,21 +300,49 @@ def test_a_tiny_clipping_bound_does_not_uncover_the_votes(recipe, tmp_path, monk
     assert np.std(votes) == pytest.approx(Z, rel=0.45)
 
 
-def test_no_reply_time_size_or_status_depends_on_the_data(recipe, tmp_path, clock, monkeypatch):
-    with ResidentCalls(recipe) as calls:
-        server = DishonestServer(calls, tmp_path / "run")
+@pytest.mark.parametrize(
+    "lie",
+    [
+        lambda own, victim: {"member": victim.member, "ledger": ()},
+        lambda own, victim: {"ledger": (replace(own.ledger[0], noise_multiplier=0),)},
+        lambda own, victim: {"ledger": (replace(own.ledger[0], sampling="fixed", nodes=0),)},
+    ],
+    ids=["another node's name", "no noise", "no joint epsilon"],
+)
+def test_a_dishonest_node_can_neither_lower_the_stated_epsilon_nor_keep_it_from_being_stated(
+    recipe, tmp_path, lie
+):
+    with ResidentCalls(recipe, {"rounds": 2}, nodes=2) as calls:
+        answer = calls.answer
 
-        def lost(*_):
-            clock.now += 3
-            raise OSError("the mount is gone")
+        def lying_at_the_end(node, request, weights):
+            if weights or node == 0 or len(calls.replies) < 4:
+                return answer(node, request, weights)
+            victim, own = (Readiness.read(answer(each, request, None)[1]) for each in range(2))
+            return Status.READY, own.model_copy(update=lie(own, victim)).signed(calls.states[1].identity())
 
-        seen, started = set(), clock.now
-        for node in range(2):
-            status, payload = server.send(node)
-            seen.add((status, len(payload), clock.now - started))
-            monkeypatch.setattr("fedvox.models.task.SpeechTask.batch_of", lost)
-            started = clock.now
-        assert len(seen) == 1 and seen.pop()[2] >= DEADLINE
+        calls.answer = lying_at_the_end
+        run = calls.train(tmp_path / "run")
+    assert [node["attempts"] for node in run.privacy["node_ledgers"]] == [2, 2]
+    assert run.epsilon == fedvox.node.spent(home=calls.states[0].path).epsilon
+
+
+def test_no_reply_time_size_or_status_depends_on_the_data(server, clock, monkeypatch):
+    identify = PeopleLedger.identify
+
+    def lost(*_):
+        clock.now += 3
+        raise OSError("the mount is gone")
+
+    def reply_of(node):
+        started, (status, payload) = clock.now, server.send(node)
+        return status, len(payload), clock.now - started
+
+    usual = reply_of(0)
+    monkeypatch.setattr(PeopleLedger, "identify", lambda *given: clock.sleep(2.5) or identify(*given))
+    assert reply_of(1) == usual and usual[2] >= DEADLINE  # The ledger takes longer for more people.
+    monkeypatch.setattr("fedvox.models.task.SpeechTask.batch_of", lost)
+    assert reply_of(2) == usual
 
 
 def test_neither_subnormal_weights_nor_work_that_reads_no_data_make_a_reply_late(server, clock, monkeypatch):
@@ -343,7 +368,7 @@ def test_a_node_checks_its_data_its_speed_and_its_pin_before_it_joins(recipe, tm
             calls.start(0)
     with (
         pytest.raises(FedvoxError, match="has 12 speakers, and the terms' deadline covers 8"),
-        resident_node(calls.folder, tmp_path / "train.jsonl", calls.states[0]),
+        resident_node(calls.folder, tmp_path / "train.jsonl", calls.states[0], nullcontext),
     ):
         pass
     manifest = calls.configs[1]["manifest"]

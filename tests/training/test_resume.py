@@ -11,7 +11,7 @@ from fedvox import FedvoxError
 from fedvox.manifest.index import Manifest
 from fedvox.runs.checkpoint import load_checkpoint
 from fedvox.runs.folder import RunFolder
-from fedvox.training import trainer
+from fedvox.training import loop
 from tests.builders import CENTRAL, SCAFFOLD, read_rows, small_manifest, tiny_recipe, write_rows
 from tests.running import Stop, contents, public, train_until, weights
 
@@ -36,6 +36,7 @@ def copy_audio(manifest, folder):
     return Path(rows[0]["audio_filepath"])
 
 
+@pytest.mark.slow
 @KINDS
 def test_a_resumed_run_is_bit_identical_to_an_uninterrupted_one_with_the_same_key(tmp_path, kind):
     recipe = tiny_recipe(tmp_path, **kind, rounds=6)
@@ -65,14 +66,14 @@ def test_a_central_run_resumes_across_passes_over_its_data(tmp_path):
 def test_nothing_is_published_or_shown_before_its_checkpoint(tmp_path, monkeypatch):
     recipe, out, shown = tiny_recipe(tmp_path), tmp_path / "run", []
     train_until(2, recipe, out=out)
-    before, save = public(out), trainer.save_checkpoint
+    before, save = public(out), loop.save_checkpoint
 
-    def fail_in_round_4(folder, state, tensors):
-        if state.round == 4:
+    def fail_in_round_4(folder, checkpoint):
+        if checkpoint.state.round == 4:
             raise Stop
-        save(folder, state, tensors)
+        save(folder, checkpoint)
 
-    monkeypatch.setattr(trainer, "save_checkpoint", fail_in_round_4)
+    monkeypatch.setattr(loop, "save_checkpoint", fail_in_round_4)
     with pytest.raises(Stop):
         fedvox.train(recipe, out=out, progress=shown.append)
     assert public(out) == before
@@ -251,3 +252,18 @@ def test_a_run_that_fingerprinted_its_text_without_accents_resumes(tmp_path, mon
     write_rows(manifest, [row | {"text": "Schein"} for row in rows])
     with pytest.raises(FedvoxError, match=r"transcripts of data\.train changed"):
         fedvox.train(recipe, {"data.dev": None}, out=tmp_path / "run")
+
+
+def test_where_noise_is_drawn_ahead_a_round_that_is_run_again_gets_independent_noise(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedvox.training.federated.leaves_cores_idle", lambda device: True)
+    sgd = {"server.optimizer": "sgd", "server.momentum": 0, "server.lr": 1, "data.dev": None}
+    recipe = tiny_recipe(tmp_path, **sgd, rounds=3)
+    train_until(2, recipe, out=tmp_path / "run")
+    shutil.copytree(tmp_path / "run", tmp_path / "copy")
+    fedvox.budget.set(tmp_path / "train.jsonl", public=True)
+    one, other = (fedvox.train(recipe, out=tmp_path / name) for name in ("run", "copy"))
+    stated = one.privacy
+    one_round = stated["noise_multiplier"] * stated["clip"] / stated["cohort"]
+    assert (weights(one.path) - weights(other.path)).std().item() == pytest.approx(
+        2**0.5 * one_round, rel=0.03
+    )
