@@ -11,6 +11,7 @@ import argparse
 import json
 import math
 import mmap
+import os
 import socket
 import socketserver
 import threading
@@ -114,9 +115,11 @@ def main() -> None:
     changes = parse_overrides(arguments.overrides) | {"data.dev": None}
     with TemporaryDirectory() as scratch:
         folder, times = Path(scratch), []
+        os.environ["FEDVOX_HOME"] = str(folder / "simulation")  # Both runs would not fit one budget.
         simulated = fedvox.train(
             name, changes, out=folder / "simulated", progress=lambda now: times.append(time.monotonic())
         )
+        os.environ["FEDVOX_HOME"] = str(folder / "sites")
         recipe, run = open_inputs(load_recipe(name, changes)).recipe, RunFolder(folder / "run")
         port, link_port = free_ports(2)
         deployment = Deployment(folder / "deployment", port=port, link_port=link_port)

@@ -81,7 +81,7 @@ def test_words(study, monkeypatch):
     monkeypatch.setattr(words, "MOST_RATES", 1)
     # In this process, whose recipes are shrunk.
     monkeypatch.setattr(words, "ProcessPoolExecutor", lambda mp_context: ThreadPoolExecutor(1))
-    corpus = write_corpus(Path("corpus"), train=10, dev=1, test=1)
+    corpus = write_corpus(Path("corpus"), train=20, dev=1, test=1)  # `split` puts two in its tenth.
     monkeypatch.setattr(sys, "argv", ["words.py", str(corpus), "--out", "out"])
     words.main()
     toy, kept = (
