@@ -59,10 +59,10 @@ def _standing(spending: "Spending") -> list[str]:
     spent = "nothing"
     if spending.epsilon:
         spent = f"{'up to ' * several}epsilon {rounded_up(spending.epsilon)} at delta {spending.delta:g}"
-    lines.append(f"Spent:     {spent}{', in private runs' * bool(spending.runs_without_noise)}")
+    lines.append(f"Spent:     {spent}{' in private runs' * bool(spending.runs_without_noise)}")
     if spending.limit is None or spending.left is None:
         reason = "the recordings are public" if spending.public else "the first private run will set it"
-        lines.append(f"Limit:     none, for {reason}")
+        lines.append(f"Limit:     none; {reason}")
     else:
         lines.append(f"Limit:     epsilon {rounded_up(spending.limit)} at delta {spending.delta:g}")
         lines.append(f"Left:      enough for a run of epsilon {rounded_down(spending.left)} with cohort=all")

@@ -67,6 +67,12 @@ class Group:
         """The run with the least privacy."""
         return max(self.runs, key=lambda run: np.inf if run.epsilon is None else run.epsilon)
 
+    @property
+    def total_epsilon(self) -> float | None:
+        """The largest that a run states. A server does not know its sites' other runs."""
+        totals = (run.total_epsilon for run in self.runs if not run.recipe.deployed)
+        return max(filter(None, totals), default=None)
+
     def curve(self, metric: str) -> dict[int, float]:
         """The mean over the runs, at the rounds that all of them have."""
         curves = [run.curve(metric) for run in self.runs]

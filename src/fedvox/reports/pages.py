@@ -24,6 +24,7 @@ from fedvox.reports.layers import heat_maps
 from fedvox.reports.published import PublishedRun, open_all
 from fedvox.reports.scores import histogram
 from fedvox.runs.folder import FORMAT, RunFolder
+from fedvox.runs.licences import TRAINED
 
 TUNING = (
     "Tuning spends privacy: each epsilon covers one run alone, and all runs on the same speakers draw on one "
@@ -139,6 +140,7 @@ def _templates() -> Environment:
     templates.globals |= {
         "COLOURS": COLOURS,
         "EDITS": EDITS,
+        "TRAINED": TRAINED,
         "TUNING": TUNING,
         "FEWEST_SPEAKERS": FEWEST_SPEAKERS,
     }

@@ -31,7 +31,7 @@ def read_statement(path: Path, newest: int) -> dict[str, Any]:
     """The privacy.json of a run, a model or an export."""
     statement = read_json(path, newest)
     _name_kinds(statement)
-    statement.setdefault("total_epsilon", statement.get("epsilon"))  # It knew of no other run.
+    statement.setdefault("total_epsilon", None)  # It did not know of other runs.
     return statement | {"bands": statement.get("bands", 1), "noise_at": statement.get("noise_at", "server")}
 
 

@@ -63,5 +63,5 @@ class Run:
 
     @property
     def total_epsilon(self) -> float | None:
-        """The largest total of any of its speakers over all runs, when this one ended."""
+        """The largest total of any of its speakers over all runs, when this one ended; None if unknown."""
         return self.privacy["total_epsilon"]

@@ -17,8 +17,8 @@ from fedvox.runs.folder import FORMAT
 from fedvox.runs.specification import RunSpec
 
 TRUSTED = (
-    "The server: whoever runs the training or can read its memory, its console or its private/ folder "
-    "sees the data, the updates before noise and the key."
+    "The server, and whoever runs the training or can read its memory, its console or its private/ folder. "
+    "They see the data, the updates before noise and the key."
 )
 TRUSTED_DEPLOYED = (
     "The server, which sees each node's clipped sum and adds the noise; and each node, for its own speakers. "
@@ -35,20 +35,22 @@ UNITS = {
     "id": "one speaker id, with all of its recordings, which may be less than all of a person's speech",
 }
 NOT_COVERED = [
-    "the data of a non-private seed model",
-    "the dev set, whose overall scores are published without noise",
-    "runs without noise on the same speakers, which `fedvox budget show` names, and runs that used another "
-    "ledger of people",
-    "the recipe, with any population, alphabet or vocabulary that it states, and the language that the "
-    "speakers share",
-    "the total over all runs, which is that of the speaker who has spent the most",
-    "all that is in private/: training loss, norms before noise, realised cohorts, speaker ids and the key",
-    "a person who appears under several speaker ids in one run, or under a new id with new recordings",
+    "the people in the data of a seed model that was not trained privately",
+    "the speakers of the dev set, whose overall scores are published without noise",
+    "other runs on the same speakers that had no secret noise, which `fedvox budget show` names",
+    "runs that the ledger of people lacks, because they used another ledger, or because it was deleted or "
+    "restored from a backup",
+    "a person who has several speaker ids in one run, or who returns with new recordings under a new id or "
+    "corpus name",
     "other people who can be heard in a speaker's recordings",
+    "all that is in the folder private/, such as the speakers' ids, figures from before the noise, and the "
+    "secret key",
+    "the recipe, with any population, alphabet or vocabulary that it states, and the language that the "
+    "speakers share, which are published as they are",
+    "the total over all runs, which shows how much the most used speaker has spent, and not who that is",
     "whether the run starts or stops: its checks of the data and of the budgets, and its stop when most "
     "updates fail, have no noise",
-    "a ledger of people that was deleted, or restored from a backup",
-    "running time, file times and attacks on floating-point arithmetic",
+    "what can be learnt from running time, from file times, or from the computer's rounding of numbers",
 ]
 NOT_COVERED_LABELS = [
     "the data of a teacher that was not trained privately, and the teachers' names, which are published",
@@ -132,9 +134,7 @@ def statement(spec: RunSpec, state: RunState, finished: bool) -> dict[str, Any]:
         if total is not None and (not spec.recipe.deployed or spec.total_epsilon is not None):
             summary += f" Over all runs, the largest total of any person in it is {rounded_up(total)}."
         if spec.lineage.set_aside:
-            summary += (
-                " The earlier models' speakers are other people, who keep the epsilon that those state."
-            )
+            summary += " The earlier models were trained on other people, and state their guarantee."
         if trusted == TRUSTED_DEPLOYED:
             summary += (
                 " The server is trusted (privacy.noise_at=server): it sees each node's sum before noise."

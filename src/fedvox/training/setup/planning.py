@@ -23,9 +23,14 @@ def planned_spend(recipe: Recipe, inherited: tuple[Spend, ...]) -> Spend | None:
     if privacy.epsilon and privacy.delta:
         if privacy.counts and epsilon_of(before, privacy.delta, privacy.accountant) > 0.999 * privacy.epsilon:
             calibrate(privacy.epsilon, privacy.delta, privacy.accountant, planned, inherited)  # refuses first
+            cause, cure = "Counting the speakers", "raise or clear privacy.population_noise"
+            if inherited:
+                spent = rounded_up(epsilon_of(inherited, privacy.delta, privacy.accountant))
+                cause = f"The starting model has already spent epsilon {spent}, and counting the speakers"
+                cure = "start from a model that has not seen these users"
             raise FedvoxError(
-                f"What the starting model has already spent leaves no room under epsilon {privacy.epsilon:g} "
-                "to count the speakers. Raise privacy.epsilon, or state privacy.population."
+                f"{cause} takes all that is left of privacy.epsilon={privacy.epsilon:g}, so noise would "
+                f"drown any possible signal. Raise privacy.epsilon, or {cure}."
             )
         if privacy.bands == "auto":
             planned = replace(
