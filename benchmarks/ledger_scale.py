@@ -81,8 +81,9 @@ def measure(folder: Path, speakers: int, clips: int, runs: int) -> dict[str, obj
 
     def start() -> None:
         with (run := RunFolder(folder / "run")).locked():
-            results["total_epsilon"] = reserve_new_run(inputs, run, Purpose()).spec.total_epsilon
-            note_checkpoint(run, 0)
+            spec = reserve_new_run(inputs, run, Purpose()).spec
+            note_checkpoint(run, spec, 0)
+            results["total_epsilon"] = spec.total_epsilon
 
     results["start"] = timed(start)
     results["show"] = timed(lambda: fedvox.budget.show(path))

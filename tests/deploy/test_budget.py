@@ -139,3 +139,11 @@ def test_a_node_refuses_a_seed_model_that_saw_its_speakers_without_noise(recipe,
     seed_model = fedvox.train(recipe, changes, out=tmp_path / "seed").path
     with pytest.raises(FedvoxError, match=r"4 speakers of .* the non-private seed model"):
         ResidentCalls(recipe, {"init": seed_model}).start(0)
+
+
+def test_a_node_refuses_a_seed_model_that_may_come_from_its_own_run_without_noise(recipe, tmp_path):
+    changes = NOISELESS | {"privacy.noise_at": "server", "privacy.epsilon": None, "rounds": 1}
+    with ResidentCalls(recipe, changes) as calls:
+        seed_model = calls.train(tmp_path / "seed").path
+    with pytest.raises(FedvoxError, match=r"4 speakers of .* in a deployed run without noise"):
+        ResidentCalls(recipe, {"init": seed_model}).start(0)

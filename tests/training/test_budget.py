@@ -89,6 +89,8 @@ def test_a_second_run_is_refused_until_the_limit_allows_it_and_then_states_the_t
     second = train("second")
     assert (second.epsilon, second.total_epsilon) == (epsilon(2), epsilon(4))
     assert budget.show(users, speaker="users-0").epsilon == epsilon(4)
+    comparison = fedvox.report([first.path, second.path], out=tmp_path / "both.html")
+    assert f"{rounded_up(second.total_epsilon)} over all runs" in comparison.read_text()
     assert rounded_up(second.total_epsilon) in (second.path / "model/README.md").read_text()
 
 
@@ -208,11 +210,37 @@ def test_a_person_who_withdraws_is_in_no_later_round_and_is_told_of_the_models(
     assert len(budget.show(users, speaker="users-0").runs) == 2
 
 
-def test_held_out_and_public_speakers_are_entered_for_what_is_done_with_them(train, tmp_path):
+def test_a_run_resumes_after_the_rows_of_one_who_withdrew_are_erased(train, users, trained):
+    budget.set(users, epsilon=20, delta=DELTA)
+    train("finished"), train("stopped", until=1)
+    write_rows(users, read_rows(users)[3:])
+    with pytest.raises(FedvoxError, match=r"data\.train changed"):
+        train("stopped")
+    budget.withdraw(users, speaker="users-0")
+    trained.clear()
+    assert train("stopped").total_epsilon == epsilon(4) and len(trained) == 5
+    with pytest.raises(FedvoxError, match=r"data\.train changed"):  # It must not pass for a run without them.
+        train("finished")
+
+
+def test_a_run_whose_reservation_has_gone_publishes_no_further_round(train, users, tmp_path, home):
+    def replace_ledger(progress):
+        (home / "ledger.sqlite").unlink()
+
+    with pytest.raises(FedvoxError, match="no longer holds this run's reservation"):
+        fedvox.train(train.recipe, out=tmp_path / "run", progress=replace_ledger)
+    assert json.loads((tmp_path / "run/privacy.json").read_text())["rounds"] == 0
+    assert train("run").epsilon == budget.show(users).epsilon == epsilon(2)
+
+
+def test_held_out_public_and_dev_speakers_are_entered_for_what_is_done_with_them(train, tmp_path):
     users = people_manifest(tmp_path / "many.jsonl", speakers=12)
     consenting = people_manifest(tmp_path / "public.jsonl", speakers=2, first=12)
     changes = {"data.train": users, "data.public": consenting, "data.held_out": 0.4, "baseline.epochs": 1}
-    run = train("run", **changes)
+    dev = people_manifest(tmp_path / "scored.jsonl", "dev", speakers=1)
+    run = train("run", **changes, **{"data.dev": dev})
+    assert [use.run for use in budget.show(dev).runs_without_noise] == [str(run.path)]
+    assert not budget.show(dev).models
     training, scoring = budget.show(users).runs
     assert training.speakers + scoring.speakers == 12
     assert scoring.epsilon == pytest.approx(run.privacy["held_out"]["epsilon"])
@@ -256,6 +284,26 @@ def test_the_labels_of_a_teacher_that_has_gone_still_count_or_are_refused(
             train("elsewhere", **labelled)
 
 
+def test_the_teacher_of_the_public_speakers_rows_counts_like_any_other(train, users, tmp_path):
+    budget.set(users, epsilon=20, delta=DELTA)
+
+    def labelled_by(teacher):
+        path = people_manifest(tmp_path / "public.jsonl", speakers=1, first=6, label_by=str(teacher.path))
+        return {"data.public": path, "baseline.epochs": 1}
+
+    student = train("student", **labelled_by(train("teacher")))
+    assert (student.epsilon, student.privacy["labelled_by"]) == (epsilon(4), ["teacher"])
+    with pytest.raises(FedvoxError, match=r"6 speakers .* non-private teacher"):
+        train("exposed", **labelled_by(train("plain", **NOISELESS)))
+
+
+def test_a_lost_teacher_is_not_forgotten_by_way_of_a_seed_model(train, tmp_path):
+    others = people_manifest(tmp_path / "others.jsonl", speakers=2, first=6, label_by=str(tmp_path / "gone"))
+    seed = train("seed", **CENTRAL, **{"data.train": others})
+    with pytest.raises(FedvoxError, match="cannot be checked"):
+        train("run", init=seed.path)
+
+
 def test_a_pretrained_models_copy_is_known_by_its_weights_alone(train, users, tmp_path, pretrained_seed):
     shape = dict.fromkeys(f"model.{key}" for key in ("width", "blocks", "heads", "mlp"))
     changes = shape | {"model.train": "biases", "model.layer_drop": 0, "rounds": 1}
@@ -272,8 +320,10 @@ def test_a_model_from_another_ledger_is_charged_to_the_users(train, users, tmp_p
     assert train("second", init=copy).epsilon == budget.show(users).epsilon == epsilon(4)
 
 
-def test_a_seed_model_of_rows_without_speakers_resumes_and_needs_a_declaration(train, users, tmp_path):
+@pytest.mark.parametrize("named", [0, 3])
+def test_a_seed_model_of_rows_without_speakers_resumes_and_needs_a_declaration(train, users, tmp_path, named):
     rows = [row | {"speaker": None} for row in read_rows(users)]
+    rows += read_rows(people_manifest(tmp_path / "other.jsonl", speakers=1, first=6))[:named]
     pooled = CENTRAL | {"data.train": write_rows(tmp_path / "pooled.jsonl", rows)}
     train("seed", until=1, **pooled)
     with pytest.raises(FedvoxError, match="cannot be checked"):

@@ -71,8 +71,8 @@ def test_rows_with_no_speaker_serve_only_central_training(train, edit, tmp_path)
     with pytest.raises(FedvoxError, match="2 rows with no speaker"):
         train()
     seed = train("seed", **CENTRAL)
-    run = train(init=seed.path, **{"data.train": small_manifest(tmp_path / "others.jsonl", first=12)})
-    assert run.privacy["lineage"]["seed_overlap"] == "not checked"
+    others = {"data.train": small_manifest(tmp_path / "others.jsonl", first=12), "privacy.disjoint": True}
+    assert train(init=seed.path, **others).privacy["lineage"]["seed_overlap"] == "not checked"
 
 
 def test_users_in_the_dev_set_only_warn_without_privacy(train, tmp_path, caplog):

@@ -7,7 +7,7 @@ import soundfile
 import fedvox
 from fedvox import FedvoxError
 from fedvox.audio.reading import read_audio
-from tests.builders import NOISELESS, read_rows, tiny_recipe, write_rows
+from tests.builders import NOISELESS, people_manifest, read_rows, tiny_recipe, write_rows
 
 
 def chapters(rows, folder):
@@ -38,3 +38,14 @@ def test_an_ambiguous_unit_is_refused(tmp_path, make, message):
     )
     fedvox.budget.set(write_rows(manifest, mended), public=True)
     assert fedvox.train(recipe, out=tmp_path / "run").privacy["unit"].startswith("one speaker, with all")
+
+
+def test_the_same_recordings_under_two_ids_of_one_run_are_refused(tmp_path):
+    recipe, manifest = tiny_recipe(tmp_path, rounds=1), tmp_path / "train.jsonl"
+    rows = read_rows(people_manifest(manifest))
+    again = [row | {"speaker": "again"} for row in rows[3:6]]
+    fedvox.budget.set(write_rows(manifest, rows + again), epsilon=8, delta=1e-3)
+    with pytest.raises(FedvoxError, match=r"two speaker ids, as in rows 4 and 37.* privacy\.unit=id"):
+        fedvox.train(recipe, out=tmp_path / "run")
+    write_rows(manifest, [*rows, rows[0] | {"speaker": rows[3]["speaker"]}])  # Two turns begin together.
+    assert fedvox.train(recipe, out=tmp_path / "run").privacy["secure"]

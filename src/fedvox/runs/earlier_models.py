@@ -15,6 +15,7 @@ from fedvox.models.huggingface.checkpoints import without_revision
 from fedvox.privacy.ledger import Spend
 from fedvox.privacy.people.ledger import KnownModel, PeopleLedger, open_ledger
 from fedvox.runs.entries import enter_run, remember_models, run_folder_of
+from fedvox.runs.folder import published_name
 from fedvox.runs.identities import weights_digest
 from fedvox.runs.licences import Licence, chain_of
 from fedvox.runs.lineage import SeenSpeakers, Spent, read_seen_speakers, spent_on, statement_of
@@ -80,6 +81,8 @@ def teachers_of_rows(
                 "which the ledger of people does not know. What it has spent on these speakers cannot be "
                 "checked. Put that model back, or label the rows again with `fedvox label`."
             )
+        elif was_named:
+            teachers.append(_lost_teacher(name, digest, label_by))
     return teachers[len(named) :]
 
 
@@ -135,6 +138,13 @@ def _earlier(
     return EarlierModel(
         role, name, digest, spent, seen, known.charges, complete, licences, known.facts["traced"], label_by
     )
+
+
+def _lost_teacher(name: str, digest: str, label_by: str) -> EarlierModel:
+    """It may hold anyone's data, and so may every model that learns from its labels."""
+    licence: Licence = {"model": published_name(name), "role": "teacher", "licence": None}
+    spent, seen = Spent(untraced=True), SeenSpeakers([], False, [])
+    return EarlierModel("teacher", name, digest, spent, seen, [], False, [licence], False, label_by)
 
 
 def _digest_of_hub_name(name: str, statement: dict[str, Any] | None = None) -> str:

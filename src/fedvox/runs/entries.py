@@ -1,7 +1,8 @@
 """A run folder's entries in the ledger of people. Needs no torch.
 
-A run has up to three: its users', its held-out users' and its public speakers'. A folder that the ledger has
-not seen, because an earlier release or another $FEDVOX_HOME made it, is entered from its own files.
+A run has up to four: its users', its held-out users', its public speakers' and its dev speakers'. A folder
+that the ledger has not seen, because an earlier release or another $FEDVOX_HOME made it, is entered from its
+own files.
 """
 
 import hashlib
@@ -47,6 +48,10 @@ class Entry(BaseModel, frozen=True):
     @property
     def public_key(self) -> str:
         return f"{self.key}/public"
+
+    @property
+    def dev_key(self) -> str:
+        return f"{self.key}/dev"
 
     def write(self, folder: RunFolder) -> None:
         write_json(folder.entry, self.model_dump(), private=True)

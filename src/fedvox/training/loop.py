@@ -113,7 +113,7 @@ def _save(state: RunState, trainer: Trainer) -> None:
     """The checkpoint comes first, so that a round which anyone has seen is never run again."""
     if trainer.workers.leads:
         save_checkpoint(trainer.folder, Checkpoint(trainer.spec, state, trainer.tensors()))
-        note_checkpoint(trainer.folder, state.round)
+        note_checkpoint(trainer.folder, trainer.spec, state.round)
         trainer.checkpointed(state.round)
         publish_progress(trainer.folder, trainer.spec, state, trainer.layers)
 
@@ -143,6 +143,6 @@ def _stop_for_divergence(now: RunState, trainer: Trainer) -> FedvoxError:
             name: tensor for name, tensor in trainer.tensors().items() if not name.startswith(_OF_WEIGHTS)
         }
     save_checkpoint(trainer.folder, Checkpoint(spec, state, tensors))
-    note_checkpoint(trainer.folder, state.round)
+    note_checkpoint(trainer.folder, spec, state.round)
     publish_progress(trainer.folder, spec, state, trainer.layers)
     return FedvoxError(message)

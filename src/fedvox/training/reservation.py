@@ -35,9 +35,17 @@ def reserve_new_run(inputs: Inputs, folder: RunFolder, purpose: Purpose) -> Chec
         run = new_run(inputs, purpose, ledger)
         checkpoint = begin_run(inputs, folder, run)
         _enter(ledger, run.bill, folder, run.entry, purpose)
-        if inputs.public:
-            charge = Charge(run.entry.public_key, purpose="training on speakers who consent", saved=0)
-            ledger.record(replace(charge, place=place_of(folder)), ledger.identify(roster_of(inputs.public)))
+        unprotected = (
+            (inputs.public, Charge(run.entry.public_key, purpose="training on speakers who consent")),
+            (
+                inputs.dev,
+                Charge(run.entry.dev_key, purpose="a score of dev speakers, who were not trained on"),
+            ),
+        )
+        for manifest, charge in unprotected:
+            if manifest:
+                charge = replace(charge, place=place_of(folder), saved=0)
+                ledger.record(charge, ledger.identify(roster_of(manifest)))
         users = People.joined(*(people for _, people in run.bill)) if run.bill else None
         return checkpoint._replace(spec=_with_standing(run.spec, inputs, ledger, users, run.entry))
 
@@ -79,12 +87,18 @@ def reserve_again(inputs: Inputs, folder: RunFolder, checkpoint: Checkpoint) -> 
         return checkpoint._replace(spec=_with_standing(spec, inputs, ledger, users, entry))
 
 
-def note_checkpoint(folder: RunFolder, rounds: int) -> None:
+def note_checkpoint(folder: RunFolder, spec: RunSpec, rounds: int) -> None:
     """Call it once the checkpoint is durable, and before anything of it is published."""
     if not (entry := read_entry(folder)):
         return
     with open_ledger() as ledger:
-        if (charge := ledger.charge(entry.key)) and _is_copy(charge, folder, rounds):
+        charge = ledger.charge(entry.key)
+        if not (charge or spec.no_guarantee_reason or spec.recipe.deployed):
+            raise FedvoxError(
+                "The ledger of people no longer holds this run's reservation. The ledger has been replaced, "
+                f"or another machine that shares it has begun a run in {folder.path}. Run the command again."
+            )
+        if charge and _is_copy(charge, folder, rounds):
             raise FedvoxError(
                 f"A copy of this run has gone on in {charge.place}. Run the command again, and the "
                 "remaining rounds are charged to the speakers' budgets as another run."
@@ -161,7 +175,7 @@ def _grows(ledger: PeopleLedger, charge: Charge) -> bool:
 
 def _without_withdrawn(spec: RunSpec, people: People) -> RunSpec:
     left_out = sorted({*spec.left_out, *people.speakers[people.withdrawn].tolist()})
-    if len(left_out) == len(people):
+    if people.among(left_out).all():
         raise FedvoxError("Every speaker of this run has withdrawn, so it cannot go on.")
     if left_out != spec.left_out and spec.plan and spec.plan.sampling == "fixed":
         raise FedvoxError(
@@ -192,7 +206,8 @@ def _give_back(folder: RunFolder, spent: Spending | None) -> None:
         if not (charge := ledger.charge(entry.key)) or charge.place != place_of(folder):
             return
         if charge.saved is None:
-            for key in (entry.key, entry.held_out_key, *[entry.public_key] * (not folder.baseline.exists())):
+            public = [entry.public_key] * (not folder.baseline.exists())
+            for key in (entry.key, entry.held_out_key, entry.dev_key, *public):
                 ledger.settle(key, None)
             return
         if not charge.spends:

@@ -56,10 +56,9 @@ class SiteBudget:
         self._in_earlier_models = np.zeros(len(self._positions), bool)  # and so left out
         self._run: str | None = None
 
-    def withdrawn(self) -> list[str]:
+    def people(self) -> People:
         with open_ledger() as ledger:
-            people = ledger.identify(self._roster)
-        return people.speakers[people.withdrawn].tolist()
+            return ledger.identify(self._roster)
 
     def check_models(self, seed_model: ModelFolder | None, teacher: ModelFolder | None) -> None:
         """The server counts what these two have spent. It cannot see their speakers, nor `label_by`."""
@@ -149,6 +148,13 @@ class SiteBudget:
             raise FedvoxError(
                 f"{count:,} speakers of {path} are also in the data of the non-private {model.role} "
                 f"{model.name}, so epsilon would not cover them. Take them out of the manifest."
+            )
+        plain = [run.key for run in ledger.charges() if run.purpose == TRAINING and run.epsilon is None]
+        if model.untraced and not privacy.disjoint and (count := ledger.holds(plain, people).sum()):
+            raise FedvoxError(
+                f"{count:,} speakers of {path} have been in a deployed run without noise, and it cannot be "
+                f"checked that the {model.role} {model.name} does not come from that run. If it does, "
+                "epsilon would not cover them. If not, have the run deployed with privacy.disjoint=true."
             )
         if privacy.disjoint:
             held = ledger.holds(keys, people)

@@ -78,13 +78,13 @@ class Node:
             if self.manifest.iid or not self.manifest.speakers:
                 raise FedvoxError(f"The rows of {manifest} must name the people who spoke them.")
             self.budget = SiteBudget(self.manifest, recipe, state)
-            if len(withdrawn := self.budget.withdrawn()) == len(self.manifest.speakers):
+            if (people := self.budget.people()).withdrawn.all():
                 raise FedvoxError(
                     f"Every speaker of {manifest} has withdrawn, so this node cannot take part."
                 )
-            self.manifest = self.manifest.without(withdrawn)
+            self.manifest = self.manifest.without(people.speakers[people.withdrawn].tolist())
             if recipe.privacy.noisy and recipe.privacy.unit == "person":
-                check_ids_are_people(self.manifest)
+                check_ids_are_people(self.manifest, people)
         self._transcribed = self.manifest  # without a teacher's labels
         self.training, self.held_out = split_users(self.manifest.speakers, recipe.data.held_out)
         self._seed_counts: dict[str, Counts] = {}

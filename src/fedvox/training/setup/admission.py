@@ -21,6 +21,9 @@ from fedvox.training.setup.planning import check_signal, planned_spend
 from fedvox.training.setup.population import with_population
 
 _FULL = 0.9  # of privacy.epsilon. Models that have spent more leave their speakers no room for a useful run.
+_OTHER_PEOPLE = (
+    " If they are other people with the same ids, name their corpus with `fedvox prepare --corpus`."
+)
 
 Bill = list[tuple[Charge, People]]
 
@@ -48,10 +51,11 @@ def sets_aside(inputs: Inputs, earlier: list[EarlierModel]) -> bool:
     return traced and epsilon_of(inherited, privacy.delta, privacy.accountant) > _FULL * privacy.epsilon
 
 
-def candidates(inputs: Inputs, ledger: PeopleLedger, earlier: list[EarlierModel], set_aside: bool) -> People:
+def candidates(
+    inputs: Inputs, ledger: PeopleLedger, people: People, earlier: list[EarlierModel], set_aside: bool
+) -> People:
     """The speakers of data.train, without those who cannot be in the run whatever its noise."""
     assert inputs.train  # A deployed run's people are at the nodes.
-    people = ledger.identify(roster_of(inputs.train))
     left_out = people.withdrawn
     if set_aside and inputs.recipe.privacy.spent == "skip":
         private = [key for model in earlier for key in model.charges if ledger.is_private(key)]
@@ -134,7 +138,7 @@ def check_bill(
         raise OverBudgetError(
             f"{opening}{error} To go on, {skip}; or allow more with `fedvox budget set {train.path} "
             f"--epsilon E --delta D`; or, if this is a public corpus, say so with `fedvox budget set "
-            f"{train.path} --public`."
+            f"{train.path} --public`.{_OTHER_PEOPLE * (train.corpus is None)}"
         ) from None
 
 

@@ -26,7 +26,9 @@ def earlier_models(inputs: Inputs, ledger: PeopleLedger) -> list[EarlierModel]:
             first = named.get(model.digest, replace(model, licences=[]))
             named[model.digest] = replace(first, licences=first.licences + model.licences)
     models, private = list(named.values()), no_guarantee_reason(inputs) is None
-    return models + (teachers_of_rows(ledger, inputs.train, models, private) if inputs.train else [])
+    for manifest in filter(None, (inputs.train, inputs.public)):
+        models += teachers_of_rows(ledger, manifest, models, private)
+    return models
 
 
 def trace_lineage(
@@ -58,8 +60,9 @@ def trace_lineage(
     lineage = read_lineage([model.spent for model in earlier], set_aside)
     if earlier:
         overlap = "checked" if train and all(model.complete for model in earlier) else "not checked"
-        untraced = not private and any(model.untraced for model in earlier)
-        lineage = lineage.model_copy(update={"seed_overlap": overlap, "untraced": untraced})
+        lineage = lineage.model_copy(update={"seed_overlap": overlap})
+    if not private and (any(model.untraced for model in earlier) or (train and train.unattributed)):
+        lineage = lineage.model_copy(update={"untraced": True})
     if train is None and private:
         manifests = "dev" + " or data.public" * bool(inputs.public)
         models = "the seed model" + " or the teacher" * bool(inputs.teacher.folder)
@@ -162,9 +165,9 @@ def _check_earlier_model(
         _refuse_overlap(users.in_model(ledger, model, False, f"the data of the non-private {role}"), private)
     if private and model.untraced and not inputs.recipe.privacy.disjoint:
         raise FedvoxError(
-            f"The {role} {model.name} was trained without a guarantee, on speakers whom the ledger of people "
-            "does not know, so it cannot be checked that they are no users. Name its whole run folder, or "
-            "declare with privacy.disjoint=true that no user was in its training."
+            f"The {role} {model.name} has learnt from speakers whom the ledger of people does not know, and "
+            "without a guarantee, so it cannot be checked that they are no users. Name its whole run folder, "
+            "or declare with privacy.disjoint=true that no user was in its training or its teachers'."
         )
     if private and not model.complete:
         log.warning(f"The {role}'s speakers are unknown, so overlap with the users was not checked.")

@@ -7,9 +7,11 @@ from fedvox.files import read_json
 from fedvox.models.huggingface.checkpoints import on_hub, without_revision
 from fedvox.outputs import OutputExistsError
 from fedvox.privacy.accounting.epsilon import epsilon_of, rounded_up
+from fedvox.privacy.people.ledger import open_ledger
 from fedvox.recipe.loading import flatten, load_recipe
 from fedvox.recipe.schema import PATHS, WITHOUT_EFFECT, Recipe
 from fedvox.runs.checkpoint import Checkpoint, RunState, load_checkpoint
+from fedvox.runs.entries import read_entry
 from fedvox.runs.folder import FORMAT, RunFolder
 from fedvox.runs.migrations import upgrade_fingerprints
 from fedvox.runs.specification import Purpose, RunSpec
@@ -94,7 +96,8 @@ def check_resume(
         if old[key] != new[key] and key not in free
     ]
     changed = _changed_inputs(inputs, now, spec.fingerprints)
-    if state.stopped and _has_the_same_users(inputs, folder, spec):
+    mended = changed and (state.stopped or _may_lose_rows(folder, spec, state))
+    if mended and _has_the_same_users(inputs, folder, spec):
         changed = [name for name in changed if not name.endswith("data.train")]
     changes += [f"{name} changed" for name in changed]
     if (teacher := old["data.teacher"]) and without_revision(teacher) != teacher != new["data.teacher"]:
@@ -134,6 +137,15 @@ def continued(spec: RunSpec, recipe: Recipe) -> RunSpec:
     return spec.model_copy(
         update={"recipe": recipe, "plan": spec.plan and replace(spec.plan, rounds=recipe.rounds)}
     )
+
+
+def _may_lose_rows(folder: RunFolder, spec: RunSpec, state: RunState) -> bool:
+    """Erasing the recordings of someone who has withdrawn must not cost the others their unfinished run."""
+    entry, fixed_size = read_entry(folder), spec.plan and spec.plan.sampling == "fixed"
+    if not entry or fixed_size or state.round == spec.recipe.rounds:
+        return False
+    with open_ledger(commit=False) as ledger:
+        return bool(spec.left_out or ledger.withdrawn_from([entry.key, entry.held_out_key]))
 
 
 def _has_the_same_users(inputs: Inputs, folder: RunFolder, spec: RunSpec) -> bool:

@@ -16,6 +16,7 @@ from fedvox.recipe.schema import Recipe
 from fedvox.runs.checkpoint import Checkpoint, first_state
 from fedvox.runs.entries import Entry
 from fedvox.runs.folder import RunFolder, published_name
+from fedvox.runs.identities import roster_of
 from fedvox.runs.licences import distinct
 from fedvox.runs.lineage import SeenSpeakers
 from fedvox.runs.specification import Purpose, RunSpec
@@ -57,12 +58,13 @@ def new_run(inputs: Inputs, purpose: Purpose, ledger: PeopleLedger | None = None
     privacy, train, private = inputs.recipe.privacy, inputs.train, no_guarantee_reason(inputs) is None
     if train and privacy.noisy and privacy.delta:  # The stated population may be far smaller.
         check_delta(privacy.delta, len(train.speakers))
-    if train and private and privacy.unit == "person":
-        check_ids_are_people(train)
+    everyone = ledger.identify(roster_of(train)) if train else None
+    if train and everyone and private and privacy.unit == "person":
+        check_ids_are_people(train, everyone)
     earlier = earlier_models(inputs, ledger)
     check_nobody_withdrew(inputs, ledger)
     set_aside = sets_aside(inputs, earlier)
-    users = candidates(inputs, ledger, earlier, set_aside) if train else None
+    users = candidates(inputs, ledger, everyone, earlier, set_aside) if everyone else None
     lineage, seen = trace_lineage(inputs, ledger, earlier, users, set_aside)
     foreign = tuple(spend for model in earlier for spend in model.foreign)
     lineage = lineage.model_copy(update={"foreign": foreign})
@@ -149,6 +151,8 @@ def fingerprints(inputs: Inputs) -> dict[str, str]:
 
 def _labels_many(inputs: Inputs, label_by: str) -> bool:
     """Whether a teacher that only rows name may be published. With few speakers it would tell of them."""
+    if inputs.public and label_by in inputs.public.teachers:
+        return True
     assert inputs.train  # Its rows name the teacher.
     train, speakers = inputs.train, set()
     for row in range(len(train)):
