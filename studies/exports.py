@@ -2,7 +2,8 @@
 
     python studies/exports.py CORPUS MODEL... --out runs/exports
 
-Each model transcribes the corpus's test split as `fedvox eval` does, and so do its float32 and int8 exports.
+Each model transcribes the corpus's test split as `fedvox eval` does, and so does its int8 export. Its
+float32 export should write the very same transcripts, so that is checked on the first 30 utterances alone.
 The same command again resumes. With OMP_NUM_THREADS=1 the CPU seconds are those of one thread.
 """
 
@@ -23,15 +24,17 @@ from fedvox.models.folder import find_model
 from fedvox.models.recognition import recognise_rows
 from fedvox.speech.cache import FeatureCache
 
+CHECKED_IN_FLOAT32 = 30
 
-def measure(name: str | Path, manifest: Manifest, result: Path) -> dict[str, Any]:
-    """Transcribe and score the manifest, unless `result` holds that already."""
+
+def measure(name: str | Path, manifest: Manifest, rows: int, result: Path) -> dict[str, Any]:
+    """Transcribe and score the manifest's first rows, unless `result` holds that already."""
     if not result.exists():
         folder = find_model(name)
         language = folder.language(None, manifest.languages)
         model = folder.load(folder.settings(language).model_copy(update={"language": language}))
         start = time.process_time()
-        found = recognise_rows(model, manifest, np.arange(len(manifest)), FeatureCache(0, model.extractor))
+        found = recognise_rows(model, manifest, np.arange(rows), FeatureCache(0, model.extractor))
         texts = [text for _, text in sorted(found)]
         seconds = time.process_time() - start
         normaliser = choose_normaliser(None, model.orthography, manifest)
@@ -53,9 +56,9 @@ def measure(name: str | Path, manifest: Manifest, result: Path) -> dict[str, Any
 def compare(name: str, manifest: Manifest, out: Path) -> list[dict[str, Any]]:
     """A row for the model, whose size is that of its float32 weights, and for each export's whole folder."""
     out.mkdir(exist_ok=True)
-    source = measure(name, manifest, out / "pytorch.json")
+    source = measure(name, manifest, len(manifest), out / "pytorch.json")
     variants = {"pytorch": (source, 4 * source["parameters"])}
-    for weights in ("float32", "int8"):
+    for weights, rows in (("float32", min(CHECKED_IN_FLOAT32, len(manifest))), ("int8", len(manifest))):
         folder = out / weights
         if not folder.exists():
             language = manifest.language
@@ -63,12 +66,13 @@ def compare(name: str, manifest: Manifest, out: Path) -> list[dict[str, Any]]:
                 name, out=folder, format=source["format"], int8=weights == "int8", language=language
             )
         size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-        variants[f"{source['format']} {weights}"] = measure(folder, manifest, out / f"{weights}.json"), size
+        found = measure(folder, manifest, rows, out / f"{weights}.json")
+        variants[f"{source['format']} {weights}"] = found, size
     return [
         {
             "model": out.name,
             "variant": variant,
-            "utterances": len(manifest),
+            "utterances": len(found["transcripts"]),
             "same_transcripts": sum(map(str.__eq__, found["transcripts"], source["transcripts"])),
             "wer": round(found["wer"], 2),
             "megabytes": round(size / 1e6, 2),
