@@ -8,8 +8,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from typer.testing import CliRunner
 
 import fedvox
+from fedvox.cli.main import app
 from fedvox.deploy.activity import Activity
 from fedvox.deploy.flower.fleet import FleetConnection
 from fedvox.deploy.node import clock
@@ -34,6 +36,7 @@ from tests.running import Stop
 DEADLINE = 60
 # With plain SGD the weights show each release. Everyone is drawn, so only the noise is random.
 PLAIN = {"server.optimizer": "sgd", "server.momentum": 0, "server.lr": 1, "cohort": 12, "data.dev": None}
+PLAIN |= {"model.blocks": 1}
 AT_NODES = {"privacy.noise_at": "nodes", "privacy.population": 12, "rounds": 3, "client.steps": 1}
 
 
@@ -50,6 +53,12 @@ def options_of(deployment):
     return RunOptions(**config)
 
 
+def command(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0
+    return result.stdout
+
+
 def attempts(calls):
     return [sum(fedvox.node.spent(home=state.path).attempts.values()) for state in calls.states]
 
@@ -64,7 +73,9 @@ def faults_of(address, authority, key, count):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        FleetConnection(address, authority, key, SimpleNamespace(fault=fault, update=dict)).serve(None)
+        FleetConnection(address, authority, key, SimpleNamespace(fault=fault, update=dict, read=dict)).serve(
+            None
+        )
     return faults
 
 

@@ -9,13 +9,16 @@ from contextlib import contextmanager
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib import import_module, metadata
+from types import SimpleNamespace
 
 import pytest
 from flwr.common.constant import HEARTBEAT_PATIENCE
 from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
 
 from fedvox import FedvoxError
+from fedvox.deploy.activity import Activity
 from fedvox.deploy.flower import fleet
+from fedvox.deploy.flower.polling import LONGEST_PAUSE
 from fedvox.deploy.protocol import Status
 from fedvox.deploy.setup.certificates import write_certificates, write_node_key
 from fedvox.federated.client import Client
@@ -141,6 +144,24 @@ def test_no_heartbeat_shows_when_a_nodes_work_is_done(tmp_path, monkeypatch):
     (before_the_work,) = seen
     assert statuses == [Status.READY] and intervals[0] == intervals[-1]
     assert HEARTBEAT_PATIENCE * intervals[before_the_work - 1] > DEADLINE  # so Flower keeps it online
+
+
+def test_a_node_that_was_killed_during_an_attempt_stays_away_until_the_server_has_missed_it(
+    tmp_path, monkeypatch
+):
+    def sleep(seconds):
+        raise KeyboardInterrupt(seconds)
+
+    with server_that(lambda *_: (200, {}, b""), tmp_path) as address:
+        given = address, tmp_path / "ca.crt", tmp_path / "node.key", Activity(tmp_path)
+        monkeypatch.setattr(
+            fleet, "time", SimpleNamespace(time=lambda: 1e9, monotonic=lambda: 0, sleep=sleep)
+        )
+        with fleet.FleetConnection(*given).silence(500), pytest.raises(KeyboardInterrupt) as after_a_kill:
+            fleet.FleetConnection(*given).serve(None)
+        with pytest.raises(KeyboardInterrupt) as after_a_reply:
+            fleet.FleetConnection(*given).serve(None)
+    assert after_a_reply.value.args[0] <= LONGEST_PAUSE < after_a_kill.value.args[0] - 520
 
 
 def test_an_untested_flower_is_refused_by_name(monkeypatch):

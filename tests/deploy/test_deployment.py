@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import shutil
@@ -11,7 +12,7 @@ from fedvox import FedvoxError
 from fedvox.deploy.setup.layout import QUIET
 from fedvox.recipe.loading import load_recipe
 from tests.builders import CENTRAL, NOISELESS, SCAFFOLD, tiny_recipe
-from tests.command import fedvox_json
+from tests.deploy.helpers import command
 
 KNOWN = {"privacy.population": 12}
 
@@ -19,9 +20,8 @@ KNOWN = {"privacy.population": 12}
 def test_the_printed_set_up_has_tls_authentication_no_calls_home_and_only_loopback_listeners(tmp_path):
     out = tmp_path / """a "b" $(c) d'"""
     arguments = [tiny_recipe(tmp_path, **KNOWN), "--out", out, "--nodes", 2, "--host", "speech.example.org"]
-    lines = [
-        shlex.split(line) for step in fedvox_json("deploy", *arguments)["commands"].values() for line in step
-    ]
+    steps = json.loads(command("deploy", *arguments, "--json"))["commands"]
+    lines = [shlex.split(line) for step in steps.values() for line in step]
     by_program = {line[0]: line for line in lines}
     link, (*on_a_node, serve) = (
         by_program["flower-superlink"],
@@ -68,13 +68,13 @@ def test_the_nodes_add_the_noise_unless_a_trusted_server_is_asked_for_by_name(tm
     assert place_of_the_noise(tiny_recipe(tmp_path, **KNOWN, **trusting), {}, tmp_path / "named") == "server"
 
 
-@pytest.mark.parametrize("command", [fedvox.deploy, fedvox.tryout])
+@pytest.mark.parametrize("start", [fedvox.deploy, fedvox.tryout])
 @pytest.mark.parametrize(
     ("changes", "nodes"), [({}, 1), ({"privacy.bands": 2}, 3), ({"privacy.noise_seed": 1}, 3)], ids=str
 )
-def test_where_the_nodes_cannot_add_the_noise_the_choice_is_named(tmp_path, command, changes, nodes):
+def test_where_the_nodes_cannot_add_the_noise_the_choice_is_named(tmp_path, start, changes, nodes):
     with pytest.raises(FedvoxError, match=r"or trust the server .* privacy\.noise_at=server"):
-        command(tiny_recipe(tmp_path, **KNOWN), changes, out=tmp_path / "out", nodes=nodes)
+        start(tiny_recipe(tmp_path, **KNOWN), changes, out=tmp_path / "out", nodes=nodes)
     assert not (tmp_path / "out").exists()
 
 

@@ -7,11 +7,9 @@ from dataclasses import replace
 from unittest import mock
 
 import pytest
-from typer.testing import CliRunner
 
 import fedvox
 from fedvox import FedvoxError
-from fedvox.cli.main import app
 from fedvox.deploy.node import local as node
 from fedvox.deploy.payload import pack
 from fedvox.deploy.protocol import Readiness, Status
@@ -19,14 +17,8 @@ from fedvox.recipe.loading import load_recipe
 from fedvox.runs.checkpoint import load_checkpoint, section
 from fedvox.runs.folder import RunFolder
 from tests.builders import tiny_recipe
-from tests.deploy.helpers import AT_NODES, ResidentCalls
+from tests.deploy.helpers import AT_NODES, ResidentCalls, command
 from tests.deploy.test_rounds import SEEDED, same
-
-
-def command(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0
-    return result.stdout
 
 
 def test_it_loads_its_model_and_data_once_for_any_number_of_runs(tmp_path, monkeypatch):

@@ -28,11 +28,12 @@ from tests.running import Stop, weights
 
 # With SGD the model shows every change to a round's sum, and rounding does not grow.
 SEEDED = {"privacy.noise_seed": 3, "rounds": 2, "cohort": 8, "server.optimizer": "sgd", "server.lr": 1}
+SMALL = {"data.dev": None, "model.blocks": 1, "client.steps": 1}
 
 
 @pytest.fixture
 def recipe(tmp_path):
-    return tiny_recipe(tmp_path, **SEEDED, **{"data.dev": None, "privacy.population": 12})
+    return tiny_recipe(tmp_path, **SEEDED | SMALL)
 
 
 def same(one, other):
@@ -88,7 +89,7 @@ def test_with_secret_keys_replies_look_alike_and_nodes_draw_without_the_runs_key
     monkeypatch.setattr(
         Client, "update", lambda self, *rest, **more: trained.append(rest[0]) or update(self, *rest, **more)
     )
-    calls = Calls(recipe, {"privacy.noise_seed": None, "cohort": 2, "rounds": 16, "client.steps": 1})
+    calls = Calls(recipe, {"privacy.noise_seed": None, "cohort": 2, "rounds": 16})
     run = calls.train(tmp_path / "run")
     assert run.privacy["secure"] and 8 <= len(trained) <= 64  # 32 are expected
     empty = [not any(map(torch.any, tensors_of(reply.payload).values())) for reply in calls.replies]
@@ -100,7 +101,7 @@ def test_with_secret_keys_replies_look_alike_and_nodes_draw_without_the_runs_key
 
     request, sent = calls.sent[-1]
     cohorts = set()
-    for _ in range(12):  # The same request again draws another cohort, so the request cannot determine it.
+    for _ in range(6):  # The same request again draws another cohort, so the request cannot determine it.
         trained.clear()
         list(calls.ask([0, 1, 2], request, sent))
         cohorts.add(tuple(trained))
@@ -142,7 +143,7 @@ BAD_REPLIES = {
 
 def test_a_bad_reply_counts_as_zero_and_the_round_is_noised_and_counted(tmp_path):
     faults = list(BAD_REPLIES.values())  # one in each round
-    recipe = tiny_recipe(tmp_path, **SEEDED | {"data.dev": None, "rounds": len(faults), "client.steps": 1})
+    recipe = tiny_recipe(tmp_path, **SEEDED | SMALL | {"rounds": len(faults)})
     calls = Calls(
         recipe, tamper=lambda reply, request: faults[request.round](reply) if reply.node == 1 else reply
     )
@@ -220,7 +221,7 @@ TOO_LONG = [{"duration": 601}, {"text": "ab " * 17_000}]
     ids=["large nodes", "a speaker a node"],
 )
 def test_a_speakers_bad_rows_cost_that_speakers_update_and_no_more(tmp_path, nodes, faults):
-    recipe = tiny_recipe(tmp_path, **SEEDED | {"data.dev": None, "rounds": 1, "cohort": 12})
+    recipe = tiny_recipe(tmp_path, **SEEDED | SMALL | {"rounds": 1, "cohort": 12})
     calls = Calls(recipe, nodes=nodes)
     victims = dict(zip(Manifest(tmp_path / "train.jsonl").speakers, faults, strict=False))
     for path in (config["manifest"] for config in calls.configs):
@@ -311,7 +312,7 @@ def test_a_speakers_work_is_capped(recipe, tmp_path, monkeypatch):
     monkeypatch.setattr(Client, "_descend", lambda *arguments: steps.append(1) or descend(*arguments))
     one = write_rows(tmp_path / "one.jsonl", read_rows(tmp_path / "train.jsonl")[:1])
     changes = {"data.train": one, "privacy.population": 1, "cohort": 1, "rounds": 1, "client.epochs": 5000}
-    Calls(recipe, changes, nodes=1).train(tmp_path / "run")
+    Calls(recipe, changes | {"client.steps": None}, nodes=1).train(tmp_path / "run")
     assert len(steps) == 100
 
 

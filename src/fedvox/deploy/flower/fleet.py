@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedvox.deploy.activity import Activity
-from fedvox.deploy.flower.polling import pause_since
+from fedvox.deploy.flower.polling import LONGEST_PAUSE, pause_since
 from fedvox.errors import FedvoxError, log
 
 TESTED = "1.42.0"
@@ -88,6 +88,7 @@ class FleetConnection:
         No refusal ends it. A service would start the node again, and the server could then time its start,
         which trains every speaker once, as often as it liked.
         """
+        self._wait_until_missed()
         reported = None
         while True:
             try:
@@ -112,10 +113,25 @@ class FleetConnection:
         self._silent_seconds = min(seconds, _LONGEST_SILENCE)
         try:
             self._beat_if_due()
+            online = self._silent_seconds + HEARTBEAT_PATIENCE * HEARTBEAT_MIN_INTERVAL
+            self._activity.update(online_until=time.time() + online)
             yield
         finally:
+            self._activity.update(online_until=None)
             with self._beating:
                 self._silent_seconds = self._next_beat = 0.0
+
+    def _wait_until_missed(self) -> None:
+        """Flower takes a node that was killed during a `silence` for online until that has ended.
+
+        If the node were back before the server had looked, the server would wait for its reply to the end.
+        """
+        seconds = (self._activity.read().get("online_until") or 0) + 2 * LONGEST_PAUSE - time.time()
+        if seconds > 0:
+            log.info(
+                f"This node was killed during an attempt. It connects when that is over, in {seconds:.0f} s."
+            )
+            time.sleep(seconds)
 
     @contextmanager
     def _activated(self) -> Iterator[None]:
@@ -230,8 +246,7 @@ class FleetConnection:
         response = error.response
         if response.status_code == httpx.codes.PRECONDITION_FAILED:
             return (
-                f"The server does not accept {self._key_path} yet: it is not registered, or is still in use. "
-                "A node that was killed counts as in use until its attempt's deadline."
+                f"The server does not accept {self._key_path} yet: it is not registered, or is still in use."
             )
         if response.status_code == httpx.codes.UNAUTHORIZED and (fault := _clock_fault(response)):
             return fault
