@@ -6,7 +6,7 @@ Runs resume from their own recipe.yaml, so these tests hold whatever becomes of 
 import json
 import runpy
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import asdict
 
 import pytest
@@ -124,7 +124,9 @@ def test_a_deployment_finishes_its_run_on_the_pinned_terms_and_then_its_nodes_ar
     calls.recipe = load_recipe(runpy.run_path(str(deployment / "app/app.py"))["RECIPE"])
     with ExitStack() as stack:
         nodes = [
-            stack.enter_context(resident_node(deployment / "node", stored / f"node-{number}.jsonl", home))
+            stack.enter_context(
+                resident_node(deployment / "node", stored / f"node-{number}.jsonl", home, nullcontext)
+            )
             for number, home in enumerate(homes, 1)
         ]
         with open_ledger() as ledger:  # The homes' attempts have moved into the ledger of people.

@@ -3,6 +3,7 @@
 import json
 import runpy
 import shutil
+from contextlib import nullcontext
 from dataclasses import asdict
 
 import pytest
@@ -153,13 +154,13 @@ def test_deploying_the_stored_recipe_again_gives_its_nodes_what_they_need_to_sta
     folder, home = stored / "deployment/node", NodeState(stored / "home")
     with (
         pytest.raises(fedvox.FedvoxError, match="Run `fedvox deploy` again"),
-        resident_node(folder, "train.jsonl", home),
+        resident_node(folder, "train.jsonl", home, nullcontext),
     ):
         pass
     fedvox.deploy("deployment/app/recipe.yaml", out="deployment", nodes=2)
     calls = Calls(stored / "transformer.yaml", nodes=1)
     calls.recipe = load_recipe("deployment/app/recipe.yaml")
-    with resident_node(folder, "train.jsonl", home) as answer:
+    with resident_node(folder, "train.jsonl", home, nullcontext) as answer:
         calls.answer = lambda node, request, sent: answer(request, sent)
         run = calls.train(stored / "deployment/run", node_speakers=8)
     assert_same_weights(run.path, stored / "transformer-finished")
