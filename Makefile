@@ -29,11 +29,12 @@ test-slow: .venv/.extras
 install: .venv/.extras
 
 # It installs nothing, and runs in the caller's environment, which has the CUDA build of torch.
-gpu: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu: export PYTHONPATH := $(CURDIR)/src:$(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu:
 	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch finds no GPU.")'
 	$(PYTHON) -m pytest tests/gpu
 	$(PYTHON) benchmarks/against_pfl.py --workload paper --precision bfloat16 --cohort 8 --repeats 3 --offline
+	$(PYTHON) benchmarks/real_sizes.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
