@@ -87,3 +87,16 @@ def test_long_audio(tmp_path):
     manifest = small_manifest(tmp_path / "clips.jsonl", speakers=1)
     result = json.loads(output_of("long_audio.py", STORED_RUN, manifest, "--minutes", 1.1, "--json"))
     assert 1.1 <= result["minutes"] < 1.2 and result["peak_mib"] > 100 and result["wer_joined"] > 0
+
+
+def test_real_sizes_counts_and_times_the_rounds(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    import real_sizes
+
+    settings = {"init": tiny_whisper(tmp_path / "seed"), "rounds": 3, "workers": 1, "precision": "float32"}
+    settings |= {
+        "data.train": real_sizes.write_users(tmp_path / "users.jsonl", 4, 8),
+        "privacy.population": 4,
+    }
+    result = real_sizes.measure("whisper-private", settings, tmp_path / "run", best_gflops=1)
+    assert 0.1 < result["matmul_share"] * result["seconds_a_round"] < 100  # a round's GFLOP

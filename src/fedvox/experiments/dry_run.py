@@ -165,7 +165,8 @@ class _OneBatch:
     """A task in which every user has the same batch."""
 
     def __init__(self, task: SpeechTask, batch: Batch) -> None:
-        self._batch, self.size, self.backward = batch, task.size, task.backward
+        self._batch, self.backward = batch, task.backward
+        self.workload_in_batches = task.workload_in_batches
 
     def passes(
         self, user: str, round_number: int, steps: int | None, rng: np.random.Generator
