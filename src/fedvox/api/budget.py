@@ -9,7 +9,7 @@ from fedvox.manifest.synthetic import manifest_path
 from fedvox.privacy.accounting.epsilon import check_delta, check_target
 from fedvox.privacy.people.database import ledger_path
 from fedvox.privacy.people.ledger import Charge, PeopleLedger, open_ledger
-from fedvox.privacy.people.register import People, Roster
+from fedvox.privacy.people.register import RegisteredSpeakers, Roster
 from fedvox.runs.identities import roster_of, roster_of_names
 
 __all__ = ["Spending", "Use", "set", "show", "withdraw"]
@@ -113,7 +113,7 @@ def _roster(ledger: PeopleLedger, manifest: Manifest, speaker: str | None) -> Ro
     return named
 
 
-def _spending(ledger: PeopleLedger, people: People) -> Spending:
+def _spending(ledger: PeopleLedger, people: RegisteredSpeakers) -> Spending:
     uses = [_use(ledger, charge, count) for charge, count in ledger.charges_of(people)]
     return Spending(
         *ledger.account(people),

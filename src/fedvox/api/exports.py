@@ -18,7 +18,7 @@ def export(
 ) -> Path:
     """Write a run's, a model folder's or a Hugging Face model as a folder to ship, and return that folder.
 
-    `format` is huggingface for `transformers.pipeline`, onnx for a CTC model, or ctranslate2 for Whisper.
+    `format` is huggingface for transformers, onnx for CTC and Parakeet, or ctranslate2 for Whisper.
     `int8` quantises the weights in the last two.
     `language` is for a multilingual model that fedvox has not trained.
     `boost` is a file of terms, one a line, that the export favours. They are published with it.

@@ -22,7 +22,7 @@ def export(
     out: Annotated[Path, typer.Option(help="The folder to write.")],
     format: Annotated[
         str,
-        typer.Option(help="huggingface for transformers, onnx for a CTC model, or ctranslate2 for Whisper."),
+        typer.Option(help="huggingface (transformers), onnx for CTC and Parakeet, ctranslate2 for Whisper."),
     ] = "huggingface",
     int8: Annotated[
         bool, typer.Option("--int8", help="Quantise the weights, in onnx or ctranslate2.")

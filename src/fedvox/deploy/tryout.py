@@ -21,7 +21,7 @@ from fedvox.files import make_folder, write_json
 from fedvox.manifest.index import Manifest, write_manifest
 from fedvox.privacy.held_out import split_users
 from fedvox.privacy.people.ledger import open_ledger
-from fedvox.privacy.people.register import People, Standing
+from fedvox.privacy.people.register import RegisteredSpeakers, Standing
 from fedvox.recipe.loading import load_recipe
 from fedvox.recipe.schema import Recipe
 from fedvox.runs.checkpoint import load_checkpoint
@@ -129,7 +129,7 @@ def _admit(inputs: Inputs, run: RunFolder) -> tuple[Recipe, SeenSpeakers | None,
         return inputs.recipe, None, (run.statement() or {}).get("total_epsilon") or 0.0
     with open_ledger(commit=False) as ledger:
         planned, total = new_run(inputs, Purpose(), ledger), 0.0
-        users = People.joined(*(people for _, people in planned.bill))
+        users = RegisteredSpeakers.joined(*(people for _, people in planned.bill))
         persons, privacy = users[users.standing != Standing.SYNTHETIC], planned.spec.recipe.privacy
         if privacy.delta and any(charge.spends for charge, _ in ledger.charges_of(persons)):
             for charge, people in planned.bill:

@@ -23,7 +23,7 @@ from fedvox.manifest.synthetic import manifest_path
 from fedvox.privacy.accounting.epsilon import epsilon_of
 from fedvox.privacy.ledger import Ledger, Spend
 from fedvox.privacy.people.ledger import Charge, KnownModel, PeopleLedger, open_ledger
-from fedvox.privacy.people.register import People
+from fedvox.privacy.people.register import RegisteredSpeakers
 from fedvox.recipe.loading import load_recipe
 from fedvox.recipe.schema import NODES, Recipe
 from fedvox.runs.folder import FORMAT, RunFolder
@@ -199,7 +199,7 @@ def _with_guarantee(charge: Charge, statement: dict[str, Any], recipe: Recipe) -
     )
 
 
-def _people(ledger: PeopleLedger, group: dict[str, Any], manifest_name: str | None) -> People:
+def _people(ledger: PeopleLedger, group: dict[str, Any], manifest_name: str | None) -> RegisteredSpeakers:
     """By their names, and by their recordings too if the run's manifest is still there."""
     if manifest_name and manifest_name != NODES:
         with suppress(FedvoxError):

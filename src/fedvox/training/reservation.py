@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from fedvox.errors import FedvoxError, log
 from fedvox.privacy.people.ledger import Charge, PeopleLedger, open_ledger
-from fedvox.privacy.people.register import People, Standing
+from fedvox.privacy.people.register import RegisteredSpeakers, Standing
 from fedvox.runs.checkpoint import Checkpoint, Spending
 from fedvox.runs.entries import Entry, enter_run, place_of, read_entry, run_folder_of
 from fedvox.runs.folder import RunFolder
@@ -46,7 +46,7 @@ def reserve_new_run(inputs: Inputs, folder: RunFolder, purpose: Purpose) -> Chec
             if manifest:
                 charge = replace(charge, place=place_of(folder), saved=0)
                 ledger.record(charge, ledger.identify(roster_of(manifest)))
-        users = People.joined(*(people for _, people in run.bill)) if run.bill else None
+        users = RegisteredSpeakers.joined(*(people for _, people in run.bill)) if run.bill else None
         return checkpoint._replace(spec=_with_standing(run.spec, inputs, ledger, users, run.entry))
 
 
@@ -173,7 +173,7 @@ def _grows(ledger: PeopleLedger, charge: Charge) -> bool:
     return charge.rounds > (reserved.rounds if reserved else 0)
 
 
-def _without_withdrawn(spec: RunSpec, people: People) -> RunSpec:
+def _without_withdrawn(spec: RunSpec, people: RegisteredSpeakers) -> RunSpec:
     left_out = sorted({*spec.left_out, *people.speakers[people.withdrawn].tolist()})
     if people.among(left_out).all():
         raise FedvoxError("Every speaker of this run has withdrawn, so it cannot go on.")
@@ -186,7 +186,7 @@ def _without_withdrawn(spec: RunSpec, people: People) -> RunSpec:
 
 
 def _with_standing(
-    spec: RunSpec, inputs: Inputs, ledger: PeopleLedger, users: People | None, entry: Entry
+    spec: RunSpec, inputs: Inputs, ledger: PeopleLedger, users: RegisteredSpeakers | None, entry: Entry
 ) -> RunSpec:
     """With what only the ledger knows: the users' other runs, and whether dev's words may be published."""
     dev, delta, total = inputs.dev, spec.recipe.privacy.delta, None

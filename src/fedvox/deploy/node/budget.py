@@ -20,7 +20,7 @@ from fedvox.models.folder import ModelFolder
 from fedvox.privacy.held_out import position_of
 from fedvox.privacy.ledger import Spend
 from fedvox.privacy.people.ledger import Charge, KnownModel, OverBudgetError, PeopleLedger, open_ledger
-from fedvox.privacy.people.register import People
+from fedvox.privacy.people.register import RegisteredSpeakers
 from fedvox.recipe.schema import Recipe
 from fedvox.runs.earlier_models import EarlierModel, know_model, teachers_of_rows
 from fedvox.runs.identities import roster_of
@@ -56,7 +56,7 @@ class SiteBudget:
         self._in_earlier_models = np.zeros(len(self._positions), bool)  # and so left out
         self._run: str | None = None
 
-    def people(self) -> People:
+    def people(self) -> RegisteredSpeakers:
         with open_ledger() as ledger:
             return ledger.identify(self._roster)
 
@@ -137,7 +137,7 @@ class SiteBudget:
             with open_ledger() as ledger:
                 self._give_back(ledger)
 
-    def _check_model(self, ledger: PeopleLedger, model: EarlierModel, people: People) -> None:
+    def _check_model(self, ledger: PeopleLedger, model: EarlierModel, people: RegisteredSpeakers) -> None:
         privacy, path = self._privacy, self._manifest.path
         runs = tuple(_prefix(spend.run) for spend in model.spent.spends if spend.run)
         keys = [
@@ -175,7 +175,7 @@ class SiteBudget:
     def _reaches(self, part: Part) -> np.ndarray:
         return (part.positions[0] <= self._positions) & (self._positions < part.positions[1])
 
-    def _candidates(self, part: Part, people: People) -> People:
+    def _candidates(self, part: Part, people: RegisteredSpeakers) -> RegisteredSpeakers:
         return people[self._reaches(part) & ~people.withdrawn & ~self._in_earlier_models]
 
     def _charge(self, part: Part, answered: int) -> Charge:
@@ -193,7 +193,7 @@ class SiteBudget:
             secure=privacy.secret,
         )
 
-    def _record(self, ledger: PeopleLedger, part: Part, charge: Charge, people: People) -> None:
+    def _record(self, ledger: PeopleLedger, part: Part, charge: Charge, people: RegisteredSpeakers) -> None:
         ledger.record(charge, people)
         if part.trains:  # so that `budget withdraw` names it
             place = f"the model of the deployed run {part.spend.run}, on its server"

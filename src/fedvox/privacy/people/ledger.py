@@ -15,7 +15,7 @@ from fedvox.privacy.accounting.epsilon import Accountant, rounded_down, rounded_
 from fedvox.privacy.accounting.totals import Cost, epsilon_left, largest_total, over_limit
 from fedvox.privacy.ledger import Spend
 from fedvox.privacy.people.database import ledger_path, transaction
-from fedvox.privacy.people.register import People, Register, now
+from fedvox.privacy.people.register import Register, RegisteredSpeakers, now
 
 _ONE_RELEASE = Cost((Spend.one_release(1.0),))
 
@@ -72,19 +72,19 @@ def open_ledger(path: Path | None = None, *, commit: bool = True) -> Iterator["P
 
 
 class PeopleLedger(Register):
-    def reserve(self, charge: Charge, people: People) -> None:
+    def reserve(self, charge: Charge, people: RegisteredSpeakers) -> None:
         """Enter a run, unless it would pass a limit. An entry with the same key gives way to it."""
         self.check([(charge, people)])
         self.record(charge, people)
 
-    def check(self, charges: Iterable[tuple[Charge, People]]) -> None:
+    def check(self, charges: Iterable[tuple[Charge, RegisteredSpeakers]]) -> None:
         """Refuse one run's charges, each to other people, if any would pass a limit."""
         refused = [(charge, people[self.over_budget(charge, people)]) for charge, people in charges]
         if count := sum(len(over) for _, over in refused):
             figures = self._figures(*max(refused, key=lambda pair: len(pair[1])))
             raise OverBudgetError(f"This run would pass the privacy budget of {count:,} speakers. {figures}")
 
-    def over_budget(self, charge: Charge, people: People) -> np.ndarray:
+    def over_budget(self, charge: Charge, people: RegisteredSpeakers) -> np.ndarray:
         """Whether the charge would take each person past their limit. Public people have none."""
         over = np.zeros(len(people), bool)
         if charge.epsilon is None or people.public.all():
@@ -97,7 +97,7 @@ class PeopleLedger(Register):
                 over[alike] = over_limit(costs, member[:, alike], limit.real, limit.imag)
         return over
 
-    def record(self, charge: Charge, people: People) -> None:
+    def record(self, charge: Charge, people: RegisteredSpeakers) -> None:
         """Enter a run without asking whether it fits. One with the same key keeps its people and limit."""
         self._write(self._continuing(charge))
         (number,) = self._database.execute("SELECT id FROM charges WHERE key = ?", [charge.key]).fetchone()
@@ -129,7 +129,7 @@ class PeopleLedger(Register):
     def withdrawn_from(self, keys: Collection[str]) -> int:
         """How many of these runs' people have withdrawn since."""
         ids = np.unique(self._merged()[self._ids_where("withdrawn IS NOT NULL")])
-        return int(self.holds(keys, People(ids, ids, ids, ids)).sum()) if len(ids) else 0
+        return int(self.holds(keys, RegisteredSpeakers(ids, ids, ids, ids)).sum()) if len(ids) else 0
 
     def is_private(self, key: str) -> bool:
         """Whether the run has a guarantee."""
@@ -142,22 +142,22 @@ class PeopleLedger(Register):
             _decode(facts) for (facts,) in self._database.execute("SELECT facts FROM charges ORDER BY id")
         ]
 
-    def charges_of(self, people: People) -> list[tuple[Charge, int]]:
+    def charges_of(self, people: RegisteredSpeakers) -> list[tuple[Charge, int]]:
         """Each run that any of them is in, with or without noise, and how many of them are."""
         charges = self.charges()
         counts = self._membership([charge.key for charge in charges], people).sum(1).tolist()
         return [(charge, count) for charge, count in zip(charges, counts, strict=True) if count]
 
-    def holds(self, keys: Collection[str], people: People) -> np.ndarray:
+    def holds(self, keys: Collection[str], people: RegisteredSpeakers) -> np.ndarray:
         """Whether each person is in any of these runs."""
         return self._membership(list(keys), people).sum(0) > 0
 
-    def total(self, people: People, delta: float) -> float:
+    def total(self, people: RegisteredSpeakers, delta: float) -> float:
         """The largest epsilon that any of them has over all private runs."""
         with self._history(people) as (_, costs, member):
             return largest_total(costs, member, delta)[0]
 
-    def account(self, people: People) -> Account:
+    def account(self, people: RegisteredSpeakers) -> Account:
         """Each person's total is taken at the delta of their own limit."""
         with self._history(people) as (charges, costs, member):
             limits, totals = self._limits(people, charges, member), []
@@ -185,13 +185,13 @@ class PeopleLedger(Register):
         row = self._database.execute(query, [digest]).fetchone()
         return row and KnownModel(json.loads(row[0]), row[1], json.loads(row[2]))
 
-    def models_of(self, people: People) -> dict[str, str]:
+    def models_of(self, people: RegisteredSpeakers) -> dict[str, str]:
         """Where each model that holds their data was last seen, by its digest."""
         keys = {charge.key for charge, _ in self.charges_of(people)}
         models = self._database.execute("SELECT digest, charges, place FROM models ORDER BY place")
         return {digest: place for digest, charges, place in models if keys.intersection(json.loads(charges))}
 
-    def _figures(self, charge: Charge, over: People) -> str:
+    def _figures(self, charge: Charge, over: RegisteredSpeakers) -> str:
         """Of the one who would be furthest over."""
         with self._history(over, charge) as (charges, costs, member):
             assert charge.delta  # Only a private run is refused.
@@ -209,7 +209,7 @@ class PeopleLedger(Register):
 
     @contextmanager
     def _history(
-        self, people: People, planned: Charge | None = None
+        self, people: RegisteredSpeakers, planned: Charge | None = None
     ) -> Iterator[tuple[list[Charge], list[Cost], np.ndarray]]:
         """The private runs, with a `planned` one for all of `people`, and who is in which."""
         runs: dict[str, tuple[Charge, Cost]] = {}
@@ -235,7 +235,9 @@ class PeopleLedger(Register):
                 curve = cost.known_curve.astype("<f8").tobytes()
                 self._database.execute("UPDATE charges SET curve = ? WHERE key = ?", [curve, key])
 
-    def _limits(self, people: People, charges: Sequence[Charge], member: np.ndarray) -> np.ndarray:
+    def _limits(
+        self, people: RegisteredSpeakers, charges: Sequence[Charge], member: np.ndarray
+    ) -> np.ndarray:
         """[people, 2]: the epsilon and delta that were set, or else those of the first run, or else NaN."""
         limits = self._stated_limits(people)
         if (unstated := np.isnan(limits[:, 0]) & member.any(0)).any():
@@ -261,7 +263,7 @@ class PeopleLedger(Register):
         row = self._database.execute("SELECT people FROM members WHERE charge = ?", [number]).fetchone()
         return np.frombuffer(row[0] if row else b"", "<i4")
 
-    def _membership(self, keys: Sequence[str], people: People) -> np.ndarray:
+    def _membership(self, keys: Sequence[str], people: RegisteredSpeakers) -> np.ndarray:
         """[runs, people]."""
         merged, numbers = self._merged(), dict(self._database.execute("SELECT key, id FROM charges"))
         ids, member = merged[people.ids], np.zeros((len(keys), len(people)), bool)

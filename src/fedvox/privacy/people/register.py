@@ -37,7 +37,7 @@ class Roster:
 
 
 @dataclass(frozen=True)
-class People:
+class RegisteredSpeakers:
     """A roster's speakers as the ledger knows them. Index it with a mask or positions for some of them."""
 
     speakers: np.ndarray
@@ -48,16 +48,16 @@ class People:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, which: Any) -> "People":
-        return People(*(column[which] for column in vars(self).values()))
+    def __getitem__(self, which: Any) -> "RegisteredSpeakers":
+        return RegisteredSpeakers(*(column[which] for column in vars(self).values()))
 
     def among(self, speakers: Iterable[str]) -> np.ndarray:
         """Whether each one is called one of these."""
         named = set(speakers)
         return np.fromiter(map(named.__contains__, self.speakers.tolist()), bool, len(self))
 
-    def joined(self, *others: "People") -> "People":
-        return People(
+    def joined(self, *others: "RegisteredSpeakers") -> "RegisteredSpeakers":
+        return RegisteredSpeakers(
             *map(np.concatenate, zip(*(vars(part).values() for part in (self, *others)), strict=True))
         )
 
@@ -78,7 +78,7 @@ class Register:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    def identify(self, roster: Roster) -> People:
+    def identify(self, roster: Roster) -> RegisteredSpeakers:
         """Enter those who are new. A speaker is public if all these recordings are, and no limit is set."""
         query = (
             "SELECT listing, person, standing FROM listings WHERE listing IN (SELECT value FROM json_each(?))"
@@ -92,17 +92,17 @@ class Register:
         ids = self._merged()[persons]
         standing[np.isin(ids, self._ids_where("epsilon IS NOT NULL"))] = Standing.PROTECTED
         withdrawn = np.isin(ids, self._ids_where("withdrawn IS NOT NULL"))
-        return People(np.array(roster.speakers, object), ids, standing, withdrawn)
+        return RegisteredSpeakers(np.array(roster.speakers, object), ids, standing, withdrawn)
 
-    def same(self, people: People, others: People) -> np.ndarray:
+    def same(self, people: RegisteredSpeakers, others: RegisteredSpeakers) -> np.ndarray:
         """Whether each of `people` is among `others`."""
         merged = self._merged()
         return np.isin(merged[people.ids], merged[others.ids])
 
-    def set_limit(self, people: People, epsilon: float, delta: float) -> None:
+    def set_limit(self, people: RegisteredSpeakers, epsilon: float, delta: float) -> None:
         self._update(people, "epsilon = ?, delta = ?", epsilon, delta)
 
-    def set_public(self, roster: Roster) -> People:
+    def set_public(self, roster: Roster) -> RegisteredSpeakers:
         """It holds for these recordings alone: another corpus may give the same ids to other people."""
         people = self.identify(roster)
         self._update(people, "epsilon = NULL, delta = NULL")
@@ -112,10 +112,10 @@ class Register:
         self._database.execute("DELETE FROM listings WHERE standing = ?", [Standing.PROTECTED])
         return self.identify(roster)
 
-    def withdraw(self, people: People) -> None:
+    def withdraw(self, people: RegisteredSpeakers) -> None:
         self._update(people, "withdrawn = coalesce(withdrawn, ?)", now())
 
-    def _stated_limits(self, people: People) -> np.ndarray:
+    def _stated_limits(self, people: RegisteredSpeakers) -> np.ndarray:
         """[people, 2]: epsilon and delta, or NaN."""
         merged = self._merged()
         limits = np.full((len(merged), 2), np.nan)
@@ -161,7 +161,7 @@ class Register:
         query = f"SELECT json_group_array(id) FROM people WHERE {condition}"
         return json.loads(self._database.execute(query).fetchone()[0])
 
-    def _update(self, people: People, changes: str, *values: object) -> None:
+    def _update(self, people: RegisteredSpeakers, changes: str, *values: object) -> None:
         query = f"UPDATE people SET {changes} WHERE id IN (SELECT value FROM json_each(?))"
         self._database.execute(query, [*values, _as_json(self._merged()[people.ids].tolist())])
 

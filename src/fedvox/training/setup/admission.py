@@ -10,7 +10,7 @@ from fedvox.privacy.accounting.epsilon import epsilon_of
 from fedvox.privacy.held_out import score_spend, split_users
 from fedvox.privacy.ledger import Spend
 from fedvox.privacy.people.ledger import Charge, OverBudgetError, PeopleLedger
-from fedvox.privacy.people.register import People
+from fedvox.privacy.people.register import RegisteredSpeakers
 from fedvox.recipe.schema import Recipe
 from fedvox.runs.earlier_models import EarlierModel
 from fedvox.runs.entries import Entry
@@ -25,7 +25,7 @@ _OTHER_PEOPLE = (
     " If they are other people with the same ids, name their corpus with `fedvox prepare --corpus`."
 )
 
-Bill = list[tuple[Charge, People]]
+Bill = list[tuple[Charge, RegisteredSpeakers]]
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,12 @@ def sets_aside(inputs: Inputs, earlier: list[EarlierModel]) -> bool:
 
 
 def candidates(
-    inputs: Inputs, ledger: PeopleLedger, people: People, earlier: list[EarlierModel], set_aside: bool
-) -> People:
+    inputs: Inputs,
+    ledger: PeopleLedger,
+    people: RegisteredSpeakers,
+    earlier: list[EarlierModel],
+    set_aside: bool,
+) -> RegisteredSpeakers:
     """The speakers of data.train, without those who cannot be in the run whatever its noise."""
     assert inputs.train  # A deployed run's people are at the nodes.
     left_out = people.withdrawn
@@ -66,7 +70,7 @@ def candidates(
 def admit(
     inputs: Inputs,
     ledger: PeopleLedger,
-    people: People,
+    people: RegisteredSpeakers,
     lineage: Lineage,
     foreign: tuple[Spend, ...],
     entry: Entry,
@@ -105,7 +109,7 @@ def bill_of(
     plan: Spend | None,
     inherited: tuple[Spend, ...],
     foreign: tuple[Spend, ...],
-    people: People,
+    people: RegisteredSpeakers,
     entry: Entry,
 ) -> Bill:
     """A run without a guarantee has no `plan` here. Only a charge's last spend may be given back."""
@@ -152,7 +156,7 @@ def check_nobody_withdrew(inputs: Inputs, ledger: PeopleLedger) -> None:
             )
 
 
-def _the_rest(train: Manifest, people: People, left_out: np.ndarray) -> People:
+def _the_rest(train: Manifest, people: RegisteredSpeakers, left_out: np.ndarray) -> RegisteredSpeakers:
     if left_out.any() and left_out.all():
         raise FedvoxError(
             f"Every speaker of {train.path} has withdrawn or has no privacy budget left for this run. Train "
@@ -171,7 +175,7 @@ def _recounted(inputs: Inputs, left_out: list[str]) -> Recipe:
     return with_population(recipe, inputs.users(left_out))
 
 
-def warn_of_shared_recordings(train: Manifest, people: People) -> None:
+def warn_of_shared_recordings(train: Manifest, people: RegisteredSpeakers) -> None:
     if repeats := len(people) - len(np.unique(people.ids)):
         log.warning(
             f"{repeats:,} speakers of {train.path} share a recording with another, so the ledger takes them "

@@ -10,7 +10,7 @@ import numpy as np
 from fedvox.errors import FedvoxError, log
 from fedvox.manifest.index import Manifest
 from fedvox.privacy.people.ledger import PeopleLedger
-from fedvox.privacy.people.register import People
+from fedvox.privacy.people.register import RegisteredSpeakers
 from fedvox.runs.earlier_models import EarlierModel, know_model, teachers_of_rows
 from fedvox.runs.identities import roster_of
 from fedvox.runs.lineage import Lineage, SeenSpeakers, read_lineage
@@ -32,7 +32,11 @@ def earlier_models(inputs: Inputs, ledger: PeopleLedger) -> list[EarlierModel]:
 
 
 def trace_lineage(
-    inputs: Inputs, ledger: PeopleLedger, earlier: list[EarlierModel], users: People | None, set_aside: bool
+    inputs: Inputs,
+    ledger: PeopleLedger,
+    earlier: list[EarlierModel],
+    users: RegisteredSpeakers | None,
+    set_aside: bool,
 ) -> tuple[Lineage, SeenSpeakers]:
     """The budget that the run inherits, and the speakers in its model before round 1.
 
@@ -89,7 +93,7 @@ def with_speakers(seen: SeenSpeakers, manifest: Manifest | None, protected: bool
 class _Speakers:
     """Some of a manifest's speakers. Messages count them and name none, since a console may be logged."""
 
-    def __init__(self, manifest: Manifest, people: People) -> None:
+    def __init__(self, manifest: Manifest, people: RegisteredSpeakers) -> None:
         self.manifest, self.people = manifest, people
 
     def overlap(self, where: str, groups: list[dict], known: np.ndarray) -> str | None:

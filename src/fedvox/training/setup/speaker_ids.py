@@ -7,7 +7,7 @@ import numpy as np
 from fedvox.audio.decoder import Undecodable, open_decoder
 from fedvox.errors import FedvoxError
 from fedvox.manifest.index import Manifest
-from fedvox.privacy.people.register import People
+from fedvox.privacy.people.register import RegisteredSpeakers
 from fedvox.runs.identities import roster_of
 
 _MOST_IDS = 5  # of one person. A recording that more ids share is a prompt or a placeholder.
@@ -15,7 +15,7 @@ _CHAPTER = re.compile(r"((?:lbi-)?\d+)[-_]\d+")  # Kaldi's LibriSpeech recipe ma
 _OR_BY_ID = "Or set privacy.unit=id, and the guarantee is stated for an id and not for a person."
 
 
-def check_ids_are_people(manifest: Manifest, people: People) -> None:
+def check_ids_are_people(manifest: Manifest, people: RegisteredSpeakers) -> None:
     """`people` are the manifest's speakers, as the ledger knows them."""
     readers = [named[1] for speaker in manifest.speakers if (named := _CHAPTER.fullmatch(speaker))]
     if repeats := len(readers) - len(set(readers)):
@@ -38,7 +38,7 @@ def check_ids_are_people(manifest: Manifest, people: People) -> None:
         )
 
 
-def _rows_under_two_ids(manifest: Manifest, people: People) -> list[int]:
+def _rows_under_two_ids(manifest: Manifest, people: RegisteredSpeakers) -> list[int]:
     """One recording's two rows, if half of some speaker's recordings are another speaker's too.
 
     Fewer prove nothing, since two turns of a conversation may start at the same moment. Nor does a file
