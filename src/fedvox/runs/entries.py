@@ -1,7 +1,8 @@
 """A run folder's entries in the ledger of people. Needs no torch.
 
-A run has up to three: its users', its held-out users' and its public speakers'. A folder that the ledger has
-not seen, because an earlier release or another $FEDVOX_HOME made it, is entered from its own files.
+A run has up to four: its users', its held-out users', its public speakers' and its dev speakers'. A folder
+that the ledger has not seen, because an earlier release or another $FEDVOX_HOME made it, is entered from its
+own files.
 """
 
 import hashlib
@@ -22,7 +23,7 @@ from fedvox.manifest.synthetic import manifest_path
 from fedvox.privacy.accounting.epsilon import epsilon_of
 from fedvox.privacy.ledger import Ledger, Spend
 from fedvox.privacy.people.ledger import Charge, KnownModel, PeopleLedger, open_ledger
-from fedvox.privacy.people.register import People
+from fedvox.privacy.people.register import RegisteredSpeakers
 from fedvox.recipe.loading import load_recipe
 from fedvox.recipe.schema import NODES, Recipe
 from fedvox.runs.folder import FORMAT, RunFolder
@@ -47,6 +48,10 @@ class Entry(BaseModel, frozen=True):
     @property
     def public_key(self) -> str:
         return f"{self.key}/public"
+
+    @property
+    def dev_key(self) -> str:
+        return f"{self.key}/dev"
 
     def write(self, folder: RunFolder) -> None:
         write_json(folder.entry, self.model_dump(), private=True)
@@ -194,7 +199,7 @@ def _with_guarantee(charge: Charge, statement: dict[str, Any], recipe: Recipe) -
     )
 
 
-def _people(ledger: PeopleLedger, group: dict[str, Any], manifest_name: str | None) -> People:
+def _people(ledger: PeopleLedger, group: dict[str, Any], manifest_name: str | None) -> RegisteredSpeakers:
     """By their names, and by their recordings too if the run's manifest is still there."""
     if manifest_name and manifest_name != NODES:
         with suppress(FedvoxError):

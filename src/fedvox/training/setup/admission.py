@@ -10,7 +10,7 @@ from fedvox.privacy.accounting.epsilon import epsilon_of
 from fedvox.privacy.held_out import score_spend, split_users
 from fedvox.privacy.ledger import Spend
 from fedvox.privacy.people.ledger import Charge, OverBudgetError, PeopleLedger
-from fedvox.privacy.people.register import People
+from fedvox.privacy.people.register import RegisteredSpeakers
 from fedvox.recipe.schema import Recipe
 from fedvox.runs.earlier_models import EarlierModel
 from fedvox.runs.entries import Entry
@@ -21,8 +21,11 @@ from fedvox.training.setup.planning import check_signal, planned_spend
 from fedvox.training.setup.population import with_population
 
 _FULL = 0.9  # of privacy.epsilon. Models that have spent more leave their speakers no room for a useful run.
+_OTHER_PEOPLE = (
+    " If they are other people with the same ids, name their corpus with `fedvox prepare --corpus`."
+)
 
-Bill = list[tuple[Charge, People]]
+Bill = list[tuple[Charge, RegisteredSpeakers]]
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,15 @@ def sets_aside(inputs: Inputs, earlier: list[EarlierModel]) -> bool:
     return traced and epsilon_of(inherited, privacy.delta, privacy.accountant) > _FULL * privacy.epsilon
 
 
-def candidates(inputs: Inputs, ledger: PeopleLedger, earlier: list[EarlierModel], set_aside: bool) -> People:
+def candidates(
+    inputs: Inputs,
+    ledger: PeopleLedger,
+    people: RegisteredSpeakers,
+    earlier: list[EarlierModel],
+    set_aside: bool,
+) -> RegisteredSpeakers:
     """The speakers of data.train, without those who cannot be in the run whatever its noise."""
     assert inputs.train  # A deployed run's people are at the nodes.
-    people = ledger.identify(roster_of(inputs.train))
     left_out = people.withdrawn
     if set_aside and inputs.recipe.privacy.spent == "skip":
         private = [key for model in earlier for key in model.charges if ledger.is_private(key)]
@@ -62,7 +70,7 @@ def candidates(inputs: Inputs, ledger: PeopleLedger, earlier: list[EarlierModel]
 def admit(
     inputs: Inputs,
     ledger: PeopleLedger,
-    people: People,
+    people: RegisteredSpeakers,
     lineage: Lineage,
     foreign: tuple[Spend, ...],
     entry: Entry,
@@ -101,7 +109,7 @@ def bill_of(
     plan: Spend | None,
     inherited: tuple[Spend, ...],
     foreign: tuple[Spend, ...],
-    people: People,
+    people: RegisteredSpeakers,
     entry: Entry,
 ) -> Bill:
     """A run without a guarantee has no `plan` here. Only a charge's last spend may be given back."""
@@ -134,7 +142,7 @@ def check_bill(
         raise OverBudgetError(
             f"{opening}{error} To go on, {skip}; or allow more with `fedvox budget set {train.path} "
             f"--epsilon E --delta D`; or, if this is a public corpus, say so with `fedvox budget set "
-            f"{train.path} --public`."
+            f"{train.path} --public`.{_OTHER_PEOPLE * (train.corpus is None)}"
         ) from None
 
 
@@ -148,7 +156,7 @@ def check_nobody_withdrew(inputs: Inputs, ledger: PeopleLedger) -> None:
             )
 
 
-def _the_rest(train: Manifest, people: People, left_out: np.ndarray) -> People:
+def _the_rest(train: Manifest, people: RegisteredSpeakers, left_out: np.ndarray) -> RegisteredSpeakers:
     if left_out.any() and left_out.all():
         raise FedvoxError(
             f"Every speaker of {train.path} has withdrawn or has no privacy budget left for this run. Train "
@@ -167,7 +175,7 @@ def _recounted(inputs: Inputs, left_out: list[str]) -> Recipe:
     return with_population(recipe, inputs.users(left_out))
 
 
-def warn_of_shared_recordings(train: Manifest, people: People) -> None:
+def warn_of_shared_recordings(train: Manifest, people: RegisteredSpeakers) -> None:
     if repeats := len(people) - len(np.unique(people.ids)):
         log.warning(
             f"{repeats:,} speakers of {train.path} share a recording with another, so the ledger takes them "

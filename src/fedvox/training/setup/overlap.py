@@ -10,7 +10,7 @@ import numpy as np
 from fedvox.errors import FedvoxError, log
 from fedvox.manifest.index import Manifest
 from fedvox.privacy.people.ledger import PeopleLedger
-from fedvox.privacy.people.register import People
+from fedvox.privacy.people.register import RegisteredSpeakers
 from fedvox.runs.earlier_models import EarlierModel, know_model, teachers_of_rows
 from fedvox.runs.identities import roster_of
 from fedvox.runs.lineage import Lineage, SeenSpeakers, read_lineage
@@ -26,11 +26,17 @@ def earlier_models(inputs: Inputs, ledger: PeopleLedger) -> list[EarlierModel]:
             first = named.get(model.digest, replace(model, licences=[]))
             named[model.digest] = replace(first, licences=first.licences + model.licences)
     models, private = list(named.values()), no_guarantee_reason(inputs) is None
-    return models + (teachers_of_rows(ledger, inputs.train, models, private) if inputs.train else [])
+    for manifest in filter(None, (inputs.train, inputs.public)):
+        models += teachers_of_rows(ledger, manifest, models, private)
+    return models
 
 
 def trace_lineage(
-    inputs: Inputs, ledger: PeopleLedger, earlier: list[EarlierModel], users: People | None, set_aside: bool
+    inputs: Inputs,
+    ledger: PeopleLedger,
+    earlier: list[EarlierModel],
+    users: RegisteredSpeakers | None,
+    set_aside: bool,
 ) -> tuple[Lineage, SeenSpeakers]:
     """The budget that the run inherits, and the speakers in its model before round 1.
 
@@ -58,8 +64,9 @@ def trace_lineage(
     lineage = read_lineage([model.spent for model in earlier], set_aside)
     if earlier:
         overlap = "checked" if train and all(model.complete for model in earlier) else "not checked"
-        untraced = not private and any(model.untraced for model in earlier)
-        lineage = lineage.model_copy(update={"seed_overlap": overlap, "untraced": untraced})
+        lineage = lineage.model_copy(update={"seed_overlap": overlap})
+    if not private and (any(model.untraced for model in earlier) or (train and train.unattributed)):
+        lineage = lineage.model_copy(update={"untraced": True})
     if train is None and private:
         manifests = "dev" + " or data.public" * bool(inputs.public)
         models = "the seed model" + " or the teacher" * bool(inputs.teacher.folder)
@@ -86,7 +93,7 @@ def with_speakers(seen: SeenSpeakers, manifest: Manifest | None, protected: bool
 class _Speakers:
     """Some of a manifest's speakers. Messages count them and name none, since a console may be logged."""
 
-    def __init__(self, manifest: Manifest, people: People) -> None:
+    def __init__(self, manifest: Manifest, people: RegisteredSpeakers) -> None:
         self.manifest, self.people = manifest, people
 
     def overlap(self, where: str, groups: list[dict], known: np.ndarray) -> str | None:
@@ -162,9 +169,9 @@ def _check_earlier_model(
         _refuse_overlap(users.in_model(ledger, model, False, f"the data of the non-private {role}"), private)
     if private and model.untraced and not inputs.recipe.privacy.disjoint:
         raise FedvoxError(
-            f"The {role} {model.name} was trained without a guarantee, on speakers whom the ledger of people "
-            "does not know, so it cannot be checked that they are no users. Name its whole run folder, or "
-            "declare with privacy.disjoint=true that no user was in its training."
+            f"The {role} {model.name} has learnt from speakers whom the ledger of people does not know, and "
+            "without a guarantee, so it cannot be checked that they are no users. Name its whole run folder, "
+            "or declare with privacy.disjoint=true that no user was in its training or its teachers'."
         )
     if private and not model.complete:
         log.warning(f"The {role}'s speakers are unknown, so overlap with the users was not checked.")
