@@ -46,8 +46,8 @@ class People:
 
     def identified(self, entry: Entry) -> Entry:
         label, kept = entry.label, entry.kept
-        stated = (self.table and self.table.person(entry.audio, None)) or entry.speaker
-        person = (self.table and self.table.person(entry.audio, label)) if label else stated
+        stated = self._assigned(entry.audio, None) or entry.speaker
+        person = self._assigned(entry.audio, label) if label else stated
         if label and not person and stated and _spelling(stated) in (_spelling(label), LEAVE_OUT):
             person = stated
         if person == LEAVE_OUT and self.table:
@@ -95,6 +95,9 @@ class People:
                 "several people have one, give --speakers a table with the columns recording, label and "
                 "speaker."
             )
+
+    def _assigned(self, audio: str, label: str | None) -> str | None:
+        return self.table.person(audio, label) if self.table else None
 
     def _doubtful_names(self) -> Iterator[tuple[str, str]]:
         """Those spelt like a stated id, and those of a recording whose stated speaker is under none."""

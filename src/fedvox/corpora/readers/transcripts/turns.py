@@ -66,7 +66,8 @@ def _with_colon(labels: set[str], match: regex.Match[str]) -> str:
 
 def speaker_labels(texts: Sequence[str]) -> set[str]:
     """The words before colons that name speakers, in the cues or the lines of one transcript."""
-    starts, inside = [], []
+    starts: list[str] = []
+    inside: list[str] = []
     for text in texts:
         at_starts = {match.end(): match["label"] for match in _LINE_LABEL.finditer(text)}
         starts += at_starts.values()
