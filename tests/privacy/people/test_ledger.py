@@ -35,7 +35,9 @@ def charge(key, rounds=8):
 
 def reserve(key, rounds=8, **recordings):
     with open_ledger() as ledger:
-        ledger.reserve(charge(key, rounds), ledger.identify(roster(**recordings)))
+        entry = charge(key, rounds), ledger.identify(roster(**recordings))
+        ledger.check([entry])
+        ledger.record(*entry)
 
 
 def account(**recordings):
@@ -100,7 +102,8 @@ def test_rounds_that_are_given_back_can_be_reserved_again_but_no_more():
 def test_a_run_without_noise_is_recorded_and_neither_counted_nor_refused():
     reserve("first", ann="a")
     with open_ledger() as ledger:
-        ledger.reserve(Charge("plain"), people := ledger.identify(roster(ann="a")))
+        ledger.check([(Charge("plain"), people := ledger.identify(roster(ann="a")))])
+        ledger.record(Charge("plain"), people)
         assert [run.key for run, _ in ledger.charges_of(people)] == ["first", "plain"]
     assert account(ann="a").epsilon == charge("").epsilon
 

@@ -6,7 +6,9 @@ and an exception or a crash undoes the whole of it. So reserve before touching a
     with open_ledger() as ledger:
         people = ledger.identify(roster)  # `fedvox.runs.identities.roster_of` makes one from a manifest.
         people = people[~people.withdrawn]
-        ledger.reserve(Charge(key, spends, epsilon=8, delta=1e-5), people)  # or OverBudgetError
+        charge = Charge(key, spends, epsilon=8, delta=1e-5)
+        ledger.check([(charge, people)])  # or OverBudgetError
+        ledger.record(charge, people)
 
 | To | Call |
 |---|---|

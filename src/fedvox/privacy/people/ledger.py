@@ -72,11 +72,6 @@ def open_ledger(path: Path | None = None, *, commit: bool = True) -> Iterator["P
 
 
 class PeopleLedger(Register):
-    def reserve(self, charge: Charge, people: RegisteredSpeakers) -> None:
-        """Enter a run, unless it would pass a limit. An entry with the same key gives way to it."""
-        self.check([(charge, people)])
-        self.record(charge, people)
-
     def check(self, charges: Iterable[tuple[Charge, RegisteredSpeakers]]) -> None:
         """Refuse one run's charges, each to other people, if any would pass a limit."""
         refused = [(charge, people[self.over_budget(charge, people)]) for charge, people in charges]
