@@ -1,3 +1,4 @@
+import html
 import os
 from pathlib import Path
 
@@ -5,6 +6,15 @@ import pytest
 
 # Before torch loads. Tests compare runs bit for bit, and the number of threads changes rounding.
 os.environ["OMP_NUM_THREADS"] = "1"
+
+# Folders of tests. test_crashes.py compares its pages with those of other processes, so it draws.
+UNDRAWN = {"deploy", "labelling", "mechanism", "recipe", "release", "runs", "training", "whisper"}
+
+
+def pytest_configure():
+    from fedvox.allocator import collect_garbage_less_often
+
+    collect_garbage_less_often()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -16,6 +26,15 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def _ledger_of_shared_fixtures(tmp_path_factory):
     os.environ["FEDVOX_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _charts_as_text(request):
+    """Drawing takes a quarter of a tiny run. Modules that are about something else get each chart's data."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name in UNDRAWN and request.path.name != "test_crashes.py":
+            patch.setattr("fedvox.reports.charts.Chart.svg", lambda chart: html.escape(repr(chart)))
+        yield
 
 
 @pytest.fixture(autouse=True)

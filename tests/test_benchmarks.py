@@ -54,11 +54,11 @@ def test_whisper_runs(tmp_path):
         "--speakers",
         1,
     ]
-    result = json.loads(output_of("whisper_scale.py", *arguments, "--factor", 1, "--json"))
-    assert result["small"]["clips"] == 1 and result["small"]["peak_memory_mib"] > 100
+    assert "--factor" in output_of("whisper_scale.py", "--help")  # It repeats the race's cold run.
     race = ["--fedvox-only", "--workload", "whisper", "--precision", "float32", "--json"]
     result = json.loads(output_of("against_pfl.py", *arguments, *race))["whisper"]
     assert result["uses_of_a_clip"] == 1 and result["fedvox"]["precision"] == "float32"
+    assert result["peak_memory_mib"] > 100
 
 
 def test_scaling():

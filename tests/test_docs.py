@@ -91,7 +91,7 @@ def test_a_pages_commands_run(page, prepared, tmp_path, monkeypatch):
     variables = {"CORPUS": "corpus"}
     for line in "".join(blocks(page, "sh")).splitlines():
         if not line.startswith(ELSEWHERE):
-            run(line, variables, monkeypatch)
+            run(line.replace("--nodes 3", "--nodes 2"), variables, monkeypatch)  # Each is a real process.
     for code in blocks(page, "python"):
         exec(code, {})
 

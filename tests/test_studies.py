@@ -77,6 +77,7 @@ def test_levers(study):
     assert [row["name"] for row in rows_of("out/levers.csv")] == special
 
 
+@pytest.mark.slow
 def test_words(study, monkeypatch):
     monkeypatch.setattr(words, "SEEDS", (0,))
     monkeypatch.setattr(words, "MOST_RATES", 1)

@@ -45,6 +45,7 @@ def test_eval_scores_a_model_that_has_learnt(learnt):
     assert fedvox.evaluate(learnt[0] / "model", learnt[1], cache=True).wer == score["wer"]
 
 
+@pytest.mark.slow
 def test_a_run_that_ruins_a_good_seed_model_says_so_and_eval_agrees(learnt, tmp_path):
     seed_model, dev = learnt
     dev = write_rows(

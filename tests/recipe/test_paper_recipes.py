@@ -88,6 +88,7 @@ def corpora(speech, tmp_path_factory):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_each_recipe_trains_at_reduced_size_on_real_speech(name, corpora, tmp_path):
     # The German recipe runs on English clips: the test data has no German.

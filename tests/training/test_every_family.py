@@ -20,6 +20,8 @@ from tests.deploy.helpers import Calls
 from tests.pretrained import SEED_SHAPE
 from tests.running import train_until, weights
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"privacy.noise_seed": 1, "rounds": 2, "evaluate_every": 1, "server.optimizer": "adam"}
 STATISTICS = ("running_mean", "running_var", "num_batches_tracked")  # of batch normalisation
 
@@ -48,7 +50,6 @@ def test_what_was_chosen_is_trained_and_nothing_else_is_stored(recipe, pretraine
     assert sum(each.numel() for each in stored) == run.privacy["parameters"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("pretrained_seed", ["whisper"], indirect=True)  # Its output layer is tied.
 def test_central_training_on_two_workers_equals_one(recipe, tmp_path):
     changes = CENTRAL | {"model.train": "top:1", "data.dev": None, "server.optimizer": "sgd"}
@@ -56,7 +57,6 @@ def test_central_training_on_two_workers_equals_one(recipe, tmp_path):
     torch.testing.assert_close(weights(two.path), weights(one.path), rtol=0, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_a_resume_and_a_second_worker_give_the_same_model(recipe, tmp_path):
     changes = {"server.average": 0.5, "privacy.quantile": 0.5, "model.layer_drop": 0.3}
     changes |= {"model.train": "lora:2,head", "data.dev": None}
@@ -99,7 +99,6 @@ def test_round_0_scores_the_seed_as_eval_does(recipe, pretrained_seed, tmp_path)
     assert " the seed model: " in run.verdict
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("pretrained_seed", ["whisper"], indirect=True)  # Its normaliser is not the default.
 def test_a_sweep_names_the_normaliser(recipe, tmp_path):
     (row,) = fedvox.sweep(recipe, {"rounds": 1}, out=tmp_path / "sweep").rows

@@ -25,7 +25,10 @@ def recipe_with_public(folder, **changes):
     return tiny_recipe(folder, **AUTO | {"data.public": public} | changes)
 
 
-@pytest.fixture(scope="module", params=SEEDS)
+SLOW = {"ctc": [pytest.mark.slow], "parakeet": [pytest.mark.slow]}
+
+
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=SLOW.get(name, [])) for name in SEEDS])
 def trained(request, tmp_path_factory):
     """A recipe and its finished run. The pretrained models have LoRA."""
     folder, changes = tmp_path_factory.mktemp("public"), {}

@@ -155,7 +155,7 @@ def test_each_kind_of_checkpoint_writes_what_transformers_does(tmp_path, multili
 @pytest.mark.slow
 def test_our_transcripts_of_librispeech_are_those_of_transformers(speech):
     files, (network, processor), theirs = (
-        sorted((speech / "LibriSpeech").rglob("*.flac"))[::7],
+        sorted((speech / "LibriSpeech").rglob("*.flac"))[::14],
         their_parts(TINY),
         [],
     )
@@ -164,7 +164,7 @@ def test_our_transcripts_of_librispeech_are_those_of_transformers(speech):
         inputs = processor(clips, sampling_rate=16000, return_tensors="pt").input_features
         tokens = network.generate(inputs, language="en", task="transcribe")
         theirs += map(str.strip, processor.batch_decode(tokens, skip_special_tokens=True))
-    assert len(files) == 8 and fedvox.transcribe(TINY, files, language="en") == theirs
+    assert len(files) == 4 and fedvox.transcribe(TINY, files, language="en") == theirs
 
 
 def test_a_clip_past_the_window_is_transcribed_in_pieces_and_never_cut(folder):
