@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+# Compiling every module takes half of the installation. Python compiles the few that it imports.
+PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo docs lint test test-slow install gpu
