@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Compiling every module takes half of the installation. Python compiles the few that it imports.
 PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+# pip would compile on one core, and the packages' own tests too. As in pip, a file that fails is passed over.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo docs lint test test-slow install gpu
@@ -42,8 +43,10 @@ $(BIN)/pip:
 
 .venv/.base: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP) --editable .
+	$(COMPILE)
 	@touch $@
 
 .venv/.extras: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP) --editable '.[ctranslate2,dev,flower,hf,lm,onnx,tensorboard]'
+	$(COMPILE)
 	@touch $@ .venv/.base
