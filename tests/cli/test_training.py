@@ -13,6 +13,7 @@ from fedvox.audio.reading import read_audio
 from fedvox.cli.main import app
 from fedvox.manifest.index import Manifest, write_manifest
 from fedvox.manifest.synthetic import manifest_path
+from fedvox.privacy.accounting.epsilon import rounded_up
 from fedvox.training.loop import Progress
 from tests.builders import read_rows, small_manifest, tiny_recipe, write_rows
 from tests.command import fedvox as command
@@ -66,8 +67,9 @@ def test_a_run_that_ruins_a_good_seed_model_says_so_and_eval_agrees(learnt, tmp_
     assert run.verdict == (
         f"Worse than the seed model: dev WER is {run.wer:.1f} against {run.metrics[0]['wer']:.1f}, a "
         f"difference of {score.against.difference:+.1f} points (95% interval {low:+.1f} to {high:+.1f}, over "
-        "20 speakers), at epsilon 8."
+        f"20 speakers), at epsilon {rounded_up(run.epsilon)}."
     )
+    assert 7.9 < run.epsilon <= 8  # Its last digits depend on the noised count of speakers.
     assert run.evaluation["groups"]["site"] == json.loads(json.dumps(asdict(score)["groups"]))
     page = Page(run.path / "report.html")
     assert "run “ruined”" in page.text and "the seed model run with" in page.text
