@@ -8,8 +8,12 @@ import torch
 
 import fedvox
 from fedvox.privacy import gaussian
+from fedvox.recipe.loading import load_recipe
+from fedvox.runs.specification import Purpose
+from fedvox.training.setup.inputs import open_inputs
+from fedvox.training.setup.specification import new_run
 from tests.builders import people_manifest, read_rows, small_manifest, tiny_recipe, without_text, write_rows
-from tests.pretrained import SEED_SHAPE
+from tests.pretrained import SEED_SHAPE, tiny_whisper
 from tests.running import contents, public, weights
 
 
@@ -129,3 +133,43 @@ def test_files_that_list_utterances_are_owner_only(tmp_path, teacher):
     fedvox.label(teacher, audio, out=out / "labels.jsonl", min_confidence=0)
     modes = {path.name: path.stat().st_mode & 0o777 for path in out.iterdir()}
     assert len(modes) >= 7 and set(modes.values()) == {0o600}, modes
+
+
+def published_with(folder, speakers, columns, **changes):
+    """What is published, or else the refusal, when so many of 12 speakers have these columns."""
+    changes |= SEED_SHAPE | {"privacy.noise_seed": 1, "data.dev": None}
+    recipe, rows = tiny_recipe(folder, **changes), read_rows(small_manifest(folder / "users.jsonl"))
+    chosen = sorted({row["speaker"] for row in rows})[:speakers]
+    rows = [row | {"lang": None} | (columns if row["speaker"] in chosen else {}) for row in rows]
+    write_rows(folder / "train.jsonl", rows)
+    try:
+        spec = new_run(open_inputs(load_recipe(recipe)), Purpose()).spec
+    except fedvox.FedvoxError as error:
+        return str(error)
+    return spec.recipe.model.language, spec.labelled_by, spec.licences, spec.lineage
+
+
+@pytest.mark.parametrize(
+    ("column", "key"),
+    [("lang", "model.language"), ("label_by", "data.teacher"), ("aligned_by", "data.teacher")],
+)
+def test_one_speaker_never_decides_a_published_language_or_teacher(tmp_path, teacher, column, key):
+    seed = {"init": tiny_whisper(tmp_path / "whisper"), "model.train": "biases"}
+    value = "fr" if column == "lang" else str(teacher)
+    results = [
+        published_with(tmp_path, speakers, {column: value}, **seed) for speakers in (0, 1, 2, 4, 5, 12)
+    ]
+    nobody, one, two, four, five, everyone = results
+    assert nobody == one != five == everyone and not isinstance(one, str) and not isinstance(five, str)
+    assert key in two and key in four
+    named = [
+        published_with(tmp_path, speakers, {column: value}, **seed, **{key: value}) for speakers in (1, 2)
+    ]
+    assert named[0] == named[1] and not isinstance(named[0], str)
+
+
+def test_a_private_teachers_spend_is_not_published_for_one_speaker(tmp_path, teacher):
+    earlier = fedvox.train(tiny_recipe(tmp_path, rounds=1, **{"data.dev": None}), out=tmp_path / "earlier")
+    seed = {"init": teacher, "model.train": "biases"}
+    assert "data.teacher" in published_with(tmp_path, 1, {"label_by": str(earlier.path)}, **seed)
+    assert published_with(tmp_path, 12, {"label_by": str(earlier.path)}, **seed)[3].inherited

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,12 @@ class EarlierModel:
     complete: bool  # whether those are all of its speakers
     licences: list[Licence]  # its own, and then those of the models before it
     traced: bool  # whether its own run is among the `charges`
-    label_by: str | None = None  # what the rows call it, if it is only they who name it
+    named_as: tuple[str, ...] = ()  # what the rows call it, if it is only they who name it
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether fedvox has never trained it, so that it has no spend and no known speakers."""
+        return self.spent == Spent() and not self.charges
 
     @property
     def foreign(self) -> tuple[Spend, ...]:
@@ -62,7 +67,7 @@ def teachers_of_rows(
     fedvox writes a folder's absolute path or a name on the hub, and then the digest of the weights. Any other
     text names another tool's model, which counts as any pretrained model does.
     """
-    teachers = list(named)
+    teachers: dict[str, EarlierModel] = {}
     for label_by, rows in sorted(manifest.teachers.items()):
         name, digest = match.groups() if (match := _LABEL_BY.fullmatch(label_by)) else (label_by, None)
         if not ledger.model(digest or "") and Path(name).is_absolute():
@@ -71,10 +76,13 @@ def teachers_of_rows(
                 digest = digest or present
         was_named = bool(digest) or Path(name).is_absolute()
         digest = digest or _digest_of_hub_name(name)
-        if known := ledger.model(digest):
-            if all(teacher.digest != digest for teacher in teachers):
-                statement, seen = known.facts["statement"], SeenSpeakers([], False, [])
-                teachers.append(_earlier("teacher", name, digest, known, statement, seen, label_by))
+        if any(model.digest == digest for model in named):
+            continue
+        if same := teachers.get(digest):
+            teachers[digest] = replace(same, named_as=(*same.named_as, label_by))
+        elif known := ledger.model(digest):
+            statement, seen = known.facts["statement"], SeenSpeakers([], False, [])
+            teachers[digest] = _earlier("teacher", name, digest, known, statement, seen, (label_by,))
         elif strict and was_named:
             raise FedvoxError(
                 f"{rows:,} rows of {manifest.path} were labelled by {name}, which is no longer there and "
@@ -82,8 +90,8 @@ def teachers_of_rows(
                 "checked. Put that model back, or label the rows again with `fedvox label`."
             )
         elif was_named:
-            teachers.append(_lost_teacher(name, digest, label_by))
-    return teachers[len(named) :]
+            teachers[digest] = _lost_teacher(name, digest, label_by)
+    return [teachers[digest] for digest in sorted(teachers)]
 
 
 def name_for_labels(model: ModelFolder, given: str | Path) -> str:
@@ -128,7 +136,7 @@ def _earlier(
     known: KnownModel,
     statement: dict[str, Any] | None,
     seen: SeenSpeakers,
-    label_by: str | None = None,
+    named_as: tuple[str, ...] = (),
 ) -> EarlierModel:
     own, *before = known.facts["licences"]
     spent, complete = spent_on(statement, Path(name)), known.facts["complete"]
@@ -136,7 +144,7 @@ def _earlier(
         raise FedvoxError(f"{name} comes from an audit, whose canaries spoil it. Choose another model.")
     licences = [own | {"role": role}, *before]
     return EarlierModel(
-        role, name, digest, spent, seen, known.charges, complete, licences, known.facts["traced"], label_by
+        role, name, digest, spent, seen, known.charges, complete, licences, known.facts["traced"], named_as
     )
 
 
@@ -144,7 +152,7 @@ def _lost_teacher(name: str, digest: str, label_by: str) -> EarlierModel:
     """It may hold anyone's data, and so may every model that learns from its labels."""
     licence: Licence = {"model": published_name(name), "role": "teacher", "licence": None}
     spent, seen = Spent(untraced=True), SeenSpeakers([], False, [])
-    return EarlierModel("teacher", name, digest, spent, seen, [], False, [licence], False, label_by)
+    return EarlierModel("teacher", name, digest, spent, seen, [], False, [licence], False, (label_by,))
 
 
 def _digest_of_hub_name(name: str, statement: dict[str, Any] | None = None) -> str:

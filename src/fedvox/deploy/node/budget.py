@@ -165,7 +165,7 @@ class SiteBudget:
                     "in this node's recipe.yaml to leave them out."
                 )
             self._in_earlier_models |= held
-        elif model.label_by and (model.spent.spends or model.untraced):
+        elif model.named_as and (model.spent.spends or model.untraced):
             raise FedvoxError(
                 f"Rows of {path} were labelled by {model.name}, whose training may have used the same "
                 "speakers. The server cannot see `label_by`, so its epsilon would be too low. Have the run "

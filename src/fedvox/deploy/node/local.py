@@ -41,11 +41,12 @@ from fedvox.recipe.schema import Recipe
 from fedvox.speech.settings import Precision
 from fedvox.training.held_out import count_errors_of, write_exact_score
 from fedvox.training.setup.check import UnusableDataError, check_training
-from fedvox.training.setup.inputs import common_languages, teacher_of
+from fedvox.training.setup.inputs import teacher_of
 from fedvox.training.setup.machine import precision_of
 from fedvox.training.setup.seed_model import family_of_run, round_zero_model
 from fedvox.training.setup.speaker_ids import check_ids_are_people
 from fedvox.training.setup.specification import new_key
+from fedvox.training.setup.stated_by_rows import languages_of_users
 from fedvox.training.setup.task import open_task
 
 
@@ -91,9 +92,7 @@ class Node:
         with report_as(Status.SEED):
             seed_model = find_seed_model(seed or recipe.init) if recipe.init else None
             self._model, _ = round_zero_model(recipe, seed_model)
-            listed = (
-                common_languages(self.manifest) if recipe.data.teacher and self.manifest.languages else ()
-            )
+            listed = languages_of_users(self.manifest, recipe) if recipe.data.teacher else ()
             self._teacher = teacher_of(recipe, listed, teacher)
             self._fixed = frozen_digest(self._model, self._teacher.digest)
         with report_as(Status.MANIFEST):

@@ -1,13 +1,12 @@
 """Opening a recipe's data and seed model, and refusing before any training what cannot be trained."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from fedvox.errors import FedvoxError, log, summarised
+from fedvox.errors import FedvoxError, log
 from fedvox.labelling.teachers import Teacher, choose_teacher
 from fedvox.manifest.index import Manifest
 from fedvox.manifest.synthetic import PREFIX, SENTENCES, manifest_path
@@ -35,6 +34,7 @@ from fedvox.training.setup.seed_model import (
     round_zero_model,
     weightless_model,
 )
+from fedvox.training.setup.stated_by_rows import common_languages, languages_of_users
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,8 @@ def open_inputs(recipe: Recipe) -> Inputs:
         dev.check_references()
     listed: Collection[str] = ()
     if seed_model or data.teacher:
-        listed = next(filter(None, map(common_languages, filter(None, (train, dev, public)))), ())
+        listed = languages_of_users(train, recipe) if train else ()
+        listed = listed or next(filter(None, map(common_languages, filter(None, (dev, public)))), ())
 
     default_population = recipe.privacy.population is None
     recipe = _resolved(recipe, seed_model, train, listed)
@@ -173,22 +174,6 @@ def _check_public(public: Manifest, objective: Objective) -> None:
             "with `fedvox label`."
         )
     check_utterances(public, objective)
-
-
-def common_languages(manifest: Manifest) -> Collection[str]:
-    """Without one that a single speaker alone states, which must neither be published nor stop a run."""
-    if not manifest.languages or manifest.language or len(manifest.speakers) < 2:
-        return manifest.languages
-    counts = Counter(
-        language
-        for rows in manifest.rows_of_evenly_spaced_speakers(200)
-        for language in {manifest[row].language for row in rows[:20].tolist()}
-    )
-    common = {language for language in manifest.languages if counts[language] > 1}
-    if rare := manifest.languages - common:
-        summary = f"A few rows of {manifest.path} are in another language than the rest"
-        log.warning(f"{summary}: {', '.join(sorted(rare))}.", extra=summarised(f"{summary}."))
-    return common
 
 
 def _absolute(name: str | None) -> str | None:

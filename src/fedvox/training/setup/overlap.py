@@ -15,6 +15,7 @@ from fedvox.runs.earlier_models import EarlierModel, know_model, teachers_of_row
 from fedvox.runs.identities import roster_of
 from fedvox.runs.lineage import Lineage, SeenSpeakers, read_lineage
 from fedvox.training.setup.inputs import Inputs, no_guarantee_reason
+from fedvox.training.setup.stated_by_rows import common_teachers
 
 
 def earlier_models(inputs: Inputs, ledger: PeopleLedger) -> list[EarlierModel]:
@@ -26,8 +27,10 @@ def earlier_models(inputs: Inputs, ledger: PeopleLedger) -> list[EarlierModel]:
             first = named.get(model.digest, replace(model, licences=[]))
             named[model.digest] = replace(first, licences=first.licences + model.licences)
     models, private = list(named.values()), no_guarantee_reason(inputs) is None
-    for manifest in filter(None, (inputs.train, inputs.public)):
-        models += teachers_of_rows(ledger, manifest, models, private)
+    if inputs.public:
+        models += teachers_of_rows(ledger, inputs.public, models, private)
+    if inputs.train and (teachers := teachers_of_rows(ledger, inputs.train, models, private)):
+        models += common_teachers(inputs.train, teachers) if private else teachers
     return models
 
 

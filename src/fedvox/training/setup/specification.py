@@ -38,7 +38,6 @@ from fedvox.training.setup.speaker_ids import check_ids_are_people
 
 TEACHER = "data.teacher"  # the key of its digest among the fingerprints
 _SEED_WEIGHTS, SEED_SETTING = "the weights of init", "init's "
-_FEWEST_LABELLED = 5  # speakers
 
 
 class NewRun(NamedTuple):
@@ -87,8 +86,7 @@ def new_run(inputs: Inputs, purpose: Purpose, ledger: PeopleLedger | None = None
     key_digest = hashlib.sha256(key.secret).hexdigest()
     if plan and plan.nodes and recipe.deployed:
         plan = replace(plan, run=key_digest[:16])
-    credited = [model for model in earlier if not model.label_by or _labels_many(inputs, model.label_by)]
-    teachers = [model.licences[0]["model"] for model in credited if model.label_by]
+    teachers = [model.licences[0]["model"] for model in earlier if model.named_as]
     spec = RunSpec(
         recipe=recipe,
         purpose=purpose.model_copy(update={"synthetic": purpose.synthetic or is_synthetic(train)}),
@@ -99,7 +97,7 @@ def new_run(inputs: Inputs, purpose: Purpose, ledger: PeopleLedger | None = None
         no_guarantee_reason=no_guarantee_reason(inputs),
         lineage=lineage,
         labelled_by=sorted({published_name(name) for name in (*teachers, inputs.teacher.label_by) if name}),
-        licences=distinct([link for model in credited for link in model.licences]),
+        licences=distinct([link for model in earlier for link in model.licences]),
         starts_as_seed_model=bool(inputs.seed_model and not reshapes(recipe.model, inputs.seed_model)),
         left_out=admitted.left_out,
     )
@@ -147,17 +145,3 @@ def fingerprints(inputs: Inputs) -> dict[str, str]:
             if inputs.model is not None and inputs.model.objective.reads_written:
                 digests[f"the capitals or punctuation of {key}"] = manifest.written_digest
     return digests
-
-
-def _labels_many(inputs: Inputs, label_by: str) -> bool:
-    """Whether a teacher that only rows name may be published. With few speakers it would tell of them."""
-    if inputs.public and label_by in inputs.public.teachers:
-        return True
-    assert inputs.train  # Its rows name the teacher.
-    train, speakers = inputs.train, set()
-    for row in range(len(train)):
-        if label_by in map(train.as_stored(row).get, ("label_by", "aligned_by")):
-            speakers.add(train.speaker_numbers[row])
-            if len(speakers) >= min(_FEWEST_LABELLED, len(train.speakers)):
-                return True
-    return False
