@@ -94,3 +94,16 @@ def test_a_mean_that_is_not_finite_moves_nothing():
     model = Classifier()
     optimizer(model, 1, bound=0.02).step(model.weights, [torch.full((CLASSES,), math.nan)] * 3, 0)
     assert not any(each.any() for each in model.weights)
+
+
+def test_the_steps_are_nesterovs_also_after_a_resume():
+    model, means = Classifier(), torch.randn(4, 3, CLASSES, generator=torch.Generator().manual_seed(2))
+    scale, reference = calibrate(model.layers, model).scales["weak"], torch.zeros(CLASSES)
+    sgd = torch.optim.SGD([reference], lr=0.5 * 1e-3 * scale, momentum=0.5, nesterov=True)
+    steppers, state = [optimizer(model, 1e-3, bound=1) for _ in means], {}
+    for stepper, mean in zip(steppers, means, strict=True):
+        stepper.load_state_dict(state)
+        stepper.step(model.weights, list(0.01 * mean), 0)
+        state, reference.grad = stepper.state_dict(), mean[0].clone()
+        sgd.step()
+    torch.testing.assert_close(model.layers["weak"].detach(), reference, atol=1e-8, rtol=1e-4)

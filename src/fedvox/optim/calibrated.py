@@ -20,6 +20,7 @@ _LEAST_INFORMATION = 1e-12  # of the largest layer's. Below it, a layer's gradie
 _HALF_NOISE = 0.02
 _RATE_LIMIT = 2  # times the length at which a gradient that all users share would reach the step bound
 _MOST_TRIALS = 8
+_MOMENTUM = 0.5  # Without it, the weights swing back and forth along the directions of highest curvature.
 
 
 class Probe(Protocol):
@@ -101,9 +102,10 @@ def noise_limited_rate(cost: float, deviation: float, coordinates: int, rounds: 
 
 
 class CalibratedOptimizer:
-    """SGD in the calibrated coordinates. A step that changes the outputs too much is shortened.
+    """Nesterov's SGD in the calibrated coordinates. A step that changes the outputs too much is shortened.
 
-    It reads only the noised mean and public audio, so it costs no privacy, and it keeps no state.
+    It reads only the noised mean and public audio, so it costs no privacy. Its momentum is a weighted mean
+    of the gradients and not their sum, so it leaves the cost of the noise as it is.
     """
 
     def __init__(
@@ -121,19 +123,24 @@ class CalibratedOptimizer:
         """
         self._calibration, self._probe, self._bound = calibration, probe, bound
         self._clip, self._agree = clip, agree
+        self._momentum: list[Tensor] = []  # by layer, in units of the clipping bound
         # Without this limit, a run with little noise would swing about its optimum by a whole bound.
         self._rate = min(rate, _RATE_LIMIT * calibration.length(bound))
 
     @torch.no_grad()
     def step(self, weights: Sequence[Tensor], gradients: Sequence[Tensor], step: int) -> Tensor:
         """`gradients` are in the calibrated coordinates. Returns the share of the step that was taken."""
-        before, start = self._probe.outputs(), [each.clone() for each in weights]
-        norm, share = _norms(gradients).norm().item(), 1.0
-        rate = self._rate / (self._clip() or norm) if 0 < norm < math.inf else 0.0
-        for _ in range(_MOST_TRIALS if rate else 0):
-            _move(
-                weights, start, gradients, [share * rate * each for each in self._calibration.scales.values()]
-            )
+        if not 0 < (norm := _norms(gradients).norm().item()) < math.inf:
+            return weights[0].new_zeros(len(weights))
+        mean = torch._foreach_div(list(gradients), self._clip() or norm)
+        self._momentum = self._momentum or [torch.zeros_like(layer) for layer in mean]
+        torch._foreach_lerp_(self._momentum, mean, 1 - _MOMENTUM)
+        direction = torch._foreach_lerp(mean, self._momentum, _MOMENTUM)
+
+        before, start, share = self._probe.outputs(), [layer.clone() for layer in weights], 1.0
+        for _ in range(_MOST_TRIALS):
+            rates = [share * self._rate * scale for scale in self._calibration.scales.values()]
+            _move(weights, start, direction, rates)
             divergence = weights[0].new_tensor(_divergence(before, self._probe.outputs()))
             self._agree(divergence)
             if (change := divergence.item() / self._calibration.entropy) <= self._bound:
@@ -143,7 +150,10 @@ class CalibratedOptimizer:
         return weights[0].new_zeros(len(weights))
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {}
+        return dict(zip(self._calibration.scales, self._momentum, strict=False))
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._momentum = [state[name].clone() for name in self._calibration.scales] if state else []
 
 
 @torch.no_grad()

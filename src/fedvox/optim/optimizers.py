@@ -38,6 +38,8 @@ class ServerOptimizer(Protocol):
 
     def state_dict(self) -> dict[str, Tensor]: ...
 
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None: ...
+
 
 class Optimizer:
     """Updates a model one layer at a time, so no temporary is larger than a layer."""

@@ -18,10 +18,10 @@ class ServerSettings(BaseModel):
         description="Learning rate, before warm-up and decay. `auto` calibrates it on public audio.",
     )
     noise_cost: float = Field(
-        default=0.03, gt=0, le=10, description="With `auto`: the most that a run's noise changes the outputs."
+        default=0.1, gt=0, le=10, description="With `auto`: the most that a run's noise changes the outputs."
     )
     step_bound: float = Field(
-        default=0.05, gt=0, le=10, description="With `auto`: the most that one step changes the outputs."
+        default=0.1, gt=0, le=10, description="With `auto`: the most that one step changes the outputs."
     )
     layer_rates: dict[str, Annotated[float, Field(gt=0, le=1e6)]] = Field(
         default={}, description="Factors on `lr`, by pattern of layer names. Others have 1."

@@ -46,6 +46,12 @@ class ModelSettings(_Section):
         description="`all`, `head`, `top:N`, `biases`, `norms`, `encoder`, `lora`, or patterns of names.",
     )
     lora_rank: int = Field(default=8, ge=1, le=4096, description="Rank of LoRA's adapters.")
+    generalised_cross_entropy: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="Whisper: weigh each token's gradient by its probability to this power.",
+    )
     keep_blocks: int | None = Field(
         default=None, ge=1, description="Keep only this many of a pretrained model's lowest blocks."
     )
@@ -90,7 +96,7 @@ class ModelSettings(_Section):
 # A seed model's weights fix these. The other settings only affect training.
 SHAPE_SETTINGS = ("architecture", "alphabet", "width", "blocks", "heads", "mlp", "norm")
 # These say what one run does with its seed, so a later run does not inherit them.
-RUN_SETTINGS = ("train", "lora_rank", "keep_blocks", "vocabulary")
+RUN_SETTINGS = ("train", "lora_rank", "generalised_cross_entropy", "keep_blocks", "vocabulary")
 MIN_CONFIDENCE = 0.5  # of a label that is kept
 SELF = "self"  # the `data.teacher` that stands for the student
 PRETRAINED = "huggingface"  # the `architecture` of a pretrained seed

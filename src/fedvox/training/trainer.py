@@ -107,7 +107,11 @@ class Trainer:
         # Under `server.lr: auto`, each layer's. Deltas and gradients are then in calibrated coordinates.
         calibration = start.spec.calibration if recipe.server.calibrated else None
         self.scales = tuple(calibration.scales.values()) if calibration else ()
-        self.optimizer = self._calibrated_optimizer(start) if calibration else self._optimizer(start)
+        self.optimizer: ServerOptimizer = (
+            self._calibrated_optimizer(start) if calibration else Optimizer(recipe.server, self.layers)
+        )
+        stored = section("optimizer", start.tensors)
+        self.optimizer.load_state_dict({name: tensor.to(device) for name, tensor in stored.items()})
         self._average = {
             name: start.tensors.get(f"average/{name}", layer).detach().to(device, copy=True)
             for name, layer in (named if recipe.server.average else {}).items()
@@ -143,12 +147,6 @@ class Trainer:
 
     def checkpointed(self, rounds: int) -> None:
         """Called in the leading worker once a checkpoint after so many rounds is durable."""
-
-    def _optimizer(self, start: Start) -> ServerOptimizer:
-        optimizer = Optimizer(self.spec.recipe.server, self.layers)
-        stored = section("optimizer", start.tensors)
-        optimizer.load_state_dict({name: tensor.to(self.workers.device) for name, tensor in stored.items()})
-        return optimizer
 
     def _calibrated_optimizer(self, start: Start) -> ServerOptimizer:
         recipe, plan, probe = self.spec.recipe, self.spec.plan, start.inputs.probe

@@ -97,6 +97,17 @@ def test_the_loss_and_its_gradient_are_those_of_transformers(folder, choice, tex
         torch.testing.assert_close(loss_of(model, texts), theirs)
 
 
+def test_the_generalised_cross_entropy_has_the_gradient_of_its_formula(folder):
+    model, seen = load(folder, train=("biases",), generalised_cross_entropy=0.5), []
+    model.register_forward_hook(lambda module, arguments, logits: seen.append(logits))
+    loss, tokens = loss_of(model, ["Yes, no."]), torch.tensor(target_of(model, "Yes, no.").choices)
+    formula = ((1 - seen[0].softmax(1).gather(1, tokens) ** 0.5) / 0.5).mean()
+    torch.testing.assert_close(
+        *(torch.autograd.grad(one, seen, retain_graph=True) for one in (loss, formula))
+    )
+    torch.testing.assert_close(loss, their_loss(model, ["Yes, no."]))  # It is still reported as usual.
+
+
 def test_the_start_token_comes_once_and_only_the_text_and_its_end_are_predicted(folder):
     model, seen = load(folder), []
     model.register_forward_hook(lambda module, arguments, logits: seen.extend([*arguments[2], logits]))

@@ -32,6 +32,18 @@ class Batch:
             yield Batch(features, self.lengths[first:last], self.targets[first:last])
 
 
+def discounted(log_probabilities: Tensor, exponent: float) -> Tensor:
+    """The same values, with the gradient of the generalised cross-entropy (Zhang and Sabuncu, 1805.07836).
+
+    That is the usual gradient times probability ** exponent. The few tokens that the model cannot hear at
+    all, such as misread words, then no longer take up most of a user's clipped delta.
+    """
+    if not exponent:
+        return log_probabilities
+    values = log_probabilities.detach()
+    return values + (exponent * values).exp() * (log_probabilities - values)
+
+
 class Objective(ABC):
     """Which rows can be trained on, how their text becomes targets, and what the loss is."""
 

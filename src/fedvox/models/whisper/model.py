@@ -77,7 +77,9 @@ class WhisperModel(Pretrained):
         # A distilled model keeps its teacher's list, and transformers too would fail on its word times.
         if getattr(generation, "alignment_heads", None):
             generation.alignment_heads = self.alignment_heads
-        self.objective = WhisperObjective(tokens, preprocessor.chunk_length)
+        self.objective = WhisperObjective(
+            tokens, preprocessor.chunk_length, settings.generalised_cross_entropy
+        )
         self.transcriber = WhisperTranscriber(tokens, preprocessor.chunk_length)
         self.orthography = WhisperOrthography(language)
 

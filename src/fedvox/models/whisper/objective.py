@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.models.core.hardware import device_of, to_device
-from fedvox.models.core.objective import LONGEST_SECONDS, Batch, Objective
+from fedvox.models.core.objective import LONGEST_SECONDS, Batch, Objective, discounted
 from fedvox.models.whisper.tokens import WhisperTokens
 from fedvox.speech.packing import Window
 from fedvox.text.language import language_code
@@ -32,8 +32,8 @@ class Target:
 class WhisperObjective(Objective):
     reads_written = True
 
-    def __init__(self, tokens: WhisperTokens, window_seconds: float) -> None:
-        self.tokens, self._window_seconds = tokens, window_seconds
+    def __init__(self, tokens: WhisperTokens, window_seconds: float, exponent: float) -> None:
+        self.tokens, self._window_seconds, self._exponent = tokens, window_seconds, exponent
         self.training_seconds = min(window_seconds, LONGEST_SECONDS)
         # Whisper was trained on transcripts of up to half of its positions, after the previous window's text.
         self.window = Window(self.training_seconds, tokens.room // 2, self._count_tokens, self._packed_target)
@@ -116,7 +116,7 @@ class WhisperObjective(Objective):
         if any(target.timed for target in batch.targets):
             any_time = log_probabilities[:, stamps.start : stamps.stop].logsumexp(1)
             right = torch.where(tokens[:, 0] >= stamps.start, any_time, right)
-        return (remaining.log() - right).mean()
+        return -discounted(right - remaining.log(), self._exponent).mean()
 
     def loss_terms(self, batch: Batch) -> int:
         return sum(len(target.choices) for target in batch.targets)

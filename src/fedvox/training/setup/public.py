@@ -35,7 +35,8 @@ def use_public_audio(inputs: Inputs, folder: RunFolder, spec: RunSpec, device: t
     with closing(FeatureCache(recipe.cache.gigabytes, model.extractor)) as cache:
         log.info(f"Calibrating on {inputs.public.path.name if inputs.public else 'synthetic speech'}.")
         layers = {name: layer for name, layer in model.named_parameters() if layer.requires_grad}
-        calibration = calibrate(layers, Probe(model, inputs.probe, cache))
+        probe = Probe(model, inputs.probe, cache)
+        calibration = calibrate(layers, probe)
         if inputs.public and inputs.dev:
             normaliser = choose_normaliser(None, model.orthography, inputs.dev)
             scored = score_manifest(model, inputs.dev, cache, Workers(), normaliser, "the seed model")
@@ -43,6 +44,7 @@ def use_public_audio(inputs: Inputs, folder: RunFolder, spec: RunSpec, device: t
         if inputs.public:
             train_baseline(model, inputs.public, cache, recipe, calibration)
             publish_baseline(folder, spec, model, inputs.family)
+            calibration = calibrate(layers, probe)  # The rounds start from a model that is surer of itself.
     return spec.model_copy(update={"calibration": calibration, "seed_errors": seed_errors})
 
 
