@@ -1,7 +1,7 @@
 """Voice activity detection with Silero's model, through ONNX Runtime."""
 
 from functools import cache
-from pathlib import Path
+from importlib.metadata import distribution
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from fedvox.audio.log_mel import HOP
 DETECTOR = "silero 6.3, rule 2"  # Names its results in the cache. A change to them must change it.
 DOUBTFUL, CERTAIN = 1, 2  # grades of speech. A frame without any has 0.
 
-_MODEL = Path(__file__).with_name("silero") / "silero_vad_16k_sequence.onnx"
+_MODEL = "silero_vad/data/silero_vad_16k_sequence.onnx"
 _STEP, _CONTEXT = 512, 64  # samples: the model's frame of 32 ms, and what it reads of the frame before
 _RUN_UP = 6  # steps of silence before a clip. Without them the model misses words that fill their clip.
 _NEARBY = 47  # steps on each side, 1.5 s
@@ -96,4 +96,6 @@ def _session() -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1  # The model is too small for more.
-    return onnxruntime.InferenceSession(_MODEL, options, ["CPUExecutionProvider"])
+    # Importing Silero's package would load PyTorch, and change its number of threads.
+    model = str(distribution("silero-vad").locate_file(_MODEL))
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
