@@ -25,7 +25,7 @@ import jiwer
 import numpy as np
 import torch
 from kept_outputs import kept_output
-from sentences import prepare
+from public_corpus import prepare_adults, prepare_public
 
 import fedvox
 from fedvox.decoding.settings import Guidance
@@ -159,7 +159,8 @@ def main() -> None:
     arguments = parser.parse_args()
     out = arguments.out.absolute()
     if not (out / "speechocean/train.jsonl").exists():
-        prepare(arguments.speechocean, arguments.common_voice, out)
+        prepare_public(arguments.common_voice, out / "common-voice")
+        prepare_adults(arguments.speechocean, out / "speechocean")
     if not (out / "lm.arpa").exists():
         fedvox.lm(arguments.text, out=out / "lm.arpa", language="en")
     if not (out / "words.txt").exists():

@@ -1,81 +1,144 @@
 """Private training on read sentences, with the built-in recipes. docs/results.md discusses the results.
 
-    python studies/sentences.py SPEECHOCEAN762 COMMON_VOICE --out runs/sentences [PATTERN...]
+    python studies/sentences.py SPEECH --out runs/sentences [PATTERN...]
 
-Speechocean762's dev set is an eighth of its training speakers. Every seed model and every run is scored on
-test once, with the english normaliser. All keys are secret. The same command again resumes.
+SPEECH holds speechocean762 (its adults), speechocean762-children, common-voice-en and LibriSpeech. Each model
+is scored on test once, with the english normaliser. Repeated runs differ in their secret noise alone, so they
+share one baseline. The same command again resumes.
 """
 
 import argparse
+import shutil
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from public_corpus import prepare_public
+from public_corpus import prepare_adults, prepare_public, shuffled_speakers, write_part
 from result_table import fill_table
 
 import fedvox
-from fedvox.evaluation.scoring import Score
 from fedvox.manifest.index import Manifest
 
-TINY, BASE = "openai/whisper-tiny", "openai/whisper-base"
-# One round at a vanishing rate leaves the seed model as it is, and lets it share the runs' cached features.
-UNTRAINED = {"rounds": 1, "cohort": 1, "privacy": None, "server.lr": 1e-20, "data.dev": None}
-# Without noise a small cohort is enough, and more rounds cost no privacy.
-NOISELESS = {"privacy.sigma": 0, "rounds": 24, "evaluate_every": 24, "cohort": 20, "server.lr": 0.06}
-# By name: the corpus, the recipe, and the changes to it. Without changes, the seed model itself is scored.
-RUNS: dict[str, tuple[str, str, dict[str, Any] | None]] = {
-    "tiny-seed-0": ("speechocean", TINY, None),
-    **{f"tiny-8-{seed}": ("speechocean", "whisper-private", {"seed": seed}) for seed in range(3)},
-    **{f"tiny-{each}-0": ("speechocean", "whisper-private", {"privacy.epsilon": each}) for each in (4, 2, 1)},
-    "tiny-none-0": ("speechocean", "whisper-private", NOISELESS),
-    "base-seed-0": ("speechocean", BASE, None),
-    "base-8-0": ("speechocean", "whisper-private", {"init": BASE}),
-    "common-voice-seed-0": ("common-voice", TINY, None),
-    "common-voice-8-0": ("common-voice", "whisper-private", {}),
-    "wav2vec2-seed-0": ("speechocean", "sentences-private", UNTRAINED),
-    "wav2vec2-8-0": ("speechocean", "sentences-private", {}),
+TINY, SMALL = "openai/whisper-tiny", "openai/whisper-small"
+PARAKEET, WAV2VEC2 = "nvidia/parakeet-tdt-0.6b-v3", "facebook/wav2vec2-base-960h"
+PUBLIC_SPEAKERS = "adults/dev.jsonl"
+
+
+@dataclass(frozen=True)
+class Training:
+    recipe: str
+    users: str  # a corpus, and then a part of it unless that is `train`
+    public: bool = True  # whether the run has data.public
+    changes: dict[str, Any] = field(default_factory=dict)
+
+
+def _repeated(name: str, training: Training, runs: int = 3) -> dict[str, Training]:
+    return {f"{name}-{number}": training for number in range(runs)}
+
+
+def _at(epsilon: float) -> dict[str, Any]:
+    return {"privacy.epsilon": epsilon}
+
+
+RUNS = {
+    **_repeated("tiny-children-public", Training("whisper-private", "children")),
+    **_repeated("tiny-adults-public", Training("whisper-private", "adults")),
+    **_repeated("tiny-adults-8", Training("whisper-private", "adults", public=False)),
+    **_repeated("tiny-adults-2", Training("whisper-private", "adults", public=False, changes=_at(2))),
+    "tiny-adults-public-1-0": Training("whisper-private", "adults", changes=_at(1)),
+    "tiny-ten-public-0": Training("whisper-private", "adults/ten"),
+    "tiny-both-public-0": Training("whisper-private", "children/with-adults"),
+    "tiny-common-voice-0": Training("whisper-private", "common-voice", public=False),
+    "tiny-untranscribed-0": Training("whisper-untranscribed", "adults/audio", public=False),
+    "tiny-self-taught-0": Training("whisper-self-taught", "adults/audio", public=False),
+    "small-children-public-0": Training("whisper-private", "children", changes={"init": SMALL}),
+    "wav2vec2-adults-0": Training("sentences-private", "adults", public=False),
+    "parakeet-children-public-0": Training("parakeet-private", "children"),
+    "parakeet-children-public-2-0": Training("parakeet-private", "children", changes=_at(2)),
+    "parakeet-adults-public-0": Training("parakeet-private", "adults"),
+}
+# By name, a further model to score, and the corpus to score it on. A model of a run is named by its folder.
+SCORES = {
+    **{
+        f"{name}-{corpus}-seed": (seed, corpus)
+        for name, seed, corpora in (
+            ("tiny", TINY, ("adults", "children", "common-voice", "librispeech")),
+            ("small", SMALL, ("adults", "children")),
+            ("wav2vec2", WAV2VEC2, ("adults",)),
+            ("parakeet", PARAKEET, ("adults", "children", "librispeech")),
+        )
+        for corpus in corpora
+    },
+    **{
+        f"{name}-{corpus}-baseline": (f"{name}-{corpus}-public-0/baseline", corpus)
+        for name, corpora in (
+            ("tiny", ("adults", "children")),
+            ("small", ("children",)),
+            ("parakeet", ("adults", "children")),
+        )
+        for corpus in corpora
+    },
+    "tiny-both-on-adults": ("tiny-both-public-0", "adults"),
+    "tiny-adults-on-librispeech": ("tiny-adults-8-0", "librispeech"),
+    "tiny-adults-public-on-librispeech": ("tiny-adults-public-0", "librispeech"),
+    "parakeet-children-on-librispeech": ("parakeet-children-public-0", "librispeech"),
 }
 
 
-def prepare(speechocean: Path, common_voice: Path, out: Path) -> None:
-    """Write train.jsonl, dev.jsonl and test.jsonl for each corpus."""
-    prepare_public(common_voice, out / "common-voice")
-    prepare_speechocean(speechocean, out)
+def prepare(speech: Path, out: Path) -> None:
+    """Write each corpus's manifests in a folder of its own. LibriSpeech's come last."""
+    prepare_adults(speech / "speechocean762", out / "adults")
+    prepare_public(speech / "speechocean762-children", out / "children", language="en")
+    prepare_public(speech / "common-voice-en", out / "common-voice")
+    adults, children = (Manifest(out / corpus / "train.jsonl") for corpus in ("adults", "children"))
+    ten = shuffled_speakers(adults)[:10]
+    write_part(out / "adults/ten.jsonl", adults, (clip for clip in adults if clip.speaker in ten))
+    blank = (replace(clip, text="", written=None, untranscribed=True) for clip in adults)
+    write_part(out / "adults/audio.jsonl", adults, blank)
+    write_part(out / "children/with-adults.jsonl", children, [*children, *adults])
+    (part,) = prepare_public(speech / "LibriSpeech", out / "librispeech", language="en").splits.values()
+    shutil.move(part.path, out / "librispeech/test.jsonl")
 
 
-def prepare_speechocean(speechocean: Path, out: Path) -> None:
-    whole = prepare_public(speechocean, out / "speechocean-whole", language="en").splits
-    fedvox.split(whole["test"].path, out / "speechocean", parts={"test": 100})
-    fedvox.split(whole["train"].path, out / "speechocean", parts={"train": 88, "dev": 12})
+def train(name: str, out: Path) -> dict[str, Any]:
+    training = RUNS[name]
+    users = out / (f"{training.users}.jsonl" if "/" in training.users else f"{training.users}/train.jsonl")
+    speakers = len(Manifest(users).speakers)  # These corpora publish it.
+    data = {"data.train": users, "data.public": out / PUBLIC_SPEAKERS if training.public else None}
+    changes = data | {"privacy.population": speakers} | training.changes
+    run = fedvox.train(training.recipe, changes, out=out / name)
+    return {"speakers": speakers, "parameters": run.privacy["parameters"], "epsilon": run.epsilon}
 
 
 def measure(name: str, out: Path) -> dict[str, Any]:
-    corpus, recipe, changes = RUNS[name]
-    model, row = recipe, dict.fromkeys(["speakers", "parameters", "epsilon", "sigma", "dev_wer"])
-    if changes is not None:
-        data = {f"data.{part}": out / corpus / f"{part}.jsonl" for part in ("train", "dev")}
-        if "privacy" not in changes:  # These corpora publish their number of speakers.
-            changes = changes | {"privacy.population": len(Manifest(data["data.train"]).speakers)}
-        run = fedvox.train(recipe, data | changes, out=out / name)
-        model, privacy = str(run.path), run.privacy
-        row |= {"speakers": privacy["population"], "parameters": privacy["parameters"], "dev_wer": run.wer}
-        row |= {"epsilon": run.epsilon, "sigma": privacy["sigma"]}
-    test: Score = fedvox.evaluate(model, out / corpus / "test.jsonl", cache=True, normaliser="english")
+    row = dict.fromkeys(["speakers", "parameters", "epsilon"])
+    if name in RUNS:
+        row, model, corpus = train(name, out), name, RUNS[name].users.partition("/")[0]
+    else:
+        model, corpus = SCORES[name]
+    trained = model.partition("/")[0] in RUNS
+    test = fedvox.evaluate(
+        out / model if trained else model,
+        out / corpus / "test.jsonl",
+        out=out / "utterances" / f"{name}.jsonl",
+        cache=trained,
+        normaliser="english",
+        precision="auto",
+    )
     row |= {"test_wer": test.wer, "capped_test_wer": test.capped_wer}
     return {"name": name} | {key: value and round(value, 4) for key, value in row.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("speechocean", type=Path)
-    parser.add_argument("common_voice", type=Path)
-    parser.add_argument("patterns", nargs="*", default=["*"], help="The runs to make, by name.")
+    parser.add_argument("speech", type=Path)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="The rows to measure, by name.")
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_intermixed_args()
     out = arguments.out.absolute()
-    if not (out / "speechocean/train.jsonl").exists():
-        prepare(arguments.speechocean, arguments.common_voice, out)
-    fill_table(out / "sentences.csv", RUNS, arguments.patterns, lambda name: measure(name, out))
+    if not (out / "librispeech/test.jsonl").exists():
+        prepare(arguments.speech, out)
+    fill_table(out / "sentences.csv", [*RUNS, *SCORES], arguments.patterns, lambda name: measure(name, out))
 
 
 if __name__ == "__main__":

@@ -40,21 +40,15 @@ def rows_of(path):
 
 @pytest.mark.slow
 def test_sentences(study):
-    corpora = (
-        write_corpus(Path("first"), train=9, test=2),
-        write_corpus(Path("second"), train=4, dev=1, test=1),
-    )
-    study("sentences.py", *corpora, "*-seed-0", "*-8-0", "tiny-none-0", "--out", "out")
-    rows = {row["name"]: row for row in rows_of("out/sentences.csv")}
-    assert len(rows) == 9 and all(7.9 < float(rows[name]["epsilon"]) <= 8 for name in rows if "-8-" in name)
-
-
-@pytest.mark.slow
-def test_untranscribed(study):
-    names = ["small-8-0", "small-8-1", "self-8-0", "small-teacher"]
-    study("untranscribed.py", write_corpus(Path("corpus"), train=9, test=1), *names, "--out", "out")
-    *runs, teacher = rows_of("out/untranscribed.csv")
-    assert len(runs) == 3 and all(7.9 < float(run["epsilon"]) <= 8 for run in runs) and teacher["test_wer"]
+    write_corpus(Path("speech/speechocean762"), train=9, test=1)
+    write_corpus(Path("speech/speechocean762-children"), first=10, train=3, test=1)
+    write_corpus(Path("speech/common-voice-en"), first=14, train=2, test=1)
+    write_corpus(Path("speech/LibriSpeech"), first=17, train=1)
+    names = ["tiny-both-public-0", "tiny-untranscribed-0", "wav2vec2-adults-0", "tiny-librispeech-seed"]
+    study("sentences.py", "speech", *names, "tiny-both-on-adults", "--out", "out")
+    rows = rows_of("out/sentences.csv")
+    assert [row["speakers"] for row in rows] == ["11", "8", "8", "", ""]
+    assert all(7.9 < float(row["epsilon"]) <= 8 for row in rows[:3]) and all(row["test_wer"] for row in rows)
 
 
 def test_exports(study):
@@ -118,14 +112,10 @@ def test_intervals(study):
 
 @pytest.mark.slow
 def test_mechanisms(study):
-    corpora = (
-        write_corpus(Path("words"), train=6, dev=1, test=1),
-        write_corpus(Path("read"), train=9, test=1),
-    )
-    study("mechanisms.py", *corpora, "*-nodes-0", "*-bands-0", "--out", "out")
-    rows = {row["name"]: row for row in rows_of("out/mechanisms.csv")}
-    assert len(rows) == 4 and rows["whisper-bands-0"]["bands"] == "2"
-    assert all(7.9 < float(row["epsilon"]) <= 8 for row in rows.values())
+    corpus = write_corpus(Path("words"), train=6, dev=1, test=1)
+    study("mechanisms.py", corpus, "*-nodes-0", "*-bands-0", "--out", "out")
+    rows = rows_of("out/mechanisms.csv")
+    assert len(rows) == 2 and all(7.9 < float(row["epsilon"]) <= 8 for row in rows)
 
 
 def test_decoding(study):

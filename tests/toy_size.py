@@ -1,6 +1,5 @@
 """Running programs that were written for real corpora and models at a toy size."""
 
-import shutil
 
 import soundfile
 
@@ -31,15 +30,15 @@ def shrink_recipes(monkeypatch):
 
 def stand_in_models(folder):
     """Tiny random models, which a name such as openai/whisper-tiny means while `folder` is current."""
-    shutil.copytree(tiny_whisper(folder / "openai/whisper-tiny"), folder / "openai/whisper-base")
+    tiny_whisper(folder / "openai/whisper-tiny")
     tiny_teacher(folder / "openai/whisper-small")  # All of a random Whisper's labels would be dropped.
     tiny_model(folder / "facebook/wav2vec2-base-960h", blocks=7)
 
 
-def write_corpus(folder, **speakers):
+def write_corpus(folder, first=0, **speakers):
     """A table for each split, with one synthetic clip of each of so many speakers."""
     manifest, folder = Manifest(manifest_path("synthetic:users")), folder.absolute()
-    clips = (manifest[int(manifest.rows(speaker)[0])] for speaker in manifest.speakers)
+    clips = (manifest[int(manifest.rows(speaker)[0])] for speaker in manifest.speakers[first:])
     folder.mkdir(parents=True)
     for split, count in speakers.items():
         lines = ["path,text,speaker"]
