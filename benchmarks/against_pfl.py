@@ -1,7 +1,7 @@
 """fedvox beside pfl, each in its best precision and number of processes, and in float32.
 
   words, sentences    rounds of fedvox's transformer from memory, on the CPU (round_race.py)
-  whisper             a whole private run of Whisper's decoder from audio files, on the CPU (whisper_race.py)
+  whisper             a whole run of whisper-private from audio files, on the CPU (whisper_race.py)
   paper               rounds of the paper's model on one GPU; without one it needs hours
 
 `ratio` is fedvox's speed over pfl's. `matmul_share` is the useful work (see `Workload.useful_flops`) over
@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument(
         "--cohort", type=output.positive, help="users a round, instead of the workload's default"
     )
-    add_corpus_options(parser, speakers=12)
+    add_corpus_options(parser, speakers=59)
     peers = parser.add_mutually_exclusive_group()
     peers.add_argument("--fedvox-only", action="store_true", help="leave pfl out, for quick tuning")
     peers.add_argument("--peer", type=Path, metavar="PYTHON", help="use this Python's pfl; install nothing")

@@ -1,144 +1,140 @@
-"""A whole private run of Whisper's decoder, cold, beside pfl with transformers (whisper_pfl_side.py).
+"""A whole cold run of whisper-private beside pfl with transformers (whisper_pfl_side.py), and each test WER.
 
-  fedvox        `fedvox train`, which also plans the noise, checks the data, saves the model and reports
-  pfl           every use of a clip reads its file and runs the whole model
-  pfl_cached    the same, but it keeps the frozen encoder's output on disk, as fedvox does
+  fedvox        `fedvox train`, which also calibrates, checks the data, saves the model and reports
+  pfl           one clip to a window, as in transformers' guide, and the frozen blocks' output kept on disk
+  pfl_packed    the same, with fedvox's packed windows
 
-pfl trains the cohorts, batches and parameters of fedvox's run. Short trials choose its arrangement and the
-attention of transformers, and it then runs once in each precision. fedvox runs whole in each arrangement.
+pfl trains the same parameters on the same clips for as many rounds, with the same loss and noise. It is given
+fedvox's calibration at no cost. Short trials choose its precision, attention, batch size and processes.
 """
 
 import argparse
 import json
-from itertools import chain, islice
+import os
+import shutil
+from itertools import product
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import output
 from launch import CORES, arrangements
+from safetensors.torch import load_file, save_file
 from whisper_runs import Timed, manifest_of, overrides_for, timed, train_cold
 
-from fedvox.federated.weights import keyed_rng
-from fedvox.manifest.index import Manifest
+import fedvox
+from fedvox.manifest.index import Manifest, Utterance
 from fedvox.models.task import SpeechTask
-from fedvox.privacy.plan import Sampler, plan_of
-from fedvox.runs.checkpoint import load_checkpoint, read_key
+from fedvox.optim.calibrated import MOMENTUM, calibrated_rate
+from fedvox.runs.checkpoint import load_checkpoint
 from fedvox.runs.folder import RunFolder
 from fedvox.speech.cache import FeatureCache
+from fedvox.speech.packing import JoinedClips
+from fedvox.text.style import styled
 from fedvox.training.setup.inputs import open_inputs
 
-PEERS = {"pfl": False, "pfl_cached": True}  # whether it keeps the encoder's output
-SLOWDOWN_FOR_LESS_MEMORY = 1.05  # that fedvox accepts. pfl keeps its fastest arrangement.
+_TRIAL_WINDOWS = 4  # for each core
 
 
 def race(arguments: argparse.Namespace, precisions: list[str], python: Path | None) -> dict[str, Any]:
-    results: dict[str, dict[str, Any]] = {}
     with TemporaryDirectory() as scratch:
-        manifest = manifest_of(arguments.corpus, arguments.speakers, Path(scratch))
-        for precision in precisions:
-            fedvox_runs = []
-            for workers, threads in arrangements(CORES):
-                folder = Path(mkdtemp(dir=scratch))
-                output.say(f"whisper: fedvox in {precision} with workers={workers}")
-                run = train_cold(overrides_for(manifest, arguments, precision) | {"workers": workers}, folder)
-                fedvox_runs.append(
-                    summary(run) | {"precision": precision, "processes": workers, "threads": threads}
-                )
-            nearly_fastest = [
-                one
-                for one in fedvox_runs
-                if one["seconds"] <= SLOWDOWN_FOR_LESS_MEMORY * min(other["seconds"] for other in fedvox_runs)
-            ]
-            chosen = min(nearly_fastest, key=lambda one: one["peak_memory_mib"])
-            results[precision] = {"fedvox": chosen | {"arrangements": fedvox_runs}}
-            job = job_of(RunFolder(folder / "run"), manifest)
-            if python:
-                results[precision] |= peer_results(python, job, precision, folder)
-    best = {
-        who: min((by_name[who] for by_name in results.values()), key=lambda one: one["seconds"])
-        for who in results[precisions[0]]
-    }
-    uses = sum(len(batch) for batches in job["rounds"] for batch in batches)
-    conditions = {
-        "speakers": arguments.speakers,
-        "clips": len(manifest),
-        "uses_of_a_clip": uses / len(manifest),
-    }
-    headline = {key: best["fedvox"][key] for key in ("seconds", "peak_memory_mib")}
-    return (
-        ratios(best)
-        | headline
-        | conditions
-        | best
-        | {key: ratios(by_name) | by_name for key, by_name in results.items()}
-    )
+        folder = Path(scratch)
+        os.environ |= {"FEDVOX_CACHE": str(folder / "scoring"), "FEDVOX_HOME": str(folder / "home")}
+        manifest, run = manifest_of(arguments.corpus, arguments.speakers, folder), RunFolder(folder / "run")
+        output.say("whisper: fedvox")
+        runs = {"fedvox": train_cold(overrides_for(manifest, arguments, precisions[0]), folder)}
+        job, users = job_of(run), users_of(run, manifest)
+        models, results = {"fedvox": run.model}, {}
+        if python:
+            way, arrangement = fastest_way(python, job, users["pfl"], precisions, folder)
+            results["pfl_way"] = way | dict(zip(("processes", "threads"), arrangement, strict=True))
+            for who, windows in users.items():
+                output.say(f"whisper: {who}")
+                weights = folder / f"{who}.safetensors"
+                whole = job | {"users": windows, "ways": [way], "out": str(weights)}
+                runs[who] = run_peer(python, whole, arrangement, folder)
+                models[who] = with_weights(run.model, weights, folder / who)
+        for who, one in runs.items():
+            output.say(f"whisper: scoring {who}, which took {one.seconds:.0f} s")
+            test = fedvox.evaluate(models[who], folder / "prepared/test.jsonl", cache=True, precision="auto")
+            results[who] = {"seconds": one.seconds, "peak_memory_mib": one.peak_memory_mib}
+            results[who] |= {"test_wer": test.wer, "capped_test_wer": test.capped_wer}
+    peers = {"ratio": "pfl", "packed_ratio": "pfl_packed"} if python else {}
+    ratios = {key: runs[who].seconds / runs["fedvox"].seconds for key, who in peers.items()}
+    windows = {who: sum(map(len, its)) for who, its in users.items()}
+    return ratios | {"speakers": arguments.speakers, "windows": windows} | results
 
 
-def ratios(results: dict[str, Any]) -> dict[str, Any]:
-    peers = {"ratio": "pfl", "cached_ratio": "pfl_cached"}
-    ours = results["fedvox"]["seconds"]
-    return {key: results[peer]["seconds"] / ours for key, peer in peers.items() if peer in results}
-
-
-def summary(run: Timed) -> dict[str, Any]:
-    return {"seconds": run.seconds, "peak_memory_mib": run.peak_memory_mib}
-
-
-def job_of(folder: RunFolder, manifest: Manifest) -> dict[str, Any]:
-    """What a finished run has trained: for each round, the rows of each user's batch."""
-    spec = load_checkpoint(folder).spec
-    assert spec.plan
-    recipe, sampler = spec.recipe, Sampler(manifest.speakers, read_key(folder, spec))
-    inputs = open_inputs(recipe)
-    task = SpeechTask(
-        manifest, inputs.round_zero_model, FeatureCache(0), recipe.augment, recipe.client.batch_seconds
-    )
-
-    def batch(user: str, number: int) -> list[int]:
-        rng = keyed_rng(recipe.seed, number, user, 0, "data")  # that of `Client.update`
-        rows = rng.permutation(task.trainable(manifest.rows(user)))
-        return rows[: len(next(task.batched(task.with_text(rows))))].tolist()
-
-    clips = (manifest[row] for row in range(len(manifest)))
+def job_of(run: RunFolder) -> dict[str, Any]:
+    """The settings of a finished run, in pfl's terms."""
+    spec = load_checkpoint(run).spec
+    assert spec.plan and spec.calibration
+    recipe, scales = spec.recipe, spec.calibration.scales
+    deviation = spec.plan.noise_multiplier / spec.plan.cohort
+    rate = calibrated_rate(spec.calibration, recipe.server, deviation, spec.parameters, recipe.rounds)
     return {
         "model": recipe.init,
-        "trainable": list(inputs.layers),
-        "clips": [{"audio": str(clip.audio), "text": clip.text} for clip in clips],
-        "rounds": [
-            [batch(user, number) for user in sampler.cohort(plan_of(spec.plan), number)]
-            for number in range(recipe.rounds)
-        ],
+        "scales": scales,
+        "rate": (1 - MOMENTUM) * rate / recipe.privacy.clip,  # PyTorch's momentum is a sum and not a mean.
+        "momentum": MOMENTUM,
+        "average": recipe.server.average,
+        "exponent": recipe.model.generalised_cross_entropy,
+        "rounds": recipe.rounds,
         "clip": recipe.privacy.clip,
         "noise_multiplier": spec.plan.noise_multiplier,
     }
 
 
-def peer_results(python: Path, job: dict[str, Any], precision: str, folder: Path) -> dict[str, Any]:
-    def run(rounds: Any, ways: list[dict[str, Any]], arrangement: tuple[int, int]) -> Timed:
-        path = Path(mkdtemp(dir=folder), "job.json")
-        path.write_text(json.dumps(job | {"rounds": rounds, "ways": ways, "precision": precision}))
-        return timed([python, Path(__file__).with_name("whisper_pfl_side.py"), path], *arrangement, {})
+def users_of(run: RunFolder, manifest: Manifest) -> dict[str, list[list[dict[str, Any]]]]:
+    """For each peer, each user's windows."""
+    recipe = load_checkpoint(run).spec.recipe
+    task = SpeechTask(manifest, open_inputs(recipe).round_zero_model, FeatureCache(0), recipe.augment, 1)
 
-    output.say(f"whisper: trying the arrangements of pfl in {precision}")
-    ways = [{"cached": cached, "attention": kind} for cached in PEERS.values() for kind in ("sdpa", "eager")]
-    # Two rounds of one user a core. With a cache, the first fills it and the second uses it.
-    batches = list(islice(chain.from_iterable(job["rounds"]), CORES))
+    def window(example: Utterance | JoinedClips) -> dict[str, Any]:
+        clips = example.clips if isinstance(example, JoinedClips) else [example]
+        sentences = [styled(clip.written or clip.text, "en") for clip in clips]
+        text = "".join(f" {sentence.text}{sentence.full_stop}" for sentence in sentences)
+        return {"audio": [str(clip.audio) for clip in clips], "text": text}
+
+    users = [list(task.with_text(task.trainable(manifest.rows(user)))) for user in manifest.speakers]
+    return {
+        "pfl": [list(map(window, clips)) for clips in users],
+        "pfl_packed": [list(map(window, task.examples(clips))) for clips in users],
+    }
+
+
+def fastest_way(
+    python: Path, job: dict[str, Any], users: list[list[Any]], precisions: list[str], folder: Path
+) -> tuple[dict[str, Any], tuple[int, int]]:
+    """Judged by a second round, which finds the cache filled."""
+    output.say("whisper: trying the ways of running pfl")
+    choices = product(precisions, ("sdpa", "eager"), (1, _TRIAL_WINDOWS))
+    ways = [dict(zip(("precision", "attention", "batch"), choice, strict=True)) for choice in choices]
+    trial = job | {
+        "users": [windows[:_TRIAL_WINDOWS] for windows in users[:CORES]],
+        "ways": ways,
+        "rounds": 2,
+    }
     trials = [
-        (report["seconds"], way, arrangement)
+        (rounds[-1], way, arrangement)
         for arrangement in arrangements(CORES)
-        for way, report in zip(ways, json.loads(run([batches] * 2, ways, arrangement).printed), strict=True)
+        for way, rounds in zip(
+            ways, json.loads(run_peer(python, trial, arrangement, folder).printed), strict=True
+        )
     ]
     for seconds, way, arrangement in trials:
         output.say(f"  {seconds:.1f} s with {way}, as {arrangement[0]} processes of {arrangement[1]} threads")
-    results = {}
-    for who, cached in PEERS.items():
-        _, way, arrangement = min(
-            (trial for trial in trials if trial[1]["cached"] == cached), key=lambda trial: trial[0]
-        )
-        output.say(f"whisper: {who} in {precision}")
-        whole = run(job["rounds"], [way], arrangement)
-        results[who] = summary(whole) | {"precision": precision, "attention": way["attention"]}
-        results[who] |= dict(zip(("processes", "threads"), arrangement, strict=True))
-        results[who]["losses"] = json.loads(whole.printed)[0]["losses"]
-    return results
+    return min(trials, key=lambda trial: trial[0])[1:]
+
+
+def run_peer(python: Path, job: dict[str, Any], arrangement: tuple[int, int], folder: Path) -> Timed:
+    with TemporaryDirectory(dir=folder) as scratch:
+        (path := Path(scratch, "job.json")).write_text(json.dumps(job))
+        return timed([python, Path(__file__).with_name("whisper_pfl_side.py"), path], *arrangement, {})
+
+
+def with_weights(model: Path, trained: Path, copy: Path) -> Path:
+    """fedvox's model folder with the peer's weights, so that both are decoded alike."""
+    weights = shutil.copytree(model, copy) / "model.safetensors"
+    save_file(load_file(model / weights.name) | load_file(trained), weights, {"format": "pt"})
+    return copy

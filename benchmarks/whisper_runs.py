@@ -1,4 +1,4 @@
-"""Cold private runs of Whisper's decoder on real clips, timed from the start of the process to its end."""
+"""Cold runs of whisper-private on real clips, timed from the start of the process to its end."""
 
 import argparse
 import json
@@ -19,16 +19,6 @@ from peaks import family_peaks_mib
 import fedvox
 from fedvox.manifest.index import Manifest
 
-COHORT_SHARE = 50 / 59  # of the speakers
-# These changes to whisper-private give work that pfl can repeat step for step: a frozen encoder, one clip to
-# a window, and Adam.
-DECODER_ONLY = {
-    "model.train": "biases,norms,*decoder.layer_norm.*",
-    "augment.packing": 0,
-    "client.batch_seconds": 360,
-    "server.optimizer": "adam",
-    "server.lr": 0.002,
-}
 _QUIET_CPU = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 SPEECH = Path(os.environ.get("FEDVOX_TEST_SPEECH") or Path(__file__).absolute().parents[2] / "shared/speech")
 
@@ -39,7 +29,7 @@ def add_corpus_options(parser: argparse.ArgumentParser, speakers: int) -> None:
     )
     parser.add_argument("--speakers", type=output.positive, default=speakers, help="how many of it to train")
     parser.add_argument("--init", default="openai/whisper-tiny", help="the Whisper model to start from")
-    parser.add_argument("--rounds", type=output.positive, default=10, help="fewer, to try")
+    parser.add_argument("--rounds", type=output.positive, help="instead of the recipe's, to try")
 
 
 def manifest_of(corpus: Path, speakers: int, folder: Path) -> Manifest:
@@ -63,19 +53,9 @@ def manifest_of(corpus: Path, speakers: int, folder: Path) -> Manifest:
 
 
 def overrides_for(manifest: Manifest, arguments: argparse.Namespace, precision: str) -> dict[str, Any]:
-    """The key is public, so that every run draws the same cohorts. It is as much work as a secret one."""
-    speakers = len(manifest.speakers)
-    return DECODER_ONLY | {
-        "evaluate_every": arguments.rounds,
-        "data.train": str(manifest.path),
-        "init": arguments.init,
-        "rounds": arguments.rounds,
-        "cohort": max(1, round(COHORT_SHARE * speakers)),
-        "precision": precision,
-        "device": "cpu",
-        "privacy.population": speakers,
-        "privacy.noise_seed": 0,
-    }
+    data = {"data.train": str(manifest.path), "privacy.population": len(manifest.speakers)}
+    rounds = {"rounds": arguments.rounds} if arguments.rounds else {}
+    return data | rounds | {"init": arguments.init, "precision": precision, "device": "cpu"}
 
 
 @dataclass(frozen=True)

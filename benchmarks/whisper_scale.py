@@ -1,9 +1,7 @@
-"""How a private run of Whisper's decoder, with an empty cache, grows with ten times the speakers and clips.
+"""How a run of whisper-private, with an empty cache, grows with ten times the speakers and clips.
 
-It trains only the decoder's biases and norms: see DECODER_ONLY in whisper_runs.py.
-
-The cohort grows too, so each clip is used as often. `seconds_per_user` is the time of the rounds, filling
-the cache included, over the expected number of updates. Memory is summed over the workers.
+`seconds_per_user` is the time of the rounds, filling the cache included, over the number of updates. Memory
+is summed over the workers.
 
 With `--factor 1 --init openai/whisper-small` it gives the time and memory of a larger model.
 """
@@ -22,8 +20,8 @@ from whisper_runs import add_corpus_options, manifest_of, overrides_for, timed
 TRAIN = """
 import json, sys, time, fedvox
 times, overrides, out = [], json.loads(sys.argv[1]), sys.argv[2]
-fedvox.train("whisper-private", overrides, out=out, progress=lambda _: times.append(time.monotonic()))
-print(times[-1] - times[0])
+run = fedvox.train("whisper-private", overrides, out=out, progress=lambda _: times.append(time.monotonic()))
+print((times[-1] - times[0]) / run.privacy["rounds"])
 """
 
 
@@ -41,7 +39,7 @@ def measure(arguments: argparse.Namespace, speakers: int) -> dict[str, Any]:
             "speakers": speakers,
             "clips": len(manifest),
             "seconds": run.seconds,
-            "seconds_per_user": float(run.printed) / (overrides["cohort"] * arguments.rounds),
+            "seconds_per_user": float(run.printed) / speakers,
             "peak_memory_mib": run.peak_memory_mib,
         }
 

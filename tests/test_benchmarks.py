@@ -43,7 +43,7 @@ def test_ledger_scale():
 
 
 def test_whisper_runs(tmp_path):
-    corpus = write_corpus(tmp_path / "corpus", train=2)
+    corpus = write_corpus(tmp_path / "corpus", train=2, test=1)
     arguments = [
         "--corpus",
         corpus,
@@ -57,8 +57,7 @@ def test_whisper_runs(tmp_path):
     assert "--factor" in output_of("whisper_scale.py", "--help")  # It repeats the race's cold run.
     race = ["--fedvox-only", "--workload", "whisper", "--precision", "float32", "--json"]
     result = json.loads(output_of("against_pfl.py", *arguments, *race))["whisper"]
-    assert result["uses_of_a_clip"] == 1 and result["fedvox"]["precision"] == "float32"
-    assert result["peak_memory_mib"] > 100
+    assert result["windows"] == {"pfl": 1, "pfl_packed": 1} and result["fedvox"]["peak_memory_mib"] > 100
 
 
 def test_scaling():

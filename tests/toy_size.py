@@ -1,6 +1,5 @@
 """Running programs that were written for real corpora and models at a toy size."""
 
-
 import soundfile
 
 from fedvox.audio.reading import read_audio

@@ -85,7 +85,7 @@ def test_louder_noise_is_given_less_of_the_model():
 def test_a_strong_signal_changes_the_outputs_by_the_bound_at_most(length):
     model, direction = Classifier(), torch.randn(CLASSES, generator=torch.Generator().manual_seed(1))
     before = model.distribution()
-    optimizer(model, math.inf, bound=0.02).step(model.weights, [length * direction] * 3, 0)
+    optimizer(model, 1, bound=0.02).step(model.weights, [length * direction] * 3, 0)
     assert model.change_from(before) <= 0.02
     assert model.change_from(before) > 0.005 or length == 1e12  # A step beyond repair is left out.
 

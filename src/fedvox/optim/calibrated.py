@@ -12,6 +12,8 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from fedvox.optim.settings import ServerSettings
+
 _FISHER_SAMPLES, _STEP_SAMPLES = 16, 3
 CALIBRATION_GRADIENTS = _FISHER_SAMPLES + 1 + _STEP_SAMPLES
 _TRIAL_CHANGE = 0.03  # Steps are measured near this change, where the divergence is still nearly quadratic.
@@ -20,7 +22,7 @@ _LEAST_INFORMATION = 1e-12  # of the largest layer's. Below it, a layer's gradie
 _HALF_NOISE = 0.02
 _RATE_LIMIT = 2  # times the length at which a gradient that all users share would reach the step bound
 _MOST_TRIALS = 8
-_MOMENTUM = 0.5  # Without it, the weights swing back and forth along the directions of highest curvature.
+MOMENTUM = 0.5  # Without it, the weights swing back and forth along the directions of highest curvature.
 
 
 class Probe(Protocol):
@@ -101,6 +103,16 @@ def noise_limited_rate(cost: float, deviation: float, coordinates: int, rounds: 
     return math.sqrt(2 * cost / (rounds * coordinates)) / deviation
 
 
+def calibrated_rate(
+    calibration: Calibration, settings: ServerSettings, deviation: float, coordinates: int, rounds: int
+) -> float:
+    """Without the second limit, a run with little noise would swing about its optimum by a whole bound."""
+    return min(
+        noise_limited_rate(settings.noise_cost, deviation, coordinates, rounds),
+        _RATE_LIMIT * calibration.length(settings.step_bound),
+    )
+
+
 class CalibratedOptimizer:
     """Nesterov's SGD in the calibrated coordinates. A step that changes the outputs too much is shortened.
 
@@ -117,15 +129,13 @@ class CalibratedOptimizer:
         clip: Callable[[], float | None],
         agree: Callable[[Tensor], None],
     ) -> None:
-        """`rate` is the most that the noise allows, for a mean delta in units of the round's `clip`.
+        """`rate` is for a mean delta in units of the round's `clip`.
 
         `agree` gives every worker the first one's value of a tensor, so that all of them take the same step.
         """
-        self._calibration, self._probe, self._bound = calibration, probe, bound
+        self._calibration, self._probe, self._rate, self._bound = calibration, probe, rate, bound
         self._clip, self._agree = clip, agree
         self._momentum: list[Tensor] = []  # by layer, in units of the clipping bound
-        # Without this limit, a run with little noise would swing about its optimum by a whole bound.
-        self._rate = min(rate, _RATE_LIMIT * calibration.length(bound))
 
     @torch.no_grad()
     def step(self, weights: Sequence[Tensor], gradients: Sequence[Tensor], step: int) -> Tensor:
@@ -134,8 +144,8 @@ class CalibratedOptimizer:
             return weights[0].new_zeros(len(weights))
         mean = torch._foreach_div(list(gradients), self._clip() or norm)
         self._momentum = self._momentum or [torch.zeros_like(layer) for layer in mean]
-        torch._foreach_lerp_(self._momentum, mean, 1 - _MOMENTUM)
-        direction = torch._foreach_lerp(mean, self._momentum, _MOMENTUM)
+        torch._foreach_lerp_(self._momentum, mean, 1 - MOMENTUM)
+        direction = torch._foreach_lerp(mean, self._momentum, MOMENTUM)
 
         before, start, share = self._probe.outputs(), [layer.clone() for layer in weights], 1.0
         for _ in range(_MOST_TRIALS):

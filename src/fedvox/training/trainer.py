@@ -14,7 +14,7 @@ from fedvox.models.core.model import SpeechModel
 from fedvox.models.probe import Probe
 from fedvox.models.task import SpeechTask
 from fedvox.optim.average import swapped, update_average
-from fedvox.optim.calibrated import CalibratedOptimizer, noise_limited_rate
+from fedvox.optim.calibrated import CalibratedOptimizer, calibrated_rate
 from fedvox.optim.optimizers import Optimizer, ServerOptimizer
 from fedvox.privacy.mechanism.clipped_sum import layer_norms
 from fedvox.privacy.plan import plan_of
@@ -158,7 +158,7 @@ class Trainer:
         return CalibratedOptimizer(
             self.spec.calibration,
             Probe(self.model, probe, self.cache),
-            noise_limited_rate(recipe.server.noise_cost, deviation, coordinates, recipe.rounds),
+            calibrated_rate(self.spec.calibration, recipe.server, deviation, coordinates, recipe.rounds),
             recipe.server.step_bound,
             lambda: self.spent().clip or recipe.privacy.clip,
             self.workers.broadcast,
