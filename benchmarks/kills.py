@@ -28,8 +28,9 @@ import yaml
 
 import fedvox
 from fedvox.cli.main import main as command_line
-from fedvox.manifest.index import Manifest, write_manifest
+from fedvox.manifest.index import Manifest
 from fedvox.manifest.synthetic import CORPUS, manifest_path
+from fedvox.manifest.writing import write_manifest
 from fedvox.privacy.key import Key
 from fedvox.runs.checkpoint import load_checkpoint
 from fedvox.runs.folder import RunFolder

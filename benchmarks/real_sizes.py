@@ -26,8 +26,9 @@ from matmul import matmul_gflops
 from torch.utils.flop_counter import FlopCounterMode
 
 import fedvox
-from fedvox.manifest.index import Manifest, write_manifest
+from fedvox.manifest.index import Manifest
 from fedvox.manifest.synthetic import SENTENCES, manifest_path
+from fedvox.manifest.writing import write_manifest
 from fedvox.models.core.hardware import choose_device
 from fedvox.training.loop import Progress
 from tests.pretrained import tiny_parakeet, tiny_whisper

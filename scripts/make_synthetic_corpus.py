@@ -19,8 +19,9 @@ import soxr
 from scipy import signal
 
 from fedvox.audio.reading import SAMPLE_RATE
-from fedvox.manifest.index import Utterance, write_manifest
+from fedvox.manifest.index import Utterance
 from fedvox.manifest.synthetic import FOLDER
+from fedvox.manifest.writing import write_manifest
 from fedvox.text import normalise
 
 WORDS = ["yes", "no", "up", "down", "left", "right", "stop", "go", "bed", "cat", "happy"]

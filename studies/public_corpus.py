@@ -6,7 +6,8 @@ from pathlib import Path
 
 import fedvox
 from fedvox.corpora.prepare import Prepared
-from fedvox.manifest.index import Manifest, Utterance, write_manifest
+from fedvox.manifest.index import Manifest, Utterance
+from fedvox.manifest.writing import write_manifest
 
 
 def prepare_public(source: Path, out: Path, language: str | None = None) -> Prepared:

@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 import fedvox
 from fedvox.audio.reading import read_audio
 from fedvox.cli.main import app
-from fedvox.manifest.index import Manifest, write_manifest
+from fedvox.manifest.index import Manifest
 from fedvox.manifest.synthetic import manifest_path
+from fedvox.manifest.writing import write_manifest
 from fedvox.privacy.accounting.epsilon import rounded_up
 from fedvox.training.loop import Progress
 from tests.builders import read_rows, small_manifest, tiny_recipe, write_rows

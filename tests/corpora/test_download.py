@@ -8,7 +8,8 @@ import pytest
 import fedvox
 from fedvox.corpora.download import download
 from fedvox.errors import FedvoxError
-from fedvox.manifest.index import Utterance, write_manifest
+from fedvox.manifest.index import Utterance
+from fedvox.manifest.writing import write_manifest
 from tests.corpora.server import serving
 from tests.corpus_builders import prepared, said, write, write_clip
 

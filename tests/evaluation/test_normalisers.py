@@ -5,7 +5,8 @@ import transformers
 from fedvox import FedvoxError
 from fedvox.evaluation.normalisers import choose_normaliser, english
 from fedvox.evaluation.scoring import Score, count_errors
-from fedvox.manifest.index import Manifest, write_manifest
+from fedvox.manifest.index import Manifest
+from fedvox.manifest.writing import write_manifest
 from fedvox.models.core.symbols import Symbols
 from fedvox.models.core.transcriber import Orthography
 from fedvox.models.folder import find_model

@@ -7,7 +7,8 @@ import pytest
 
 from fedvox.errors import FedvoxError
 from fedvox.manifest import fingerprint
-from fedvox.manifest.index import Manifest, Utterance, write_manifest
+from fedvox.manifest.index import Manifest, Utterance
+from fedvox.manifest.writing import write_manifest
 from tests.corpus_builders import json_lines, said, write, write_clip
 
 ROW = {"audio_filepath": "a.wav", "text": "yes", "duration": 1}

@@ -4,8 +4,9 @@ from collections import Counter
 import pytest
 
 from fedvox.errors import FedvoxError
-from fedvox.manifest.index import Manifest, Utterance, write_manifest
+from fedvox.manifest.index import Manifest, Utterance
 from fedvox.manifest.split import split
+from fedvox.manifest.writing import write_manifest
 
 
 @pytest.fixture

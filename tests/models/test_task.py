@@ -1,7 +1,8 @@
 import numpy as np
 import soundfile
 
-from fedvox.manifest.index import Manifest, Utterance, write_manifest
+from fedvox.manifest.index import Manifest, Utterance
+from fedvox.manifest.writing import write_manifest
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.task import SpeechTask
 from fedvox.speech.cache import FeatureCache

@@ -8,7 +8,8 @@ from safetensors.torch import load_file
 import fedvox
 from fedvox import FedvoxError
 from fedvox.audio.reading import read_audio
-from fedvox.manifest.index import Manifest, write_manifest
+from fedvox.manifest.index import Manifest
+from fedvox.manifest.writing import write_manifest
 from fedvox.models.huggingface.stages import FrozenEncoder
 from fedvox.runs.checkpoint import load_checkpoint
 from fedvox.runs.folder import RunFolder

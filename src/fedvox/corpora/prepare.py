@@ -16,11 +16,12 @@ from fedvox.corpora.readers.tables.columns import Columns
 from fedvox.corpora.screening import BLANK, CURED_BY_ALIGNING, OUTSIDE, Screen
 from fedvox.corpora.speaker_table import SpeakerTable
 from fedvox.errors import FedvoxError, counts_by_reason, log
-from fedvox.manifest.index import Manifest, Utterance, write_manifest
+from fedvox.manifest.index import Manifest, Utterance
 from fedvox.manifest.paths import absolute_from
 from fedvox.manifest.rows import OWN_KEYS, parse_row, written_by_fedvox
 from fedvox.manifest.segments import WINDOW_SECONDS
 from fedvox.manifest.split import Summary, Tally
+from fedvox.manifest.writing import write_manifest
 from fedvox.outputs import Output
 from fedvox.text.language import LANGUAGE_CODE
 from fedvox.text.lines import read_lines

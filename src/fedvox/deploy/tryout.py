@@ -18,7 +18,8 @@ from fedvox.deploy.setup.layout import Deployment
 from fedvox.errors import FedvoxError, log
 from fedvox.experiments.dry_run import seconds_of_all_speakers
 from fedvox.files import make_folder, write_json
-from fedvox.manifest.index import Manifest, write_manifest
+from fedvox.manifest.index import Manifest
+from fedvox.manifest.writing import write_manifest
 from fedvox.privacy.held_out import split_users
 from fedvox.privacy.people.ledger import open_ledger
 from fedvox.privacy.people.register import RegisteredSpeakers, Standing

@@ -7,11 +7,10 @@ import zlib
 from array import array
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
@@ -21,13 +20,10 @@ from pydantic_core import from_json, to_json
 
 from fedvox.audio.reading import read_audio
 from fedvox.errors import FedvoxError, log
-from fedvox.files import replacing
 from fedvox.manifest.fingerprint import audio_digest
-from fedvox.manifest.paths import absolute_from, relative_to
+from fedvox.manifest.paths import absolute_from
 from fedvox.manifest.rows import (
-    FORMAT,
     MAX_ROW_BYTES,
-    OWN_KEYS,
     Marks,
     Row,
     bad_row,
@@ -37,7 +33,6 @@ from fedvox.manifest.rows import (
     parse_row,
     parse_row_to_label,
     speaker_id,
-    text_rules_mark,
 )
 from fedvox.text import normalise, without_tags, written_form
 from fedvox.text.language import language_code
@@ -45,8 +40,6 @@ from fedvox.text.lines import line_too_long
 from fedvox.text.numbers import NUMERAL
 from fedvox.text.repairs import repaired
 
-_RARE_KEYS = ("offset", "channel", "true_speaker", "label_by", "aligned_by")
-_rare_values = attrgetter(*_RARE_KEYS)
 _BATCH = 512  # rows. The digests depend on it.
 _TOO_LONG_FOR_NO_ACCENT = 1000  # characters of French or German. A shorter text may have none by chance.
 
@@ -82,54 +75,6 @@ class Source(NamedTuple):
     audio: str  # An absolute path.
     offset: float
     channel: int | None
-
-
-def write_manifest(
-    path: str | Path,
-    utterances: Iterable[Utterance],
-    *,
-    corpus: str | None = None,
-    language: str | None = None,
-    iid: bool = False,
-) -> None:
-    """Write an owner-only manifest, whole or not at all. `corpus` names the namespace of the speaker ids."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    relative = relative_to(path.parent)
-    marks = _stated({"fedvox": FORMAT, "corpus": corpus, "lang": language, "iid": iid or None})
-    with replacing(path, private=True) as scratch, scratch.open("wb") as file:
-        for utterance in utterances:
-            row = _as_row(utterance, relative(utterance.audio))
-            if kept := utterance.kept:
-                if not OWN_KEYS.isdisjoint(utterance.kept):
-                    name = min(OWN_KEYS.intersection(utterance.kept))
-                    raise FedvoxError(
-                        f"{path}: fedvox uses the key {name!r} itself. Rename that kept column."
-                    )
-                row.update(kept if None not in kept.values() else _stated(kept))
-            row |= marks
-            if rules := text_rules_mark(utterance.text, language):
-                row["text_rules"] = rules
-            file.write(to_json(row) + b"\n")
-
-
-def _stated(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
-
-
-def _as_row(utterance: Utterance, audio: str) -> dict[str, Any]:
-    """The keys that have values, in the order in which every release has written them."""
-    row: dict[str, Any] = {"audio_filepath": audio, "text": utterance.text}
-    if utterance.written is not None:
-        row["written"] = utterance.written
-    row["duration"] = float(utterance.duration)
-    if utterance.speaker is not None:
-        row["speaker"] = utterance.speaker
-    if (rare := _rare_values(utterance)).count(None) < len(rare):
-        row |= _stated(dict(zip(_RARE_KEYS, rare, strict=True)))
-    if utterance.untranscribed:
-        row["untranscribed"] = True
-    return row
 
 
 class Manifest(Sequence[Utterance]):

@@ -14,8 +14,9 @@ import numpy as np
 
 from fedvox.errors import FedvoxError
 from fedvox.manifest.copying import copy_rows
-from fedvox.manifest.index import Manifest, Utterance, write_manifest
+from fedvox.manifest.index import Manifest, Utterance
 from fedvox.manifest.rows import written_by_fedvox
+from fedvox.manifest.writing import write_manifest
 from fedvox.outputs import Output
 
 

@@ -17,7 +17,8 @@ from fedvox.evaluation.normalisers import choose_normaliser
 from fedvox.federated.failures import describe
 from fedvox.federated.workers import Workers
 from fedvox.files import write_json
-from fedvox.manifest.index import Manifest, write_manifest
+from fedvox.manifest.index import Manifest
+from fedvox.manifest.writing import write_manifest
 from fedvox.models.core.model import SpeechModel
 from fedvox.optim.average import swapped
 from fedvox.privacy.accounting.epsilon import epsilon_of

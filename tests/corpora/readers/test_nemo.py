@@ -1,7 +1,8 @@
 import pytest
 
 from fedvox.errors import FedvoxError
-from fedvox.manifest.index import Utterance, write_manifest
+from fedvox.manifest.index import Utterance
+from fedvox.manifest.writing import write_manifest
 from tests.corpus_builders import json_lines, levels, prepared, said, spans, write, write_call, write_clip
 
 
