@@ -24,7 +24,7 @@ test: .venv/.extras
 	$(BIN)/python -m compileall -q src  # once, and not in each of the processes that the tests start
 	$(PYTEST) -m 'not slow'
 
-# Most of these start real processes or load real models.
+# Most of these train whole runs, start real processes or load real models.
 test-slow: .venv/.extras
 	$(PYTEST) -m slow
 

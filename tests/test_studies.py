@@ -16,6 +16,8 @@ from studies import words
 from tests.builders import read_rows, write_rows
 from tests.toy_size import shrink_recipes, stand_in_models, write_corpus
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(__file__).parents[1] / "studies"
 
 
@@ -38,7 +40,6 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
-@pytest.mark.slow
 def test_sentences(study):
     write_corpus(Path("speech/speechocean762"), train=9, test=1)
     write_corpus(Path("speech/speechocean762-children"), first=10, train=3, test=1)
@@ -58,7 +59,6 @@ def test_exports(study):
     assert float(quantised["megabytes"]) < float(exact["megabytes"])
 
 
-@pytest.mark.slow
 def test_levers(study):
     special = [
         "small-start",
@@ -71,7 +71,6 @@ def test_levers(study):
     assert [row["name"] for row in rows_of("out/levers.csv")] == special
 
 
-@pytest.mark.slow
 def test_words(study, monkeypatch):
     monkeypatch.setattr(words, "SEEDS", (0,))
     monkeypatch.setattr(words, "MOST_RATES", 1)
@@ -110,7 +109,6 @@ def test_intervals(study):
         assert f"| {' | '.join(coverage)} |" in manual
 
 
-@pytest.mark.slow
 def test_mechanisms(study):
     corpus = write_corpus(Path("words"), train=6, dev=1, test=1)
     study("mechanisms.py", corpus, "*-nodes-0", "*-bands-0", "--out", "out")
@@ -138,7 +136,6 @@ def test_held_out(study):
     assert list(rows_of("held_out.csv")[0]) == list(rows_of(FOLDER / "held_out.csv")[0])
 
 
-@pytest.mark.slow
 def test_alignment(speech, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
     from alignment import count_words, write_recordings

@@ -22,6 +22,8 @@ from tests.command import fedvox_error, fedvox_json
 from tests.reports.pages import Page
 from tests.running import train_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def learnt(tmp_path_factory):
@@ -39,7 +41,6 @@ def learnt(tmp_path_factory):
     return folder / "run", folder / "seed-dev.jsonl"
 
 
-@pytest.mark.slow
 def test_eval_scores_a_model_that_has_learnt(learnt):
     score = fedvox_json("eval", *learnt)
     assert score["utterances"] == 60
@@ -47,7 +48,6 @@ def test_eval_scores_a_model_that_has_learnt(learnt):
     assert fedvox.evaluate(learnt[0] / "model", learnt[1], cache=True).wer == score["wer"]
 
 
-@pytest.mark.slow
 def test_a_run_that_ruins_a_good_seed_model_says_so_and_eval_agrees(learnt, tmp_path):
     seed_model, dev = learnt
     dev = write_rows(

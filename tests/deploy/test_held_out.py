@@ -16,6 +16,8 @@ from tests.builders import read_rows, tiny_recipe, write_rows
 from tests.deploy.helpers import AT_NODES, PLAIN, DishonestServer, ResidentCalls, attempts
 from tests.deploy.test_rounds import same
 
+pytestmark = pytest.mark.slow
+
 SHARE = 0.8  # 7 of the 12 speakers
 
 

@@ -27,6 +27,8 @@ from tests.deploy.test_rounds import tensors_of
 from tests.pretrained import SEED_SHAPE
 from tests.running import weights
 
+pytestmark = pytest.mark.slow
+
 Z = 0.25 * 12
 
 

@@ -26,6 +26,8 @@ from tests.deploy.helpers import Calls
 from tests.pretrained import SEED_SHAPE, tiny_model
 from tests.running import Stop, weights
 
+pytestmark = pytest.mark.slow
+
 # With SGD the model shows every change to a round's sum, and rounding does not grow.
 SEEDED = {"privacy.noise_seed": 3, "rounds": 2, "cohort": 8, "server.optimizer": "sgd", "server.lr": 1}
 SMALL = {"data.dev": None, "model.blocks": 1, "client.steps": 1}

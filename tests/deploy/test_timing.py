@@ -25,6 +25,8 @@ from tests.deploy.helpers import AT_NODES, DEADLINE, PLAIN, DishonestServer, Res
 from tests.deploy.test_rounds import tensors_of
 from tests.pretrained import SEED_SHAPE, SEEDS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def recipe(tmp_path):

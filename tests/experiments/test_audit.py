@@ -20,6 +20,8 @@ from tests.command import fedvox as command
 from tests.command import fedvox_json
 from tests.running import Stop, public, stop_at
 
+pytestmark = pytest.mark.slow
+
 # The seed makes each verdict certain. With a secret key a sound run is refuted at most one time in twenty.
 CLAIM = {"privacy.sigma": None, "privacy.epsilon": 1, "privacy.delta": 1e-6, "privacy.noise_seed": 1}
 
@@ -111,7 +113,6 @@ def test_an_audit_resumes_to_the_same_verdict(recipe, tmp_path):
     assert torch.equal(*(load_checkpoint(RunFolder(out)).tensors["released"] for out in (whole, broken)))
 
 
-@pytest.mark.slow
 def test_the_command_gives_the_same_verdict_on_two_workers(recipe, tmp_path):
     alone = fedvox.audit(recipe, out=tmp_path / "one", canaries=100)
     assert fedvox_json("audit", recipe, "workers=2", "--canaries=100", "--out", tmp_path / "two") == vars(

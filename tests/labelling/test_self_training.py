@@ -27,6 +27,8 @@ from tests.deploy.test_rounds import SEEDED, same
 from tests.pretrained import SEED_SHAPE
 from tests.running import contents, train_until, weights
 
+pytestmark = pytest.mark.slow
+
 PERTURBED = {"augment.speed": 0.1, "augment.snr": 10, "augment.copies": 2}
 
 
@@ -76,7 +78,6 @@ def test_each_round_equals_labelling_the_clean_audio_with_the_model_before_it(
         assert not torch.allclose(weights(run.path), weights(own), rtol=0, atol=1e-4)
 
 
-@pytest.mark.slow
 def test_whisper_trains_on_what_it_hears_in_real_speech_and_not_on_hiss(speech, tmp_path, monkeypatch):
     fedvox.prepare(speech / "LibriSpeech", tmp_path / "true")
     spoken = sorted(Manifest(next((tmp_path / "true").glob("*.jsonl"))), key=lambda each: each.duration)[1]
@@ -106,7 +107,6 @@ def test_it_costs_no_privacy_keeps_no_label_and_is_declared(recipe, tmp_path):
     assert "model-labelled by <b>the model itself</b>" in (run.path / "report.html").read_text()
 
 
-@pytest.mark.slow
 def test_resuming_workers_and_nodes_give_the_same_model(recipe, teacher, tmp_path):
     recipe = tiny_recipe(tmp_path, **yaml.safe_load(recipe.read_text()) | PERTURBED)
     whole, out = fedvox.train(recipe, out=tmp_path / "whole"), tmp_path / "run"

@@ -29,6 +29,8 @@ from tests.pretrained import SEED_SHAPE, tiny_teacher
 from tests.running import Stop, contents, public, train_until, weights
 from tests.sounds import sentences
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def audio(tmp_path):
@@ -195,7 +197,6 @@ def test_the_teachers_own_dev_wer_stands_beside_the_students(teacher, recipe, tm
     assert f"own WER there is {own:.1f}%" in (out / "model/README.md").read_text()
 
 
-@pytest.mark.slow
 def test_a_run_labels_each_clip_once_through_crashes_moves_and_workers(teacher, recipe, tmp_path, passes):
     whole, out = fedvox.train(recipe, out=tmp_path / "whole"), tmp_path / "run"
     passes.clear()

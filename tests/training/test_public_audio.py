@@ -15,6 +15,8 @@ from tests.deploy.helpers import Calls
 from tests.pretrained import SEED_SHAPE, SEEDS
 from tests.running import contents, train_until, weights
 
+pytestmark = pytest.mark.slow
+
 AUTO = {"server.lr": "auto", "cohort": "all", "rounds": 2, "evaluate_every": 1, "privacy.noise_seed": 1}
 AUTO |= {"client.steps": 1, "client.lr": 1, "client.batch_seconds": 9, "privacy.sigma": 0.05}
 AUTO |= {"augment.packing": 0.7, "baseline.epochs": 1}
@@ -25,10 +27,7 @@ def recipe_with_public(folder, **changes):
     return tiny_recipe(folder, **AUTO | {"data.public": public} | changes)
 
 
-SLOW = {"ctc": [pytest.mark.slow], "parakeet": [pytest.mark.slow]}
-
-
-@pytest.fixture(scope="module", params=[pytest.param(name, marks=SLOW.get(name, [])) for name in SEEDS])
+@pytest.fixture(scope="module", params=SEEDS)
 def trained(request, tmp_path_factory):
     """A recipe and its finished run. The pretrained models have LoRA."""
     folder, changes = tmp_path_factory.mktemp("public"), {}

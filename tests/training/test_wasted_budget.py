@@ -16,6 +16,8 @@ from tests.builders import CENTRAL, SCAFFOLD, read_rows, tiny_recipe, write_rows
 from tests.pretrained import SEED_SHAPE, tiny_whisper
 from tests.running import public, weights
 
+pytestmark = pytest.mark.slow
+
 SEEDED = {"privacy.noise_seed": 1}
 
 

@@ -21,12 +21,13 @@ from fedvox.training.processes.group import fresh_store
 from tests.builders import CENTRAL, SCAFFOLD, read_rows, small_manifest, tiny_recipe, write_rows
 from tests.running import await_line, started, train_until, weights
 
+pytestmark = pytest.mark.slow
+
 # Plain SGD, because LAMB would blow a rounding error in a gradient near zero up to a whole step.
 SGD = {"server.optimizer": "sgd", "server.momentum": 0, "server.lr": 1}
 REPEATABLE = {"privacy.noise_seed": 1}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind",
     [
@@ -92,7 +93,6 @@ def test_each_attempt_meets_in_a_part_of_the_store_of_its_own():
         assert all(part.check(["address"]) for part in parts)
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
 def test_two_torchrun_nodes_survive_the_death_of_one(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

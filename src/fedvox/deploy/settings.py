@@ -13,7 +13,13 @@ TRUST_THE_SERVER = "trust the server with each node's sum before noise: add priv
 _OF_NODES = ("seed", "cohort", "model", "augment", "client", "privacy")
 # An accepted policy names these only where they are not at their defaults, so that adding one to the
 # recipe's schema changes no stored fingerprint.
-_NAMED_IF_USED = ("augment.packing", "data.held_out", "privacy.population_noise", "privacy.unit")
+_NAMED_IF_USED = (
+    "augment.packing",
+    "data.held_out",
+    "model.generalised_cross_entropy",
+    "privacy.population_noise",
+    "privacy.unit",
+)
 
 
 @dataclass(frozen=True)
