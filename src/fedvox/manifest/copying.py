@@ -21,7 +21,7 @@ def copy_rows(source: Manifest, rows: Iterable[int], path: Path) -> None:
         """A row's start, up to the name of its file."""
         return _START + to_json(relative(absolute(folder.decode())))[1:-1]
 
-    with path.open("wb") as file:
+    with path.open("wb", 1 << 20) as file:
         for number in rows:
             line = source.line(number).rstrip()
             listed = line[len(_START) : line.find(b'"', len(_START))]

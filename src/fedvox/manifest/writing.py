@@ -30,7 +30,7 @@ def write_manifest(
     path.parent.mkdir(parents=True, exist_ok=True)
     relative = relative_to(path.parent)
     marks = _stated({"fedvox": FORMAT, "corpus": corpus, "lang": language, "iid": iid or None})
-    with replacing(path, private=True) as scratch, scratch.open("wb") as file:
+    with replacing(path, private=True) as scratch, scratch.open("wb", 1 << 20) as file:
         for utterance in utterances:
             row = _as_row(utterance, relative(utterance.audio))
             if kept := utterance.kept:

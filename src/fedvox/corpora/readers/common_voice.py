@@ -8,11 +8,12 @@ from pathlib import Path
 
 from fedvox.corpora.readers.listing import Entry, Keep, Listing
 from fedvox.corpora.readers.request import Request
-from fedvox.corpora.readers.tables.columns import AUDIO, SPEAKER, TEXT, kept_in
+from fedvox.corpora.readers.tables.columns import AUDIO, SPEAKER, TEXT, kept_in, position
 from fedvox.corpora.readers.tables.delimited import EXTRA_CELLS_SKIP_REASON, Header, find_header
 from fedvox.errors import FedvoxError
 from fedvox.manifest.paths import absolute_from
 from fedvox.text.language import LANGUAGE_CODE
+from fedvox.text.lines import read_lines
 
 # `other` and `invalidated` hold clips that nobody confirmed, so they are read only when named.
 _SPLITS = ("train", "dev", "test", "validated")
@@ -66,9 +67,16 @@ def _entries(header: Header, durations: Callable[[], dict[str, float]], kept: Ke
 
 def _durations(path: Path) -> dict[str, float]:
     """Seconds by clip. A clip that is not listed with a whole number is measured instead."""
-    header = find_header(path, AUDIO, _MILLISECONDS)
-    rows = (cells for _, cells in header.rows(AUDIO, _MILLISECONDS) if cells) if header else ()
-    return {clip: float(listed) / 1000 for clip, listed in rows if listed.isdecimal()}
+    if not (header := find_header(path, AUDIO, _MILLISECONDS)):
+        return {}
+    # Neither a clip's name nor a number holds a delimiter, so the table's slower reader is not needed.
+    clip, length, padding = position(header, AUDIO), position(header, _MILLISECONDS), '" \t\n'
+    return {
+        cells[clip].strip(padding): float(listed) / 1000
+        for line in read_lines(path)
+        if len(cells := line.split(header.delimiter)) > max(clip, length)
+        and (listed := cells[length].strip(padding)).isdecimal()
+    }
 
 
 def _language(header: Header) -> str | None:
