@@ -60,6 +60,12 @@ def test_whisper_runs(tmp_path):
     assert result["windows"] == {"pfl": 1, "pfl_packed": 1} and result["fedvox"]["peak_memory_mib"] > 100
 
 
+def test_start_time(tmp_path):
+    arguments = ["--init", tiny_whisper(tmp_path / "seed"), "--repeats", 1, "--json"]
+    result = json.loads(output_of("start_time.py", small_manifest(tmp_path / "users.jsonl"), *arguments))
+    assert list(result) == ["seconds"]
+
+
 def test_scaling():
     result = json.loads(output_of("scaling.py", "--cohort", 1, "--repeats", 1, "--only", "cohort", "--json"))
     assert result["cohort"]["tenfold"]["users"] == [10]
