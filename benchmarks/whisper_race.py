@@ -2,7 +2,7 @@
 
   fedvox        `fedvox train`, which also calibrates, checks the data, saves the model and reports
   pfl           one clip to a window, as in transformers' guide, and the frozen blocks' output kept on disk
-  pfl_packed    the same, with fedvox's packed windows
+  pfl_packed    the same, with each user's clips packed into full windows
 
 pfl trains the same parameters on the same clips for as many rounds, with the same loss and noise. It is given
 fedvox's calibration at no cost. Short trials choose its precision, attention, batch size and processes.
@@ -30,6 +30,7 @@ from fedvox.runs.checkpoint import load_checkpoint
 from fedvox.runs.folder import RunFolder
 from fedvox.speech.cache import FeatureCache
 from fedvox.speech.packing import JoinedClips
+from fedvox.speech.settings import AugmentSettings
 from fedvox.text.style import styled
 from fedvox.training.setup.inputs import open_inputs
 
@@ -88,7 +89,8 @@ def job_of(run: RunFolder) -> dict[str, Any]:
 def users_of(run: RunFolder, manifest: Manifest) -> dict[str, list[list[dict[str, Any]]]]:
     """For each peer, each user's windows."""
     recipe = load_checkpoint(run).spec.recipe
-    task = SpeechTask(manifest, open_inputs(recipe).round_zero_model, FeatureCache(0), recipe.augment, 1)
+    model = open_inputs(recipe).round_zero_model
+    task = SpeechTask(manifest, model, FeatureCache(0), AugmentSettings(packing=1), 1)
 
     def window(example: Utterance | JoinedClips) -> dict[str, Any]:
         clips = example.clips if isinstance(example, JoinedClips) else [example]

@@ -14,6 +14,7 @@ _OF_NODES = ("seed", "cohort", "model", "augment", "client", "privacy")
 # An accepted policy names these only where they are not at their defaults, so that adding one to the
 # recipe's schema changes no stored fingerprint.
 _NAMED_IF_USED = (
+    "augment.merge_padding",
     "augment.packing",
     "data.held_out",
     "model.generalised_cross_entropy",

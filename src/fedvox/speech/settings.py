@@ -134,6 +134,9 @@ class AugmentSettings(_Section):
         le=1,
         description="The share of a speaker's clips that are joined into full windows, if the model pads.",
     )
+    merge_padding: bool = Field(
+        default=False, description="Whisper: average runs of a short clip's padding, which saves most work."
+    )
     copies: int = Field(
         default=1, ge=1, le=100, description="Versions of each clip under `speed` and `snr`. Each is cached."
     )

@@ -16,6 +16,7 @@ from torch.nn import functional
 from fedvox.decoding.timing import token_starts
 from fedvox.models.core.hardware import computing_in, to_device
 from fedvox.models.huggingface.faster_layers import FasterLayers
+from fedvox.models.whisper.padding import attention_bias
 
 Attend = Callable[[Any, Tensor], Tensor]  # an attention module and its input, to the heads' mixed values
 
@@ -27,6 +28,7 @@ def teacher_forced(
     counts, device = [len(each) for each in inputs], audio[0].device
     tokens = to_device(np.fromiter(chain(*inputs), np.int64), device)
     positions = to_device(np.concatenate([np.arange(count) for count in counts]), device)
+    biases = [attention_bias(len(frames), decoder.config.max_source_positions, device) for frames in audio]
 
     def attend_to_text(attention: Any, hidden: Tensor) -> Tensor:
         projections = attention.q_proj, attention.k_proj, attention.v_proj
@@ -35,7 +37,9 @@ def teacher_forced(
             projected = [each.to(hidden.dtype) for each in projected]
         clips = zip(*(each.split(counts) for each in projected), strict=True)
         with computing_in("float32", torch.device("cpu")):
-            return torch.cat([_attend(attention, query, key, value, True) for query, key, value in clips])
+            return torch.cat(
+                [_attend(attention, query, key, value, causal=True) for query, key, value in clips]
+            )
 
     def attend_to_audio(attention: Any, hidden: Tensor) -> Tensor:
         queries = attention.q_proj(hidden)
@@ -43,9 +47,9 @@ def teacher_forced(
         if len(queries) <= len(audio) * attention.head_dim // 2 and not (
             attention.dropout and attention.training
         ):
-            return _attend_folded(attention, queries, counts, audio)
+            return _attend_folded(attention, queries, counts, audio, biases)
         keys, values = (map(each, audio) for each in (attention.k_proj, attention.v_proj))
-        clips = zip(queries.split(counts), keys, values, strict=True)
+        clips = zip(queries.split(counts), keys, values, biases, strict=True)
         return torch.cat([_attend(attention, *clip) for clip in clips])
 
     hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[positions]
@@ -158,18 +162,32 @@ def _block(layer: Any, hidden: Tensor, attend_to_text: Attend, attend_to_audio: 
     return hidden + functional.dropout(layer.fc2(active), layer.dropout, layer.training)
 
 
-def _attend(attention: Any, queries: Tensor, keys: Tensor, values: Tensor, causal: bool = False) -> Tensor:
+def _attend(
+    attention: Any,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    bias: Tensor | None = None,
+    causal: bool = False,
+) -> Tensor:
     """Multi-head attention on tensors of [length, width], or of [clips, length, width]."""
     query, key, value = (
         each.reshape(-1, each.shape[-2], attention.num_heads, attention.head_dim).transpose(1, 2)
         for each in (queries, keys, values)
     )
     rate = attention.dropout if attention.training else 0.0
-    mixed = functional.scaled_dot_product_attention(query, key, value, dropout_p=rate, is_causal=causal)
+    mask = None if bias is None else bias[None]
+    mixed = functional.scaled_dot_product_attention(query, key, value, mask, rate, causal)
     return mixed.transpose(1, 2).reshape(queries.shape)
 
 
-def _attend_folded(attention: Any, queries: Tensor, counts: list[int], audio: Sequence[Tensor]) -> Tensor:
+def _attend_folded(
+    attention: Any,
+    queries: Tensor,
+    counts: list[int],
+    audio: Sequence[Tensor],
+    biases: Sequence[Tensor | None],
+) -> Tensor:
     """Attention to the audio, without projecting its 1,500 frames to keys and values.
 
     For one head, softmax(q (X K')') X V' = (softmax((q K) X') X) V'. A sentence has far fewer tokens than
@@ -177,8 +195,8 @@ def _attend_folded(attention: Any, queries: Tensor, counts: list[int], audio: Se
     """
     folded = _folded_queries(attention, queries)
     mixed = [
-        (own.flatten(0, 1) @ frames.T).softmax(-1) @ frames
-        for own, frames in zip(folded.split(counts), audio, strict=True)
+        functional.linear(own.flatten(0, 1), frames, bias=bias).softmax(-1) @ frames
+        for own, frames, bias in zip(folded.split(counts), audio, biases, strict=True)
     ]
     return _folded_values(attention, torch.cat(mixed).view(folded.shape))
 

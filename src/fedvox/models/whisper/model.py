@@ -14,12 +14,13 @@ from fedvox.errors import FedvoxError
 from fedvox.models.core.hardware import as_computed, device_of
 from fedvox.models.huggingface.library import load_tokenizer
 from fedvox.models.huggingface.pretrained import Pretrained, load_network, replace_settings
-from fedvox.models.huggingface.stages import FrozenEncoder, Stage, run_stages
+from fedvox.models.huggingface.stages import FrozenEncoder, Stage, by_frame, run_stages
 from fedvox.models.whisper import tokens as whisper_tokens
 from fedvox.models.whisper.decoder import WhisperDecoding, fitting_heads, teacher_forced
 from fedvox.models.whisper.objective import WhisperObjective
+from fedvox.models.whisper.padding import merge_padding, padded_bias
 from fedvox.models.whisper.transcriber import WhisperOrthography, WhisperTranscriber
-from fedvox.speech.settings import PRETRAINED, ModelSettings
+from fedvox.speech.settings import PRETRAINED, AugmentSettings, ModelSettings
 from fedvox.text import PAPER_ALPHABET
 
 _DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
@@ -44,6 +45,19 @@ class WhisperEncoder(FrozenEncoder):
     def extract_uncached(self, samples: np.ndarray) -> np.ndarray:
         """Not rounded as for the cache, so that the transcript is the one that transformers gives."""
         return self._encode([samples])[0].float().cpu().numpy()
+
+    def varied(
+        self,
+        features: np.ndarray,
+        seconds: float,
+        augment: AugmentSettings,
+        masks: bool,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        features = super().varied(features, seconds, augment, masks, rng)
+        if not (augment.merge_padding and self._stages):  # The convolutions need every frame.
+            return features
+        return merge_padding(features, len(self._spoken(features, seconds / (1 - augment.speed))))
 
     def _spoken(self, features: np.ndarray, seconds: float) -> np.ndarray:
         return features[: int(seconds * self.shape[0]) + 1]
@@ -153,12 +167,18 @@ class WhisperModel(Pretrained):
             return functional.dropout(hidden, encoder.dropout, encoder.conv1.training)
 
         def block(layer: nn.Module) -> Stage:
-            return Stage(lambda hidden: layer(hidden, None), [layer], droppable=True)
+            def padded(hidden: Tensor, frames: list[int]) -> tuple[Tensor, list[int]]:
+                return layer(hidden, padded_bias(frames, encoder.max_source_positions, hidden.device)), frames
+
+            def run(hidden: Tensor) -> Tensor:
+                return padded(hidden, [hidden.shape[1]])[0]
+
+            return Stage(run, [layer], droppable=True, padded=padded)
 
         return [
             Stage(embed, [encoder.conv1, encoder.conv2, encoder.embed_positions]),
             *map(block, encoder.layers),
-            Stage(encoder.layer_norm, [encoder.layer_norm]),
+            by_frame(encoder.layer_norm, [encoder.layer_norm]),
         ]
 
     def forward(  # type: ignore[override]
