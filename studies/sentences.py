@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from alignment import write_recordings
 from public_corpus import prepare_adults, prepare_public, shuffled_speakers, write_part
 from result_table import fill_table
 
@@ -30,6 +31,7 @@ class Training:
     users: str  # a corpus, and then a part of it unless that is `train`
     public: bool = True  # whether the run has data.public
     changes: dict[str, Any] = field(default_factory=dict)
+    aligner: str | None = None  # which cuts each user's clips apart again, after they were joined
 
 
 def _repeated(name: str, training: Training, runs: int = 3) -> dict[str, Training]:
@@ -48,6 +50,7 @@ RUNS = {
     "tiny-adults-public-1-0": Training("whisper-private", "adults", changes=_at(1)),
     "tiny-ten-public-0": Training("whisper-private", "adults/ten"),
     "tiny-both-public-0": Training("whisper-private", "children/with-adults"),
+    "tiny-aligned-0": Training("whisper-private", "adults", public=False, aligner=TINY),
     "tiny-common-voice-0": Training("whisper-private", "common-voice", public=False),
     "tiny-untranscribed-0": Training("whisper-untranscribed", "adults/audio", public=False),
     "tiny-self-taught-0": Training("whisper-self-taught", "adults/audio", public=False),
@@ -100,9 +103,21 @@ def prepare(speech: Path, out: Path) -> None:
     shutil.move(part.path, out / "librispeech/test.jsonl")
 
 
+def realigned(users: Path, aligner: str, out: Path) -> Path:
+    """Join each user's clips into one recording, with their text as one paragraph, and align the two."""
+    if not (manifest := out / "joined.jsonl").exists():
+        clips = Manifest(users)
+        write_recordings(clips, clips.speakers, out / "joined")
+        print(fedvox.prepare(out / "joined", out, language=clips.language, align=aligner).aligned)
+    fedvox.budget.set(manifest, public=True)
+    return manifest
+
+
 def train(name: str, out: Path) -> dict[str, Any]:
     training = RUNS[name]
     users = out / (f"{training.users}.jsonl" if "/" in training.users else f"{training.users}/train.jsonl")
+    if training.aligner:
+        users = realigned(users, training.aligner, out / "aligned" / name)
     speakers = len(Manifest(users).speakers)  # These corpora publish it.
     data = {"data.train": users, "data.public": out / PUBLIC_SPEAKERS if training.public else None}
     changes = data | {"privacy.population": speakers} | training.changes

@@ -45,11 +45,11 @@ def test_sentences(study):
     write_corpus(Path("speech/speechocean762-children"), first=10, train=3, test=1)
     write_corpus(Path("speech/common-voice-en"), first=14, train=2, test=1)
     write_corpus(Path("speech/LibriSpeech"), first=17, train=1)
-    names = ["tiny-both-public-0", "tiny-untranscribed-0", "wav2vec2-adults-0", "tiny-librispeech-seed"]
-    study("sentences.py", "speech", *names, "tiny-both-on-adults", "--out", "out")
+    runs = ["tiny-both-public-0", "tiny-aligned-0", "tiny-untranscribed-0", "wav2vec2-adults-0"]
+    study("sentences.py", "speech", *runs, "tiny-librispeech-seed", "tiny-both-on-adults", "--out", "out")
     rows = rows_of("out/sentences.csv")
-    assert [row["speakers"] for row in rows] == ["11", "8", "8", "", ""]
-    assert all(7.9 < float(row["epsilon"]) <= 8 for row in rows[:3]) and all(row["test_wer"] for row in rows)
+    assert [row["speakers"] for row in rows] == ["11", "8", "8", "8", "", ""]
+    assert all(7.9 < float(row["epsilon"]) <= 8 for row in rows[:4]) and all(row["test_wer"] for row in rows)
 
 
 def test_exports(study):
@@ -149,9 +149,9 @@ def test_alignment(speech, tmp_path, monkeypatch):
     assert counts["right"] >= 0.9 * counts["spoken"] and counts["right"] > 0.98 * counts["kept"]
 
 
-def test_aligned_training(study, capsys):
-    parts = fedvox.prepare(write_corpus(Path("corpus"), train=3, dev=1, test=1), "data", language="en").splits
-    manifests = [parts[name].path for name in ("train", "dev", "test")]
-    study("aligned_training.py", *manifests, "server.lr=0.01", "--out", "out")
-    wers = json.loads(capsys.readouterr().out)["test_wer"]
-    assert wers.keys() == {"aligned", "clips"} and Path("out/aligned-0/privacy.json").is_file()
+def test_parity(speech, tmp_path, monkeypatch, capsys):
+    (part,) = fedvox.prepare(speech / "LibriSpeech", tmp_path).splits.values()
+    manifest = write_rows(part.path, read_rows(part.path)[:1])
+    monkeypatch.setattr(sys, "argv", ["parity.py", "openai/whisper-tiny", str(manifest)])
+    runpy.run_path(str(FOLDER / "parity.py"), run_name="__main__")
+    assert json.loads(capsys.readouterr().out) == {"clips": 1, "different": []}
