@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedvox.allocator import OccasionalReturn
 from fedvox.errors import FedvoxError, log
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.models.core.model import SpeechModel
@@ -84,7 +85,7 @@ class SpeechTask:
         self._objective, self._computing, self._augment = model.objective, model.computing, augment
         self._trainable = model.objective.trainable_rows(manifest)
         self._window = model.objective.window if augment.packing else None
-        self._seconds_at_once = model.seconds_at_once()
+        self._seconds_at_once, self._return_memory = model.seconds_at_once(), OccasionalReturn()
         self._perturbations = [
             Perturbation(copy, augment.speed, augment.snr, model.objective.training_seconds)
             for copy in range(augment.perturbed_copies)
@@ -172,6 +173,7 @@ class SpeechTask:
             loss = self.loss(model, part, rng) * (terms(part) / terms(batch))
             loss.backward()
             losses.append(loss.detach())
+        self._return_memory()  # Batches of ever new lengths fragment the heap by gigabytes.
         return torch.stack(losses).sum()
 
     def _target(self, example: Example, rng: np.random.Generator) -> Any:
