@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 # pip would compile on one core, and the packages' own tests too. As in pip, a file that fails is passed over.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo docs lint test test-slow install gpu
 
@@ -22,11 +22,12 @@ lint: .venv/.extras
 test: .venv/.extras
 	$(MAKE) --jobs 2 --no-print-directory lint docs
 	$(BIN)/python -m compileall -q src  # once, and not in each of the processes that the tests start
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) --numprocesses 2 -m 'not slow'
 
-# Most of these train whole runs, start real processes or load real models.
+# Most of these train whole runs, start real processes or load real models. They often wait, as for a
+# deployed round's deadline, so a third process keeps two cores busy.
 test-slow: .venv/.extras
-	$(PYTEST) -m slow
+	$(PYTEST) --numprocesses 3 -m slow
 
 install: .venv/.extras
 
