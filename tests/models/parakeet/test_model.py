@@ -166,6 +166,8 @@ def test_the_built_in_recipe_trains_either_head_and_transformers_loads_the_resul
     changes = {"init": seed if head == "transducer" else tiny_model(tmp_path / "ctc", "parakeet")}
     changes |= {"data.train": small_manifest(tmp_path / "users.jsonl", speakers=4), "rounds": 1}
     changes |= {"data.public": small_manifest(tmp_path / "public.jsonl", speakers=1, first=20)}
+    # Under some draws of the noise, a random model repeats itself until transformers' length limit.
+    changes |= {"privacy.noise_seed": 0, "privacy.population": 4}
     run = fedvox.train("parakeet-private", changes | {"precision": "float32"}, out=tmp_path / "run")
     out = fedvox.export(run.path, out=tmp_path / "out")
     assert 7.9 < run.epsilon <= 8
