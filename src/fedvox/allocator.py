@@ -4,11 +4,9 @@ import atexit
 import ctypes
 import gc
 import platform
-import time
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _IS_GLIBC = platform.libc_ver()[0] == "glibc"
-_SECONDS_BETWEEN_RETURNS = 20
 
 
 def collect_garbage_less_often() -> None:
@@ -30,15 +28,3 @@ def return_freed_memory() -> None:
     """Give freed memory back to the kernel. Tensors of varying sizes fragment the heap over long audio."""
     if _IS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
-
-
-class OccasionalReturn:
-    """`return_freed_memory` for a loop whose steps may be too short to repay the page faults that follow."""
-
-    def __init__(self) -> None:
-        self._last = time.monotonic()
-
-    def __call__(self) -> None:
-        if time.monotonic() - self._last > _SECONDS_BETWEEN_RETURNS:
-            return_freed_memory()
-            self._last = time.monotonic()
