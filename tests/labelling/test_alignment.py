@@ -101,6 +101,22 @@ def test_every_typed_sentence_goes_to_its_speech_however_much_is_left_out_or_add
     assert all(len(span) <= 7 for *_, span, _ in kept)
 
 
+@pytest.mark.parametrize(
+    ("typed", "sizes"),
+    [("{} {} {} {}", [1, 1, 1, 1]), ("{}, {}. {} {}.", [2, 2]), ("{}. {} {} {}.", [1, 3])],
+    ids=["unpunctuated", "two-sentences", "uneven"],
+)
+def test_a_segment_ends_where_a_sentence_clearly_does(typed, sizes):
+    result = aligned(SPOKEN[:4], [(None, typed.format(*SPOKEN))])
+    assert [len(span) for *_, span, _ in result] == sizes
+
+
+def test_a_badly_heard_phrase_stays_with_its_neighbours():
+    heard = [*SPOKEN[:2], SPOKEN[2][:20] + OTHER[0][20:], *SPOKEN[3:5]]
+    result = aligned(heard, [(None, " ".join(SPOKEN[:5]))])
+    assert [text for _, text, *_ in result] == [SPOKEN[0], " ".join(SPOKEN[1:4]), SPOKEN[4]]
+
+
 def test_no_segment_holds_two_speakers_and_a_filler_costs_nothing():
     first, second, third, fourth = SPOKEN[:4]
     turns = [("ann", "NOTES OF THE VISIT"), ("ann", first), ("bob", second), ("ann", third), ("bob", fourth)]

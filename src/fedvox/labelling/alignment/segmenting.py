@@ -1,6 +1,7 @@
 """From matched phrases to segments: dropping what does not fit, and joining the rest."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from fedvox.labelling.alignment.listening import Phrase
 from fedvox.labelling.alignment.matching import Match
-from fedvox.labelling.alignment.script import TURN, Script
+from fedvox.labelling.alignment.script import SENTENCE, TURN, Script
 
 NOT_IN_TEXT = "speech that is not in the transcript"
 NOT_SPOKEN = "words that were not found in the audio"
@@ -22,6 +23,9 @@ _SENTENCE_PAUSE = 0.5  # Seconds. Phrases that are closer are too short to judge
 _WORST_FIT, _SPARE_SCORE = -5, -100  # A sentence must reach the first for each letter, or the second in all.
 _SPARE_LETTERS = 15  # by which what was heard and what was typed may differ in length, beside a half
 _LEAST_RUN = 200  # the score of an unbroken run of phrases. Less is reached by chance.
+# A cut is clear at a pause of so many seconds, between phrases with so high a score for each letter.
+_CLEAR_PAUSE, _CLEAR_FIT = 0.7, 12
+_SHORTEST = 1  # seconds of a segment that a clear cut makes
 
 
 class Stretch(NamedTuple):
@@ -75,23 +79,37 @@ def stretches(
     drop([run for run in runs(_SENTENCE_PAUSE) if not fits(run)])
     drop([run for run in runs(np.inf, across_turns=True) if score(run) < _LEAST_RUN])
 
+    def fit_around(cut: int) -> float:
+        return min(words[side].score / max(1, lengths[side]) for side in (cut - 1, cut))
+
+    def span(run: range) -> float:
+        return phrases[run[-1]].end - phrases[run[0]].start
+
+    has_sentences = SENTENCE in script.breaks
+
+    def is_clear(run: range, cut: int) -> bool:
+        return (
+            pauses[cut] >= _CLEAR_PAUSE
+            and fit_around(cut) >= _CLEAR_FIT
+            and (script.breaks[words[cut].first] >= SENTENCE or not has_sentences)
+            and min(span(range(run.start, cut)), span(range(cut, run.stop))) >= _SHORTEST
+        )
+
+    def merit(run: range, cut: int) -> float:
+        off_centre = abs((cut - run.start) / len(run) - 0.5)
+        pause, text_break = min(pauses[cut], 1.5), script.breaks[words[cut].first]
+        return pause + 0.3 * text_break + fit_around(cut) / 40 - off_centre / 2
+
     def divided(run: range) -> Iterator[range]:
-        """At its best pause, for as long as it is too long."""
-        if len(run) == 1 or problems[run[0]] or phrases[run[-1]].end - phrases[run[0]].start <= _LONGEST:
+        """Wherever a sentence clearly ends, and at the best pause of a run that is too long.
+
+        Training can pack short segments again, but long ones alone teach a model little about short clips.
+        """
+        cuts = [cut for cut in run[1:] if span(run) > _LONGEST or is_clear(run, cut)]
+        if problems[run[0]] or not cuts:
             yield run
             return
-
-        def merit(number: int) -> float:
-            fit = min(words[side].score / max(1, lengths[side]) for side in (number - 1, number))
-            off_centre = abs((number - run.start) / len(run) - 0.5)
-            return (
-                min(pauses[number], 1.5)
-                + 0.3 * script.breaks[words[number].first]
-                + fit / 40
-                - off_centre / 2
-            )
-
-        cut = max(run[1:], key=merit)
+        cut = max(cuts, key=partial(merit, run))
         yield from divided(range(run.start, cut))
         yield from divided(range(cut, run.stop))
 
