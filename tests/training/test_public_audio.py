@@ -83,6 +83,16 @@ def test_nodes_get_the_scales_and_give_the_model_of_simulation(trained, tmp_path
     torch.testing.assert_close(weights(deployed.path), weights(run.path), rtol=1e-3, atol=1e-4)
 
 
+def test_whispers_decoder_is_damped_in_the_rounds_and_not_in_the_baseline(tmp_path, monkeypatch):
+    seed = SEED_SHAPE | {"init": SEEDS["whisper"](tmp_path / "seed"), "model.train": "lora:1,encoder:50%"}
+    recipe = recipe_with_public(tmp_path, rounds=1, **seed)
+    damped = calibration(fedvox.train(recipe, out=tmp_path / "damped")).scales
+    monkeypatch.setattr("fedvox.models.whisper.model._DECODER_DAMPING", 1)
+    plain = calibration(fedvox.train(recipe, out=tmp_path / "plain")).scales
+    ratios = {("decoder" in name, round(damped[name] / scale, 6)) for name, scale in plain.items() if scale}
+    assert ratios == {(True, 0.4), (False, 1)}
+
+
 def test_two_workers_begin_at_the_baseline_too(tmp_path):
     recipe = recipe_with_public(tmp_path)
     one, two = (fedvox.train(recipe, {"workers": n}, out=tmp_path / str(n)) for n in (1, 2))

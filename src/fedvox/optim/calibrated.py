@@ -38,7 +38,7 @@ class Probe(Protocol):
 class Calibration(BaseModel, frozen=True):
     """A fixed linear map: a layer changes by its scale times its part of the clipped and noised vector.
 
-    A random vector of length r then changes the outputs by r²/2, in whichever layers it lies.
+    A random vector of length r then changes the outputs by r²/2, or by less in layers that are damped.
     """
 
     scales: dict[str, float]  # by layer. One that has no effect on the outputs has 0, and is not trained.
@@ -50,8 +50,13 @@ class Calibration(BaseModel, frozen=True):
         return math.sqrt(2 * change / self.curvature)
 
 
-def calibrate(layers: Mapping[str, Tensor], probe: Probe) -> Calibration:
-    """Each scale is the inverse root of its layer's mean Fisher information. The weights stay as they are."""
+def calibrate(
+    layers: Mapping[str, Tensor], probe: Probe, damping: Callable[[str], float] = lambda _: 1.0
+) -> Calibration:
+    """Each scale is its layer's `damping` over the root of its mean Fisher information.
+
+    The weights stay as they are.
+    """
     weights, squares, sampled_entropy = (
         list(layers.values()),
         torch.zeros(len(layers), dtype=torch.float64),
@@ -61,9 +66,8 @@ def calibrate(layers: Mapping[str, Tensor], probe: Probe) -> Calibration:
         squares += _norms(gradient) ** 2
         sampled_entropy += entropy
     information = squares / torch.tensor([each.numel() for each in weights]) / max(sampled_entropy, 1e-30)
-    scales = torch.where(
-        information > _LEAST_INFORMATION * information.max(), information.rsqrt(), 0
-    ).tolist()
+    undamped = torch.where(information > _LEAST_INFORMATION * information.max(), information.rsqrt(), 0)
+    scales = [damping(name) * scale for name, scale in zip(layers, undamped.tolist(), strict=True)]
 
     before = probe.outputs()
     entropy = max(sum(torch.special.entr(each.exp()).sum().item() for each in before), 1e-30)

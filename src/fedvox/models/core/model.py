@@ -73,6 +73,10 @@ class SpeechModel(nn.Module):
         """The blocks that `encoder` counts in `model.train`. In a model without a decoder, the same ones."""
         return self.block_stack()
 
+    def damping(self, layer: str) -> float:
+        """A factor of at most 1 on the named parameter's calibrated scale, in the rounds of a run."""
+        return 1.0
+
     def seconds_at_once(self) -> float | None:
         """The most padded audio in one backward pass, if a batch's gradient should be gathered in parts."""
         return None

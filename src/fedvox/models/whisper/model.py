@@ -25,6 +25,7 @@ from fedvox.text import PAPER_ALPHABET
 
 _DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
 _WINDOWS_ON_A_GPU = 4  # in one backward pass through the encoder
+_DECODER_DAMPING = 0.4  # of the calibrated scales
 
 
 class WhisperEncoder(FrozenEncoder):
@@ -152,6 +153,10 @@ class WhisperModel(Pretrained):
 
     def encoder_stack(self) -> nn.ModuleList:
         return self.parts[0].model.encoder.layers
+
+    def damping(self, layer: str) -> float:
+        """A corpus's style needs little of the decoder, and noise there makes it misspell rare words."""
+        return _DECODER_DAMPING if layer.startswith("model.decoder.") else 1.0
 
     def seconds_at_once(self) -> float | None:
         """The encoder's activations for one window take more memory than all of the decoder's for a batch."""

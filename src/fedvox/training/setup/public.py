@@ -36,15 +36,14 @@ def use_public_audio(inputs: Inputs, folder: RunFolder, spec: RunSpec, device: t
         log.info(f"Calibrating on {inputs.public.path.name if inputs.public else 'synthetic speech'}.")
         layers = {name: layer for name, layer in model.named_parameters() if layer.requires_grad}
         probe = Probe(model, inputs.probe, cache)
-        calibration = calibrate(layers, probe)
         if inputs.public and inputs.dev:
             normaliser = choose_normaliser(None, model.orthography, inputs.dev)
             scored = score_manifest(model, inputs.dev, cache, Workers(), normaliser, "the seed model")
             seed_errors = scored.word_errors.tolist()
         if inputs.public:
-            train_baseline(model, inputs.public, cache, recipe, calibration)
+            train_baseline(model, inputs.public, cache, recipe, calibrate(layers, probe))
             publish_baseline(folder, spec, model, inputs.family)
-            calibration = calibrate(layers, probe)  # The rounds start from a model that is surer of itself.
+        calibration = calibrate(layers, probe, model.damping)  # A baseline is surer of itself than its seed.
     return spec.model_copy(update={"calibration": calibration, "seed_errors": seed_errors})
 
 
