@@ -1,7 +1,6 @@
-"""Draw test WER against epsilon from the results of `sentences.py` or `levers.py`.
+"""Draw the test WER of words-pretrained against epsilon, from the results of `levers.py`.
 
-python studies/draw_epsilon.py sentences studies/sentences.csv docs/sentences.png
-python studies/draw_epsilon.py words studies/levers.csv docs/words.png
+python studies/draw_epsilon.py studies/levers.csv docs/words.png
 """
 
 import csv
@@ -14,16 +13,11 @@ from matplotlib.figure import Figure
 
 BUDGETS = ["1", "2", "4", "8", "none"]
 COLOUR = "#0072b2"
-# The start of the runs' names, their delta, and the title.
-STUDIES = {
-    "sentences": ("tiny", "1e-3", "Accented sentences, 59 speakers, from whisper-tiny"),
-    "words": ("final-pretrained", "1e-4", "Ten spoken words, 1,450 speakers, from wav2vec2-base-960h"),
-}
+TITLE = "Ten spoken words, 1,450 speakers, from wav2vec2-base-960h"
 
 
 def main() -> None:
-    study, table, picture = sys.argv[1:]
-    prefix, delta, title = STUDIES[study]
+    table, picture = sys.argv[1:]
     scores = defaultdict(list)
     with Path(table).open(newline="") as file:
         for row in csv.DictReader(file):
@@ -32,12 +26,10 @@ def main() -> None:
     for name, tests in scores.items():
         print(f"{name}: test WER {mean(tests):.2f}, the mean of {tests}")
 
-    runs, untrained = [scores[f"{prefix}-{budget}"] for budget in BUDGETS], scores[f"{prefix}-seed"]
+    runs = [scores[f"final-pretrained-{budget}"] for budget in BUDGETS]
     means = list(map(mean, runs))
     figure = Figure(figsize=(6.4, 3.4), layout="constrained")
     axes = figure.subplots()
-    for wer in untrained:
-        axes.axhline(wer, color="#d55e00", linestyle="--", linewidth=1, label=f"before training, {wer:.1f}")
     axes.plot(means[:-1], color=COLOUR, marker="o", label="mean")
     axes.plot(len(means) - 1, means[-1], color=COLOUR, marker="o")
     axes.axhline(means[-1], color="grey", linestyle=":", linewidth=1)
@@ -48,8 +40,8 @@ def main() -> None:
             f"{means[place]:.1f}", (place, max(tests)), (0, 6), textcoords="offset points", ha="center"
         )
     axes.set_xticks(range(len(BUDGETS)), [*BUDGETS[:-1], "no noise"])
-    axes.set(xlabel=f"true epsilon for a speaker, at delta {delta}", ylabel="test WER (%)")
-    axes.set(ylim=(0, 1.2 * max([*untrained, *map(max, runs)])), title=title)
+    axes.set(xlabel="true epsilon for a speaker, at delta 1e-4", ylabel="test WER (%)")
+    axes.set(ylim=(0, 1.2 * max(map(max, runs))), title=TITLE)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower left")
     figure.savefig(picture, dpi=110)

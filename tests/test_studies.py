@@ -89,8 +89,7 @@ def test_words(study, monkeypatch):
 @pytest.mark.parametrize(
     ("program", "arguments", "figure"),
     [
-        ("draw_epsilon.py", ["sentences", FOLDER / "sentences.csv"], "tiny-8: test WER"),
-        ("draw_epsilon.py", ["words", FOLDER / "levers.csv"], "final-pretrained-8: test WER 4.8"),
+        ("draw_epsilon.py", [FOLDER / "levers.csv"], "final-pretrained-8: test WER 4.8"),
         ("summarise.py", [FOLDER / "results.csv"], "21.7 ± 0.5"),
     ],
 )
