@@ -27,7 +27,7 @@ Skip = Callable[[str, str, str], None]  # takes where something is, why it is le
 
 
 class Aligner:
-    """Each recording is aligned alone, so no segment depends on another person's speech."""
+    """Each recording is aligned alone, so no segment depends on another recording."""
 
     def __init__(self, model: str | Path, journal: Path, name_of: Callable[[ModelFolder, str], str]) -> None:
         """The `journal` keeps what the model heard, so that a second call only has to do the rest.

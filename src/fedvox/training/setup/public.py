@@ -43,7 +43,8 @@ def use_public_audio(inputs: Inputs, folder: RunFolder, spec: RunSpec, device: t
         if inputs.public:
             train_baseline(model, inputs.public, cache, recipe, calibrate(layers, probe))
             publish_baseline(folder, spec, model, inputs.family)
-        calibration = calibrate(layers, probe, model.damping)  # A baseline is surer of itself than its seed.
+        # The rounds start from the baseline, if there is one, and its scales differ from the seed's.
+        calibration = calibrate(layers, probe, model.damping)
     return spec.model_copy(update={"calibration": calibration, "seed_errors": seed_errors})
 
 
