@@ -24,6 +24,7 @@ from whisper_runs import Timed, manifest_of, overrides_for, timed, train_cold
 
 import fedvox
 from fedvox.manifest.index import Manifest, Utterance
+from fedvox.models.huggingface.checkpoints import model_folder
 from fedvox.models.task import SpeechTask
 from fedvox.optim.calibrated import MOMENTUM, calibrated_rate
 from fedvox.runs.checkpoint import load_checkpoint
@@ -74,7 +75,7 @@ def job_of(run: RunFolder) -> dict[str, Any]:
     deviation = spec.plan.noise_multiplier / spec.plan.cohort
     rate = calibrated_rate(spec.calibration, recipe.server, deviation, spec.parameters, recipe.rounds)
     return {
-        "model": recipe.init,
+        "model": str(model_folder(recipe.init)),
         "scales": scales,
         "rate": (1 - MOMENTUM) * rate / recipe.privacy.clip,  # PyTorch's momentum is a sum and not a mean.
         "momentum": MOMENTUM,
