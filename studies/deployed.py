@@ -1,10 +1,11 @@
-"""A private recipe deployed over real node processes, beside its simulation with a trusted server.
+"""A private recipe deployed over real node processes, beside its simulations.
 
     python studies/deployed.py TRAIN.jsonl TEST.jsonl --out runs/deployed [--deadline S] [KEY=VALUE]...
 
 It follows the printed commands on loopback: `deploy`, each operator's `identity`, `pin` and `start`, and
-`serve`. The last node is killed in the middle of the run, and started again. Both runs hold the same speakers
-out, and each site has a ledger of people of its own under --out. Each model is scored on test once.
+`serve`. The last node is killed in the middle of the run, and started again. One simulation has the nodes'
+noise, and one a trusted server's. All runs hold the same speakers out, and each site and simulation has a
+ledger of people of its own under --out, so give it a public corpus. Each model is scored on test once.
 """
 
 import argparse
@@ -84,11 +85,12 @@ def main() -> None:
     changes |= {"model.language": train.language} if arguments.recipe.startswith("whisper") else {}
     changes |= parse_overrides(arguments.overrides)
 
-    with at_site(out / "simulation"):  # It comes first, because it finds a mistake much sooner.
-        simulated = fedvox.train(
-            arguments.recipe, changes | {"data.train": train.path}, out=out / "simulated"
-        )
-        result: dict[str, object] = {"simulated": scores(simulated, arguments.test)}
+    result: dict[str, object] = {}
+    for place in ("nodes", "server"):  # These come first, because they find a mistake much sooner.
+        with at_site(out / f"home-{place}"):
+            noise = {"data.train": train.path, "privacy.noise_at": place, "privacy.nodes": nodes}
+            simulated = fedvox.train(arguments.recipe, changes | noise, out=out / f"simulated-{place}")
+            result[f"simulated-{place}"] = scores(simulated, arguments.test)
 
     port, link_port = free_ports(2)
     options = {"deadline": arguments.deadline, "node_speakers": math.ceil(len(train.speakers) / nodes)}
