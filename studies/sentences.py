@@ -84,6 +84,7 @@ SCORES = {
     "tiny-both-on-adults": ("tiny-both-public-0", "adults"),
     "tiny-adults-on-librispeech": ("tiny-adults-8-0", "librispeech"),
     "tiny-adults-public-on-librispeech": ("tiny-adults-public-0", "librispeech"),
+    "tiny-adults-baseline-on-librispeech": ("tiny-adults-public-0/baseline", "librispeech"),
     "parakeet-children-on-librispeech": ("parakeet-children-public-0", "librispeech"),
 }
 
