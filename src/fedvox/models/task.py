@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedvox.allocator import return_freed_memory
+from fedvox.allocator import MemoryReturns
 from fedvox.errors import FedvoxError, log
 from fedvox.manifest.index import Manifest, Utterance
 from fedvox.models.core.model import SpeechModel
@@ -17,10 +17,8 @@ from fedvox.speech.cache import FeatureCache
 from fedvox.speech.packing import Example, JoinedClips
 from fedvox.speech.perturb import Clip, Perturbation, Perturbed
 from fedvox.speech.settings import AugmentSettings
-from fedvox.throttle import Throttle
 
 TIMED_SHARE = 0.5  # of the packed examples, whose targets have timestamps. Whisper decodes in both ways.
-_SECONDS_BETWEEN_RETURNS = 20  # of freed memory. Short steps would not repay the page faults that follow.
 
 
 def batch_by_duration(seconds: np.ndarray, limit: float) -> Iterator[slice]:
@@ -88,7 +86,7 @@ class SpeechTask:
         self._trainable = model.objective.trainable_rows(manifest)
         self._window = model.objective.window if augment.packing else None
         self._seconds_at_once = model.seconds_at_once()
-        self._memory_return = Throttle(_SECONDS_BETWEEN_RETURNS)
+        self._memory_returns = MemoryReturns()
         self._perturbations = [
             Perturbation(copy, augment.speed, augment.snr, model.objective.training_seconds)
             for copy in range(augment.perturbed_copies)
@@ -176,8 +174,7 @@ class SpeechTask:
             loss = self.loss(model, part, rng) * (terms(part) / terms(batch))
             loss.backward()
             losses.append(loss.detach())
-        if self._memory_return.due():
-            return_freed_memory()  # Batches of ever new lengths fragment the heap by gigabytes.
+            self._memory_returns.after_step()  # Batches of ever new lengths fragment the heap by gigabytes.
         return torch.stack(losses).sum()
 
     def _target(self, example: Example, rng: np.random.Generator) -> Any:
