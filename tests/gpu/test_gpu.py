@@ -5,6 +5,10 @@ import torch
 
 import fedvox
 from fedvox.federated.weights import keyed_rng
+from fedvox.models.core.hardware import computing_in
+from fedvox.models.transformer.dropout import Dropout
+from fedvox.models.transformer.packing import Packing
+from fedvox.models.transformer.written_attention import written_attention
 from fedvox.privacy.gaussian import add_noise
 from fedvox.privacy.key import Key
 from tests.builders import CENTRAL, read_rows, tiny_recipe, write_rows
@@ -32,15 +36,30 @@ def test_a_gpu_draws_the_cpus_noise():
     torch.testing.assert_close(on_gpu.cpu(), on_cpu)
 
 
-def test_a_step_uses_fused_attention_and_not_cudnns():
+@pytest.mark.parametrize(("norm", "kernel"), [("pre", "_flash_attention"), ("post", "_efficient_attention")])
+def test_a_step_uses_fused_attention_and_not_cudnns(norm, kernel):
     with torch.profiler.profile() as profile:
-        speech_delta(GPU)
-    kinds = " ".join(event.name for event in profile.events() if "scaled_dot_product" in event.name)
-    assert "efficient" in kinds or "flash" in kinds
-    assert "cudnn" not in kinds
+        speech_delta(GPU, norm=norm)
+    kinds = " ".join(event.name for event in profile.events() if "attention" in event.name)
+    assert f"{kernel}_backward" in kinds and "cudnn" not in kinds
 
 
-@pytest.mark.parametrize("seed_model", [None, "ctc", "whisper"])
+def test_flash_attentions_gradient_drops_what_its_result_dropped():
+    """The result is linear in the values, so <probe, result> = <gradient, values> under the same mask."""
+    torch.manual_seed(0)
+    packing, qkv = (
+        Packing([5, 70, 333], 4, torch.device(GPU)),
+        torch.randn(408, 3 * 768, device=GPU).bfloat16(),
+    )
+    with computing_in("bfloat16", qkv.device):
+        attention = written_attention(packing, qkv[:, :768])
+    (mixed, backward), (other, _) = (attention(qkv, Dropout(0.3, None)) for _ in range(2))
+    through_gradient = (backward(mixed).float() * qkv)[:, -768:].sum().item()
+    assert through_gradient == pytest.approx(mixed.float().square().sum().item(), rel=0.01)
+    assert through_gradient > 1.1 * (mixed.float() * other).sum().item()
+
+
+@pytest.mark.parametrize("seed_model", [None, "ctc", "whisper", "parakeet"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.02), ("bfloat16", 0.3)])
 def test_a_resumed_run_moves_the_model_as_the_cpu_does(tmp_path, seed_model, precision, tolerance):
     settings = ALIKE | {"evaluate_every": 1, "privacy.sigma": 1e-5}  # so that the deltas outweigh the noise

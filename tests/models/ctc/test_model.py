@@ -76,7 +76,7 @@ def test_as_on_a_gpu_one_padded_batch_gives_the_logits_and_gradients_of_each_cli
         )
 
     many, *alone = computed()
-    monkeypatch.setattr("fedvox.models.huggingface.stages.gains_from_padding", lambda device: True)
+    monkeypatch.setattr("fedvox.models.core.padding.gains_from_padding", lambda device: True)
     few, *padded = computed()
     torch.testing.assert_close(padded, alone, rtol=1e-3, atol=1e-3)
     assert few < many / (2 if kind == "adapter" else 4)

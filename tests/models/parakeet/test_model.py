@@ -56,7 +56,9 @@ def test_transcripts_and_their_times_are_those_of_transformers_wherever_the_enco
         np.testing.assert_allclose(times, np.minimum(expected, len(clip) / 16000), atol=1e-6)
 
 
-def test_the_gradient_of_a_batch_in_parts_is_that_of_transformers(seed, tmp_path, monkeypatch):
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_the_gradient_of_a_batch_in_parts_is_that_of_transformers(seed, tmp_path, monkeypatch, as_on_a_gpu):
+    monkeypatch.setattr("fedvox.models.core.padding.gains_from_padding", lambda device: as_on_a_gpu)
     rows = read_rows(small_manifest(tmp_path / "clips.jsonl", speakers=1))
     texts = ["Yes, Paris.", "No! left up?", "Down 7."]
     rows = [row | {"text": text} for row, text in zip(rows, texts, strict=True)]

@@ -107,7 +107,8 @@ def test_the_written_out_gradient_is_right_under_dropout():
 
     def forward(hidden, *weights):
         dropout = Dropout(0.3, np.random.default_rng(0))
-        return transformer.CpuBlock.apply(torch.float64, hidden, packing, dropout, *weights)
+        attention = transformer.written_attention(packing, hidden)
+        return transformer.WrittenBlock.apply(torch.float64, hidden, attention, dropout, *weights)
 
     inputs = [torch.randn(10, 4, dtype=torch.float64, requires_grad=True), *block.parameters()]
     directions = [torch.randn_like(each) for each in inputs]

@@ -46,7 +46,7 @@ def test_equal_frames_of_padding_give_the_gradient_of_the_whole_window(
     merged = [merge_padding(window, frames) for window, frames in zip(whole, spoken, strict=True)]
     targets = [model.objective.target(Utterance("", "", 1, written=text))] * 3
     expected = gradient(model, Batch(np.concatenate(whole), [150] * 3, targets))
-    monkeypatch.setattr("fedvox.models.huggingface.stages.gains_from_padding", lambda device: as_on_a_gpu)
+    monkeypatch.setattr("fedvox.models.core.padding.gains_from_padding", lambda device: as_on_a_gpu)
     assert list(map(len, merged)) == [40, 62, 150]
     ours = gradient(model, Batch(np.concatenate(merged), [40, 62, 150], targets))
     torch.testing.assert_close(ours, expected, rtol=1e-3, atol=1e-4 * expected.abs().max())

@@ -31,14 +31,6 @@ def onednn_linear(
     return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, activation, [], "")
 
 
-def written_out(function: type[torch.autograd.Function], first: Tensor, *others: object) -> Tensor:
-    """Apply a function that does its own casts. It is first given the dtype that its products should have."""
-    if not torch.is_autocast_enabled("cpu"):
-        return function.apply(first.dtype, first, *others)
-    with torch.autocast("cpu", enabled=False):
-        return function.apply(torch.get_autocast_dtype("cpu"), first, *others)
-
-
 def common_size(size: int, least_step: int = 8) -> int:
     """The next of a few sizes: multiples of `least_step`, and at most 16 for each doubling."""
     step = max(least_step, 1 << max(0, size.bit_length() - 5))

@@ -18,8 +18,9 @@ from fedvox.decoding.settings import CTC_BEAM, Guidance
 from fedvox.decoding.timing import Span
 from fedvox.errors import FedvoxError
 from fedvox.manifest.index import Manifest, Utterance
-from fedvox.models.core.hardware import device_of, padded_rows, to_device
+from fedvox.models.core.hardware import device_of, to_device
 from fedvox.models.core.objective import LONGEST_SECONDS, Batch, Objective
+from fedvox.models.core.padding import padded_rows
 from fedvox.models.core.symbols import Symbols
 from fedvox.models.core.transcriber import Hypothesis, Transcriber
 from fedvox.speech.cache import SLACK_SECONDS

@@ -64,6 +64,14 @@ def as_computed(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else tensor
 
 
+def written_out(function: type[torch.autograd.Function], first: Tensor, *others: object) -> Tensor:
+    """Apply a function that does its own casts. It is first given the dtype that its products should have."""
+    if not torch.is_autocast_enabled(kind := first.device.type):
+        return function.apply(first.dtype, first, *others)
+    with torch.autocast(kind, enabled=False):
+        return function.apply(torch.get_autocast_dtype(kind), first, *others)
+
+
 def leaves_cores_idle(device: torch.device) -> bool:
     """Whether training on the device leaves the host's cores free for other work."""
     return device.type != "cpu"
@@ -77,8 +85,3 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     """Copy through pinned memory, so that the host does not wait for a GPU."""
     tensor = torch.from_numpy(array)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
-
-
-def padded_rows(lengths: np.ndarray, starts: np.ndarray, frames: int) -> np.ndarray:
-    """[utterances, frames] row numbers. Padding repeats an utterance's own last row."""
-    return starts[:, None] + np.minimum(np.arange(frames), lengths[:, None] - 1)

@@ -6,7 +6,7 @@ within its clip.
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedvox.models.core import padding
 from fedvox.models.core.hardware import to_device
 from fedvox.models.huggingface.stages import Stage
+
+_GROUP_COST = padding.GPU_GROUP_COST // 10  # These scores are stored, unlike those of fused attention.
 
 
 def conformer_stages(encoder: Any) -> list[Stage]:
@@ -59,23 +62,35 @@ def _attention(module: Any, hidden: Tensor, positions: Tensor, lengths: list[int
     query, key, value = (by_head(linear(hidden)) for linear in (module.q_proj, module.k_proj, module.v_proj))
     distances, longest = by_head(module.relative_k_proj(positions)), max(lengths)
     queries = [(query + bias) * module.scaling for bias in (module.bias_u, module.bias_v)]
+    sizes, paddings = _groups(tuple(lengths), hidden.device, padding.gains_from_padding(hidden.device))
     mixed = []
     # These products are small and each clip's have another shape, for which bfloat16 would compile a kernel.
     with torch.autocast(hidden.device.type, enabled=False):
-        for clip in zip(*(tensor.split(lengths) for tensor in (*queries, key, value)), strict=True):
-            of_content, of_distance, keys, values = (tensor.transpose(0, 1) for tensor in clip)
-            frames = len(clip[0])
+        for group, *rows in zip(
+            paddings, *(each.split(sizes) for each in (*queries, key, value)), strict=True
+        ):
+            of_content, of_distance, keys, values = (group.pad(each).transpose(1, 2) for each in rows)
+            frames = keys.shape[2]
             near = distances[longest - frames + 1 : longest + frames + 1]
-            scores = _by_key(of_distance @ near.permute(1, 2, 0)).baddbmm(of_content, keys.mT)
-            weights = functional.dropout(scores.softmax(2), module.attention_dropout, module.training)
-            mixed.append((weights @ values).transpose(0, 1))
+            scores = group.masked(_by_key(of_distance @ near.permute(1, 2, 0)) + of_content @ keys.mT)
+            weights = functional.dropout(scores.softmax(3), module.attention_dropout, module.training)
+            mixed.append(group.unpad((weights @ values).transpose(1, 2)))
     return module.o_proj(torch.cat(mixed).flatten(1))
 
 
+@lru_cache(maxsize=1)  # Every block has the same clips.
+def _groups(
+    lengths: tuple[int, ...], device: torch.device, pads: bool
+) -> tuple[list[int], list[padding.Padding]]:
+    """The frames of each group of clips whose attention is computed together, and its padding."""
+    groups = [lengths[members] for members in padding.similar_lengths(lengths, _GROUP_COST * pads)]
+    return list(map(sum, groups)), [padding.Padding(group, device) for group in groups]
+
+
 def _by_key(scores: Tensor) -> Tensor:
-    """From [heads, queries, distances], which fall from frames - 1 to -frames, to [heads, queries, keys]."""
-    heads, frames, _ = scores.shape
-    return scores.flatten(1)[:, frames - 1 : -1].view(heads, frames, -1)[:, :, :frames]
+    """From [..., queries, distances], which fall from frames - 1 to -frames, to [..., queries, keys]."""
+    frames = scores.shape[-2]
+    return scores.flatten(-2)[..., frames - 1 : -1].unflatten(-1, (frames, -1))[..., :frames]
 
 
 def _convolution(module: Any, hidden: Tensor, lengths: list[int]) -> Tensor:

@@ -101,8 +101,15 @@ class Pretrained(SpeechModel):
 
     def _run_stages(self, features: Tensor, lengths: Sequence[int], rng: np.random.Generator) -> list[Tensor]:
         stages = [stage for stage in self._stages if not (stage.droppable and self._skips_block(rng))]
+        clips = features.split(list(lengths))
         with self._faster_layers:
-            return run_stages(stages, features.split(list(lengths)))
+            return [
+                each for group in self._run_together(lengths) for each in run_stages(stages, clips[group])
+            ]
+
+    def _run_together(self, lengths: Sequence[int]) -> list[slice]:
+        """The groups in which a batch's clips pass through the stages."""
+        return [slice(None)]
 
 
 def load_network(

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fedvox.audio.reading import SAMPLE_RATE
+from fedvox.models.core import padding
 from fedvox.models.core.hardware import computing_in, device_of
 from fedvox.models.huggingface.faster_layers import FasterLayers
 from fedvox.speech.augment import spec_augment
@@ -38,17 +39,12 @@ def by_frame(run: Callable[[Tensor], Tensor], modules: Sequence[nn.Module]) -> S
     return Stage(run, modules, padded=lambda hidden, frames: (run(hidden), frames))
 
 
-def gains_from_padding(device: torch.device) -> bool:
-    """A GPU spends its time on starting operations, and a CPU on their arithmetic."""
-    return device.type != "cpu"
-
-
 def run_stages(stages: Sequence[Stage], clips: Sequence[Tensor]) -> list[Tensor]:
     """Each clip's output, which is the same whatever clips are beside it.
 
     transformers' own padding would not do: group-norm models take no attention mask, and write otherwise.
     """
-    pads = len(clips) > 1 and gains_from_padding(clips[0].device)
+    pads = len(clips) > 1 and padding.gains_from_padding(clips[0].device)
     for (ragged, padded), group in groupby(stages, lambda stage: (stage.ragged, pads and bool(stage.padded))):
         clips = ragged(clips) if ragged else (_run_padded if padded else _run_by_length)(list(group), clips)
     return list(clips)

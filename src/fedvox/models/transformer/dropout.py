@@ -31,6 +31,10 @@ class Dropout:
         offset = int(self._rng.random() * _OFFSETS)
         return pool[offset : offset + size].view(like.shape)
 
+    def in_place(self, values: Tensor) -> Tensor:
+        """It may overwrite `values`. A GPU's fused dropout makes a copy, and is the faster one."""
+        return values.mul_(self.mask(values)) if self.rate and values.is_cpu else self(values)
+
     def __call__(self, values: Tensor) -> Tensor:
         if not self.rate:
             return values

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedvox.audio.log_mel import BINS
-from fedvox.models.core.cpu_products import product, written_out
-from fedvox.models.core.hardware import to_device
+from fedvox.models.core.cpu_products import product
+from fedvox.models.core.hardware import to_device, written_out
 
 KERNEL = 7
 STRIDE = 3

@@ -8,10 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedvox.audio.log_mel import BINS, FRAMES_PER_SECOND
-from fedvox.models.core.cpu_products import MKL_IS_SLOW, NARROWEST, common_size, written_out
-from fedvox.models.core.hardware import computing_in
+from fedvox.models.core.cpu_products import MKL_IS_SLOW, NARROWEST, common_size
+from fedvox.models.core.hardware import computing_in, written_out
 from fedvox.models.core.model import SpeechModel
-from fedvox.models.transformer.cpu_block import CpuBlock
 from fedvox.models.transformer.dropout import Dropout
 from fedvox.models.transformer.front import (
     KERNEL,
@@ -22,6 +21,8 @@ from fedvox.models.transformer.front import (
     windows_of,
 )
 from fedvox.models.transformer.packing import OneUtterance, Packing, packing_of
+from fedvox.models.transformer.written_attention import written_attention
+from fedvox.models.transformer.written_block import WrittenBlock
 from fedvox.speech.settings import ModelSettings
 
 _SHORT_FRAMES = 64  # Attention within so few is as fast in float32, where its shapes need not be few.
@@ -89,9 +90,10 @@ class Block(nn.Module):
         if self.post_norm:
             hidden = self.attention_norm(hidden + self._attention(hidden, packing, dropout))
             return self.mlp_norm(hidden + self._mlp(hidden, dropout))
-        plain = type(self.mlp_in) is nn.Linear  # CpuBlock reads the weights, and would miss LoRA's adapters.
-        if plain and hidden.is_cpu and torch.is_grad_enabled() and isinstance(packing, Packing):
-            return written_out(CpuBlock, hidden, packing, dropout, *self._weights())
+        plain = type(self.mlp_in) is nn.Linear  # WrittenBlock reads the weights, and would miss LoRA.
+        attention = written_attention(packing, hidden) if isinstance(packing, Packing) else None
+        if plain and attention and torch.is_grad_enabled():
+            return written_out(WrittenBlock, hidden, attention, dropout, *self._weights())
         hidden = hidden + self._attention(self.attention_norm(hidden), packing, dropout)
         return hidden + self._mlp(self.mlp_norm(hidden), dropout)
 

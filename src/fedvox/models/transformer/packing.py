@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from fedvox.models.core.cpu_products import common_size
-from fedvox.models.core.hardware import padded_rows, to_device
+from fedvox.models.core.hardware import to_device
+from fedvox.models.core.padding import GPU_GROUP_COST, padded_rows, similar_lengths
 
-# Padded attention scores (frames squared) that cost as much as one more group's calls.
-_GROUP_COST = {"cpu": 4_000, "cuda": 2_000_000}
+_CPU_GROUP_COST = 4_000  # padded attention scores that cost a CPU as much as one more group's calls
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,10 @@ class Packing:
         self.groups: list[Group] = []
         sizes = np.array(lengths)
         starts = sizes.cumsum() - sizes
+        self.longest, self.bounds = (
+            max(lengths),
+            to_device(np.append(0, sizes).cumsum(dtype=np.int32), device),
+        )
         head = np.arange(heads)[:, None]
         sources, reals, first = [], [], 0
         for members, frames in _groups(lengths, device, few_shapes):
@@ -80,16 +84,5 @@ def _groups(lengths: Sequence[int], device: torch.device, few_shapes: bool) -> l
     """The utterances of each group, and the frames that they are padded to."""
     if few_shapes:
         return [(slice(at, at + 1), common_size(length, 16)) for at, length in enumerate(lengths)]
-    groups = _similar(lengths, _GROUP_COST.get(device.type, _GROUP_COST["cuda"]))
+    groups = similar_lengths(lengths, _CPU_GROUP_COST if device.type == "cpu" else GPU_GROUP_COST)
     return [(members, max(lengths[members])) for members in groups]
-
-
-def _similar(lengths: Sequence[int], group_cost: int) -> list[slice]:
-    """Cut the batch wherever padding would waste more than a new group costs. Sorted batches do best."""
-    groups, first, longest, needed = [], 0, 0, 0
-    for number, length in enumerate(lengths):
-        longest, needed = max(longest, length), needed + length**2
-        if (number - first + 1) * longest**2 - needed > group_cost:
-            groups.append(slice(first, number))
-            first, longest, needed = number, length, length**2
-    return [*groups, slice(first, len(lengths))]

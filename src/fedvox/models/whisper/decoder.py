@@ -1,4 +1,4 @@
-"""Whisper's decoder, run through the modules of transformers, but without padding or wasted projections.
+"""Whisper's decoder, run through the modules of transformers, but without wasted projections.
 
 The tests hold both passes to the logits of transformers' own forward pass.
 """
@@ -14,9 +14,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedvox.decoding.timing import token_starts
+from fedvox.models.core import padding
 from fedvox.models.core.hardware import computing_in, to_device
 from fedvox.models.huggingface.faster_layers import FasterLayers
-from fedvox.models.whisper.padding import attention_bias
+from fedvox.models.whisper.padding import padded_bias
 
 Attend = Callable[[Any, Tensor], Tensor]  # an attention module and its input, to the heads' mixed values
 
@@ -28,13 +29,42 @@ def teacher_forced(
     counts, device = [len(each) for each in inputs], audio[0].device
     tokens = to_device(np.fromiter(chain(*inputs), np.int64), device)
     positions = to_device(np.concatenate([np.arange(count) for count in counts]), device)
-    biases = [attention_bias(len(frames), decoder.config.max_source_positions, device) for frames in audio]
+    hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[positions]
+    hidden = functional.dropout(hidden, decoder.dropout, decoder.training)
+    arrangement = _all_clips_at_once if padding.gains_from_padding(device) else _clip_by_clip
+    attentions = arrangement(audio, counts, decoder.config.max_source_positions)
+    for layer in layers:
+        hidden = _block(layer, hidden, *attentions)
+    return decoder.layer_norm(hidden)
+
+
+def _all_clips_at_once(audio: Sequence[Tensor], counts: list[int], window: int) -> tuple[Attend, Attend]:
+    """Attention to the text and to the audio, for clips with so many tokens each, in padded batches."""
+    frames, lengths = torch.cat(list(audio)), list(map(len, audio))
+    of_text, of_audio = (padding.Padding(each, frames.device) for each in (counts, lengths))
+    bias = padded_bias(lengths, window, frames.device)
+
+    def attend_to_text(attention: Any, hidden: Tensor) -> Tensor:
+        query, key, value = (
+            of_text.pad(each(hidden)) for each in (attention.q_proj, attention.k_proj, attention.v_proj)
+        )
+        return of_text.unpad(_attend(attention, query, key, value, causal=True))  # No token sees the padding.
+
+    def attend_to_audio(attention: Any, hidden: Tensor) -> Tensor:
+        key, value = (of_audio.pad(each(frames)) for each in (attention.k_proj, attention.v_proj))
+        return of_text.unpad(_attend(attention, of_text.pad(attention.q_proj(hidden)), key, value, bias))
+
+    return attend_to_text, attend_to_audio
+
+
+def _clip_by_clip(audio: Sequence[Tensor], counts: list[int], window: int) -> tuple[Attend, Attend]:
+    """The same with the least arithmetic, for a CPU."""
+    biases = [padded_bias([len(frames)], window, frames.device) for frames in audio]
 
     def attend_to_text(attention: Any, hidden: Tensor) -> Tensor:
         projections = attention.q_proj, attention.k_proj, attention.v_proj
-        projected = [each(hidden) for each in projections]
-        if hidden.is_cpu:  # On a sentence's few tokens, a CPU's attention is faster in float32.
-            projected = [each.to(hidden.dtype) for each in projected]
+        # On a sentence's few tokens, attention is faster in float32.
+        projected = [each(hidden).to(hidden.dtype) for each in projections]
         clips = zip(*(each.split(counts) for each in projected), strict=True)
         with computing_in("float32", torch.device("cpu")):
             return torch.cat(
@@ -52,11 +82,7 @@ def teacher_forced(
         clips = zip(queries.split(counts), keys, values, biases, strict=True)
         return torch.cat([_attend(attention, *clip) for clip in clips])
 
-    hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[positions]
-    hidden = functional.dropout(hidden, decoder.dropout, decoder.training)
-    for layer in layers:
-        hidden = _block(layer, hidden, attend_to_text, attend_to_audio)
-    return decoder.layer_norm(hidden)
+    return attend_to_text, attend_to_audio
 
 
 def fitting_heads(listed: list[Sequence[int]] | None, blocks: int, heads: int) -> list[Sequence[int]]:
@@ -176,8 +202,7 @@ def _attend(
         for each in (queries, keys, values)
     )
     rate = attention.dropout if attention.training else 0.0
-    mask = None if bias is None else bias[None]
-    mixed = functional.scaled_dot_product_attention(query, key, value, mask, rate, causal)
+    mixed = functional.scaled_dot_product_attention(query, key, value, bias, rate, causal)
     return mixed.transpose(1, 2).reshape(queries.shape)
 
 
@@ -195,7 +220,10 @@ def _attend_folded(
     """
     folded = _folded_queries(attention, queries)
     mixed = [
-        functional.linear(own.flatten(0, 1), frames, bias=bias).softmax(-1) @ frames
+        functional.linear(own.flatten(0, 1), frames, bias=None if bias is None else bias.flatten()).softmax(
+            -1
+        )
+        @ frames
         for own, frames, bias in zip(folded.split(counts), audio, biases, strict=True)
     ]
     return _folded_values(attention, torch.cat(mixed).view(folded.shape))

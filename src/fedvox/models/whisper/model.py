@@ -12,6 +12,7 @@ from torch.nn import functional
 from fedvox.audio.reading import SAMPLE_RATE
 from fedvox.errors import FedvoxError
 from fedvox.models.core.hardware import as_computed, device_of
+from fedvox.models.core.padding import GPU_GROUP_COST, similar_lengths
 from fedvox.models.huggingface.library import load_tokenizer
 from fedvox.models.huggingface.pretrained import Pretrained, load_network, replace_settings
 from fedvox.models.huggingface.stages import FrozenEncoder, Stage, by_frame, run_stages
@@ -24,7 +25,8 @@ from fedvox.speech.settings import PRETRAINED, AugmentSettings, ModelSettings
 from fedvox.text import PAPER_ALPHABET
 
 _DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
-_WINDOWS_ON_A_GPU = 4  # in one backward pass through the encoder
+# A GPU's backward pass takes at least 4 windows, and more where the encoder's blocks have few channels.
+_FEWEST_GPU_WINDOWS, _GPU_WINDOW_CHANNELS = 4, 24_576
 _DECODER_DAMPING = 0.4  # of the calibrated scales
 
 
@@ -160,7 +162,9 @@ class WhisperModel(Pretrained):
 
     def seconds_at_once(self) -> float | None:
         """The encoder's activations for one window take more memory than all of the decoder's for a batch."""
-        windows = 1 if device_of(self).type == "cpu" else _WINDOWS_ON_A_GPU
+        channels = self.settings.width * len(self.encoder_stack())
+        on_a_gpu = max(_FEWEST_GPU_WINDOWS, _GPU_WINDOW_CHANNELS // channels)
+        windows = 1 if device_of(self).type == "cpu" else on_a_gpu
         return windows * self.parts[1].chunk_length if self._stages else None
 
     def stages(self) -> list[Stage]:
@@ -216,6 +220,10 @@ class WhisperModel(Pretrained):
     @property
     def _decoder(self) -> Any:
         return self.parts[0].model.decoder
+
+    def _run_together(self, lengths: Sequence[int]) -> list[slice]:
+        """A clip whose padding was merged must not be padded again, to the length of a packed window."""
+        return similar_lengths(lengths, GPU_GROUP_COST)
 
     def _running_modules(self) -> list[nn.Module]:
         return [*super()._running_modules(), self._decoder]

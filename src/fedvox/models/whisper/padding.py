@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedvox.models.core.hardware import to_device
+
 _MERGED = 12  # frames in one
 _MARGIN = 12  # frames after the speech that stay as they are
 _LEAST_SAVING = 1 / 3  # of the frames. Attention with weights is slower than plain attention.
@@ -25,21 +27,14 @@ def merge_padding(frames: np.ndarray, spoken: int) -> np.ndarray:
     return np.concatenate([frames[:kept], frames[kept:].reshape(runs, _MERGED, -1).mean(1)])
 
 
-def attention_bias(length: int, window: int, device: torch.device) -> Tensor | None:
-    """[length]: what to add to the scores of a window's frames. Its `length` tells how many were merged."""
-    if length == window:
-        return None
-    runs = (window - length) // (_MERGED - 1)
-    return (torch.arange(length, device=device) >= length - runs) * math.log(_MERGED)
-
-
 def padded_bias(lengths: list[int], window: int, device: torch.device) -> Tensor | None:
-    """The same for a batch that is padded to its longest window, as [windows, 1, 1, frames]."""
+    """[windows, 1, 1, frames]: what to add to the scores of a batch that is padded to its longest window.
+
+    A window's length tells how many of its frames were merged.
+    """
     if min(lengths) == window:
         return None
-    biases = torch.zeros(len(lengths), max(lengths), device=device)
-    for row, length in zip(biases, lengths, strict=True):
-        row[length:] = -torch.inf
-        if (bias := attention_bias(length, window, device)) is not None:
-            row[:length] = bias
-    return biases[:, None, None]
+    sizes, frames = np.array(lengths)[:, None], np.arange(max(lengths))
+    merged = frames >= sizes - (window - sizes) // (_MERGED - 1)
+    biases = np.where(frames < sizes, merged * math.log(_MERGED), -np.inf).astype(np.float32)
+    return to_device(biases[:, None, None], device)
