@@ -134,7 +134,7 @@ def error(ours, theirs):
 
 
 @pytest.mark.parametrize("lengths", [LENGTHS, [70, 82, 97]], ids=["long", "short"])
-@pytest.mark.parametrize("norm", ["pre", "post"])  # The second takes the path of GPUs.
+@pytest.mark.parametrize("norm", ["pre", "post"])  # The second has no written-out gradient.
 def test_bfloat16_gives_the_textbook_models_outputs_and_gradients_up_to_rounding(norm, lengths):
     model, clips = small(norm=norm), [torch.randn(length, 80) for length in lengths]
     exact = outputs_and_gradients(model, torch.cat([textbook(model, clip) for clip in clips]))
