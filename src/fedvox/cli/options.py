@@ -36,9 +36,9 @@ UnknownPenalty = Annotated[
 BoostWeight = Annotated[
     float | None,
     _decoding(
-        f"By default {CTC_BOOST_WEIGHT:g} a letter for CTC, and {TOKEN_BOOST_WEIGHT:g} a term for Whisper."
+        f"By default {CTC_BOOST_WEIGHT:g} a letter for CTC, and {TOKEN_BOOST_WEIGHT:g} a term otherwise."
     ),
 ]
 Beam = Annotated[
-    int | None, _decoding(f"Hypotheses to keep. By default {CTC_BEAM} for CTC, and {TOKEN_BEAM} for Whisper.")
+    int | None, _decoding(f"Hypotheses to keep. By default {CTC_BEAM} for CTC, and {TOKEN_BEAM} otherwise.")
 ]
