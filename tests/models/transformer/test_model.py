@@ -10,6 +10,7 @@ from fedvox.models.transformer import model as transformer
 from fedvox.models.transformer.dropout import Dropout
 from fedvox.models.transformer.model import Block, Transformer
 from fedvox.models.transformer.packing import Packing
+from fedvox.models.transformer.written_attention import _flash
 from fedvox.speech.settings import ModelSettings
 
 LENGTHS = [1, 7, 50, 52, 31, 400, 398]  # several attention groups, some with padding
@@ -121,6 +122,13 @@ def test_the_written_out_gradient_is_right_under_dropout():
         ]
         slope = ((forward(*moved[0]) - forward(*moved[1])) * probe).sum() / 2e-6
         assert (gradient * direction).sum().item() == pytest.approx(slope.item(), rel=1e-5)
+
+
+def test_a_gpus_attention_calls_pytorchs_private_operators_as_they_are_declared():
+    """Their signatures may change in any release, and meta tensors show that without a GPU."""
+    qkv = torch.empty(10, 3 * 16, dtype=torch.bfloat16, device="meta")
+    mixed, backward = _flash(Packing([2, 3, 5], 2, qkv.device), qkv, Dropout(0.3, None))
+    assert (mixed.shape, backward(mixed).shape) == ((10, 16), qkv.shape)
 
 
 def outputs_and_gradients(model, logits):
