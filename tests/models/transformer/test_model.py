@@ -127,8 +127,10 @@ def test_the_written_out_gradient_is_right_under_dropout():
 def test_a_gpus_attention_calls_pytorchs_private_operators_as_they_are_declared():
     """Their signatures may change in any release, and meta tensors show that without a GPU."""
     qkv = torch.empty(10, 3 * 16, dtype=torch.bfloat16, device="meta")
-    mixed, backward = _flash(Packing([2, 3, 5], 2, qkv.device), qkv, Dropout(0.3, None))
+    packing = Packing([2, 3, 5], 2, qkv.device)
+    mixed, backward = _flash(packing, qkv, Dropout(0.3, None))
     assert (mixed.shape, backward(mixed).shape) == ((10, 16), qkv.shape)
+    assert "layout" not in vars(packing)  # Its tables would be built and sent to the GPU for nothing.
 
 
 def outputs_and_gradients(model, logits):

@@ -33,12 +33,22 @@ def padded_rows(lengths: np.ndarray, starts: np.ndarray, frames: int) -> np.ndar
     return starts[:, None] + np.minimum(np.arange(frames), lengths[:, None] - 1)
 
 
+def real_frames(lengths: np.ndarray, frames: int) -> np.ndarray:
+    """[utterances, frames]: false for padding."""
+    return np.arange(frames) < lengths[:, None]
+
+
+def key_bias(real: np.ndarray, device: torch.device) -> Tensor:
+    """What to add to attention's scores, so that only real frames have weight."""
+    return to_device(np.where(real, np.float32(0), np.float32(-np.inf)), device)
+
+
 class Padding:
     """Moves the rows of clips that lie end to end into [clips, longest], and back."""
 
     def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
         self._sizes, self._device = np.array(lengths), device
-        self._real = np.arange(max(lengths)) < self._sizes[:, None]
+        self._real = real_frames(self._sizes, max(lengths))
         self._is_needed = not self._real.all()
 
     def pad(self, rows: Tensor) -> Tensor:
@@ -64,4 +74,4 @@ class Padding:
 
     @cached_property
     def _bias(self) -> Tensor:
-        return to_device(np.where(self._real, np.float32(0), -np.float32("inf"))[:, None, None], self._device)
+        return key_bias(self._real, self._device)[:, None, None]

@@ -116,11 +116,11 @@ def attend(qkv: Tensor, packing: Packing | OneUtterance, dropout: Dropout) -> Te
         heads = functional.scaled_dot_product_attention(query, key, value, dropout_p=dropout.rate)
         return heads.transpose(0, 1).flatten(1)
     size = qkv.shape[1] // (3 * packing.heads)
-    slots = qkv.view(-1, size).index_select(0, packing.spread_qkv).view(3, -1, size)
+    slots = qkv.view(-1, size).index_select(0, packing.layout.spread_qkv).view(3, -1, size)
     mixed = []
-    for group in packing.groups:
+    for group in packing.layout.groups:
         query, key, value = slots[:, group.slots].view(3, -1, packing.heads, group.frames, size)
         bias = group.bias.view(-1, packing.heads, 1, group.frames).to(qkv.dtype)
         heads = functional.scaled_dot_product_attention(query, key, value, bias, dropout.rate)
         mixed.append(heads.reshape(-1, size))
-    return torch.cat(mixed).index_select(0, packing.collect).view(len(qkv), -1)
+    return torch.cat(mixed).index_select(0, packing.layout.collect).view(len(qkv), -1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedvox.models.core.cpu_products import common_size
 from fedvox.models.core.hardware import to_device
-from fedvox.models.core.padding import GPU_GROUP_COST, padded_rows, similar_lengths
+from fedvox.models.core.padding import GPU_GROUP_COST, key_bias, padded_rows, real_frames, similar_lengths
 
 _CPU_GROUP_COST = 4_000  # padded attention scores that cost a CPU as much as one more group's calls
 
@@ -32,7 +32,7 @@ class OneUtterance:
 
 
 class Packing:
-    """Where each head of each frame goes in attention's layout of slots: [group][utterance, head, frame]."""
+    """The utterances of a batch. Each kind of attention has its own tables, which are made on first use."""
 
     def __init__(
         self,
@@ -46,26 +46,41 @@ class Packing:
 
         With `few_shapes` each utterance is a group, which is padded to one of a few lengths.
         """
-        self.heads, self.real_rows, self.few_shapes = heads, sum(lengths), few_shapes
+        self.heads, self.few_shapes = heads, few_shapes
+        self.real_rows, self.longest = sum(lengths), max(lengths)
+        self._lengths, self._device, self._spare_rows = lengths, device, spare_rows
+
+    @cached_property
+    def bounds(self) -> Tensor:
+        """The first row of each utterance, and then the end of the last one."""
+        return to_device(np.cumsum([0, *self._lengths], dtype=np.int32), self._device)
+
+    @cached_property
+    def layout(self) -> "SlotLayout":
+        return SlotLayout(self._lengths, self.heads, self._device, self._spare_rows, self.few_shapes)
+
+
+class SlotLayout:
+    """Where each head of each frame goes among attention's slots: [group][utterance, head, frame]."""
+
+    def __init__(
+        self, lengths: Sequence[int], heads: int, device: torch.device, spare_rows: int, few_shapes: bool
+    ) -> None:
         self.groups: list[Group] = []
         sizes = np.array(lengths)
         starts = sizes.cumsum() - sizes
-        self.longest, self.bounds = (
-            max(lengths),
-            to_device(np.append(0, sizes).cumsum(dtype=np.int32), device),
-        )
         head = np.arange(heads)[:, None]
         sources, reals, first = [], [], 0
         for members, frames in _groups(lengths, device, few_shapes):
             rows = padded_rows(sizes[members], starts[members], frames)
-            real = (np.arange(frames) < sizes[members, None]).repeat(heads, axis=0)
-            bias = np.where(real, np.float32(0), np.float32(-np.inf))[:, None]
-            self.groups.append(Group(slice(first, first + real.size), frames, to_device(bias, device)))
+            real = real_frames(sizes[members], frames).repeat(heads, axis=0)
+            bias = key_bias(real, device)[:, None]
+            self.groups.append(Group(slice(first, first + real.size), frames, bias))
             sources.append((rows[:, None] * heads + head).ravel())
             reals.append(real.ravel())
             first += real.size
         source, real = np.concatenate(sources), np.concatenate(reals)
-        slot = np.zeros((self.real_rows + spare_rows) * heads, np.int64)
+        slot = np.zeros((sum(lengths) + spare_rows) * heads, np.int64)
         slot[source[real]] = np.flatnonzero(real)
         part = np.arange(3)[:, None]
         # `spread` fills slots from rows of [frame, head] and `collect` undoes it. The `_qkv` pair does the

@@ -38,12 +38,12 @@ def _has_flash(device: torch.device) -> bool:
 def _flash(packing: Packing, qkv: Tensor, dropout: Dropout) -> tuple[Tensor, Backward]:
     """FlashAttention (Dao, arXiv 2307.08691) reads the utterances where they lie."""
     query, key, value = qkv.view(len(qkv), 3, packing.heads, -1).unbind(1)
-    layout = packing.bounds, packing.bounds, packing.longest, packing.longest, dropout.rate, False
-    mixed, log_sums, *generator_state, _ = _flash_forward(query, key, value, *layout, False)
+    settings = packing.bounds, packing.bounds, packing.longest, packing.longest, dropout.rate, False
+    mixed, log_sums, *generator_state, _ = _flash_forward(query, key, value, *settings, False)
 
     def backward(d_mixed: Tensor) -> Tensor:
         saved = query, key, value, mixed, log_sums
-        parts = _flash_backward(d_mixed.view_as(mixed), *saved, *layout, *generator_state)
+        parts = _flash_backward(d_mixed.view_as(mixed), *saved, *settings, *generator_state)
         return torch.cat([each.flatten(1) for each in parts], 1)
 
     return mixed.flatten(1), backward
@@ -55,25 +55,25 @@ def _by_group(packing: Packing, qkv: Tensor, dropout: Dropout) -> tuple[Tensor, 
     if not packing.few_shapes:  # In bfloat16, oneDNN would compile a kernel for each group.
         qkv = qkv.to(torch.promote_types(dtype, torch.float32))
     size = qkv.shape[1] // (3 * packing.heads)
-    slots = qkv.view(-1, size).index_select(0, packing.spread_qkv).view(3, -1, size)
+    slots = qkv.view(-1, size).index_select(0, packing.layout.spread_qkv).view(3, -1, size)
     mixed = slots.new_empty(slots.shape[1:])
     saved: list[tuple[Tensor, ...]] = []
-    for group in packing.groups:
+    for group in packing.layout.groups:
         query, key, value = slots[:, group.slots].view(3, -1, group.frames, size).unbind()
         weights = torch.baddbmm(group.bias.to(qkv.dtype), query, key.mT, alpha=size**-0.5).softmax(-1)
         kept = dropout(weights)
         torch.bmm(kept, value, out=mixed[group.slots].view_as(value))
         saved.append((query, key, value, weights, kept))
-    mixed = mixed.index_select(0, packing.collect).view(qkv.shape[0], -1)
+    mixed = mixed.index_select(0, packing.layout.collect).view(qkv.shape[0], -1)
     return mixed.to(dtype), partial(_by_group_backward, packing, saved)
 
 
 def _by_group_backward(packing: Packing, saved: list[tuple[Tensor, ...]], d_mixed: Tensor) -> Tensor:
     frames, size, dtype = d_mixed.shape[0], d_mixed.shape[1] // packing.heads, d_mixed.dtype
-    d_mixed = d_mixed.to(saved[0][0].dtype).view(-1, size).index_select(0, packing.spread)
-    d_mixed.index_fill_(0, packing.padding, 0)
+    d_mixed = d_mixed.to(saved[0][0].dtype).view(-1, size).index_select(0, packing.layout.spread)
+    d_mixed.index_fill_(0, packing.layout.padding, 0)
     d_slots = d_mixed.new_empty(3, *d_mixed.shape)
-    for group, (query, key, value, weights, kept) in zip(packing.groups, saved, strict=True):
+    for group, (query, key, value, weights, kept) in zip(packing.layout.groups, saved, strict=True):
         d_query, d_key, d_value = d_slots[:, group.slots].view(3, *value.shape).unbind()
         d_heads = d_mixed[group.slots].view_as(value)
         torch.bmm(kept.mT, d_heads, out=d_value)
@@ -82,6 +82,6 @@ def _by_group_backward(packing: Packing, saved: list[tuple[Tensor, ...]], d_mixe
         d_scores.addcmul_(weights, d_scores.sum(-1, keepdim=True), value=-1)
         d_query.baddbmm_(d_scores, key, beta=0, alpha=size**-0.5)
         d_key.baddbmm_(d_scores.mT, query, beta=0, alpha=size**-0.5)
-    d_qkv = d_slots.view(-1, size).index_select(0, packing.collect_qkv).view(frames, -1)
+    d_qkv = d_slots.view(-1, size).index_select(0, packing.layout.collect_qkv).view(frames, -1)
     d_qkv[packing.real_rows :] = 0
     return d_qkv.to(dtype)

@@ -60,6 +60,7 @@ def _all_clips_at_once(audio: Sequence[Tensor], counts: list[int], window: int) 
 def _clip_by_clip(audio: Sequence[Tensor], counts: list[int], window: int) -> tuple[Attend, Attend]:
     """The same with the least arithmetic, for a CPU."""
     biases = [padded_bias([len(frames)], window, frames.device) for frames in audio]
+    flat_biases = [None if bias is None else bias.flatten() for bias in biases]
 
     def attend_to_text(attention: Any, hidden: Tensor) -> Tensor:
         projections = attention.q_proj, attention.k_proj, attention.v_proj
@@ -77,7 +78,7 @@ def _clip_by_clip(audio: Sequence[Tensor], counts: list[int], window: int) -> tu
         if len(queries) <= len(audio) * attention.head_dim // 2 and not (
             attention.dropout and attention.training
         ):
-            return _attend_folded(attention, queries, counts, audio, biases)
+            return _attend_folded(attention, queries, counts, audio, flat_biases)
         keys, values = (map(each, audio) for each in (attention.k_proj, attention.v_proj))
         clips = zip(queries.split(counts), keys, values, biases, strict=True)
         return torch.cat([_attend(attention, *clip) for clip in clips])
@@ -220,10 +221,7 @@ def _attend_folded(
     """
     folded = _folded_queries(attention, queries)
     mixed = [
-        functional.linear(own.flatten(0, 1), frames, bias=None if bias is None else bias.flatten()).softmax(
-            -1
-        )
-        @ frames
+        functional.linear(own.flatten(0, 1), frames, bias).softmax(-1) @ frames
         for own, frames, bias in zip(folded.split(counts), audio, biases, strict=True)
     ]
     return _folded_values(attention, torch.cat(mixed).view(folded.shape))
