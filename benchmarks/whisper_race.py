@@ -24,6 +24,7 @@ from whisper_runs import Timed, manifest_of, overrides_for, timed, train_cold
 
 import fedvox
 from fedvox.manifest.index import Manifest, Utterance
+from fedvox.models.core.cpu_products import KERNEL_CACHE_VARIABLES
 from fedvox.models.huggingface.checkpoints import model_folder
 from fedvox.models.task import SpeechTask
 from fedvox.optim.calibrated import MOMENTUM, calibrated_rate
@@ -131,9 +132,10 @@ def fastest_way(
 
 
 def run_peer(python: Path, job: dict[str, Any], arrangement: tuple[int, int], folder: Path) -> Timed:
+    defaults = dict.fromkeys(KERNEL_CACHE_VARIABLES, "1024")  # Opening the run's model here has lowered them.
     with TemporaryDirectory(dir=folder) as scratch:
         (path := Path(scratch, "job.json")).write_text(json.dumps(job))
-        return timed([python, Path(__file__).with_name("whisper_pfl_side.py"), path], *arrangement, {})
+        return timed([python, Path(__file__).with_name("whisper_pfl_side.py"), path], *arrangement, defaults)
 
 
 def with_weights(model: Path, trained: Path, copy: Path) -> Path:

@@ -5,6 +5,8 @@ idle, and there oneDNN is twice as fast in float32 too. But oneDNN compiles a ke
 which takes about 2 ms, so its callers keep their shapes few.
 """
 
+import os
+
 import torch
 from torch import Tensor
 
@@ -14,6 +16,7 @@ HAS_BOTH_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn
 _CPU = cpu_capabilities()
 MKL_IS_SLOW = bool(HAS_BOTH_LIBRARIES and "AMD" in str(_CPU.get("cpu_name")) and _CPU.get("avx512_f"))
 NARROWEST = 128  # channels. A narrower model gains less from oneDNN than its calls cost.
+KERNEL_CACHE_VARIABLES = "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"  # oneDNN's, and PyTorch's
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
@@ -29,6 +32,15 @@ def onednn_linear(
 ) -> Tensor:
     """`functional.linear` and then the activation, without a gradient."""
     return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, activation, [], "")
+
+
+def keep_few_kernels() -> None:
+    """For work whose shapes seldom repeat. By default 1,024 kernels are kept, which take 500 MiB a process.
+
+    Each variable is read once, when the process first uses oneDNN.
+    """
+    for variable in KERNEL_CACHE_VARIABLES:
+        os.environ.setdefault(variable, "128")
 
 
 def common_size(size: int, least_step: int = 8) -> int:

@@ -3,6 +3,7 @@
 import torch
 
 from fedvox.errors import FedvoxError
+from fedvox.models.core.cpu_products import keep_few_kernels
 from fedvox.models.core.family import Family
 from fedvox.models.core.model import SpeechModel
 from fedvox.models.core.trainable import choose_trainable
@@ -47,6 +48,8 @@ def starting_model(
 
 def round_zero_model(recipe: Recipe, seed_model: ModelFolder | None) -> tuple[SpeechModel, str | None]:
     """The model of round 0, the same wherever it is built, and a digest of the seed model's weights in it."""
+    if recipe.augment.merge_padding:  # It gives nearly every clip a length of its own.
+        keep_few_kernels()
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(recipe.seed % 2**64)
         model = _whole_model(recipe.model, seed_model)
