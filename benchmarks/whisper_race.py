@@ -4,8 +4,9 @@
   pfl           one clip to a window, as in transformers' guide, and the frozen blocks' output kept on disk
   pfl_packed    the same, with each user's clips packed into full windows
 
-pfl trains the same parameters on the same clips for as many rounds, with the same loss and noise. It is given
-fedvox's calibration at no cost. Short trials choose its precision, attention, batch size and processes.
+pfl trains the same parameters on the same clips for as many rounds, with the same noise and rate. Its loss
+leaves no capitals or punctuation open, and its steps have no bound. It is given fedvox's calibration at no
+cost. Short trials choose its precision, attention, batch size and processes.
 """
 
 import argparse
